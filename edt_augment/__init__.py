@@ -1,0 +1,33 @@
+"""Learn how each factor changes an image, and fill in the combinations that a training set lacks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edt_augment.algebra import Factor as Factor
+    from edt_augment.algebra import Grid as Grid
+    from edt_augment.augmenter import Augmenter as Augmenter
+    from edt_augment.augmenter import load as load
+    from edt_augment.errors import EdtError as EdtError
+    from edt_augment.fitting import fit as fit
+
+# Names load on first use, so that a command's --help does not wait for torch.
+_MODULES = {
+    "Augmenter": "augmenter",
+    "EdtError": "errors",
+    "Factor": "algebra",
+    "Grid": "algebra",
+    "fit": "fitting",
+    "load": "augmenter",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

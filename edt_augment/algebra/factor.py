@@ -1,0 +1,79 @@
+"""One labelled property of an image, and the actions on its values."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from edt_augment.algebra.monoid import Action
+from edt_augment.errors import EdtError, unknown
+
+Kind = Literal["categorical", "cyclic", "ordered"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+Value = str | int | float | bool
+
+
+def value_key(value: object) -> str:
+    """What two spellings of one value share: `Red` and `red ` are equal, `007` and `7` are not."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A name, its values in order, and how they relate. A value's position is its *code*.
+
+    >>> size = Factor("size", ("small", "medium", "large"), "ordered")
+    >>> size.values[size.step(5)(size.code("Medium"))]
+    'large'
+    """
+
+    name: str
+    values: tuple[Value, ...]
+    kind: Kind = "categorical"
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise unknown("kind of factor", self.kind, KINDS)
+        if len(self._codes) != len(self.values):
+            raise EdtError(f"Factor {self.name!r} lists a value twice. Give each value once.")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {value_key(value): code for code, value in enumerate(self.values)}
+
+    @cached_property
+    def _exact_codes(self) -> dict[Value, int]:
+        return {value: code for code, value in enumerate(self.values)}
+
+    def code(self, value: Any) -> int:
+        """The position of `value`, however it is spelled; NumPy and torch scalars count as their content."""
+        if hasattr(value, "item"):
+            value = value.item()
+        if isinstance(value, Value) and value in self._exact_codes:
+            return self._exact_codes[value]
+        # A manifest keeps "1.0" as text, where the user's own table holds the number.
+        for key in (value_key(value), str(value)):
+            if key in self._codes:
+                return self._codes[key]
+        raise unknown(f"value of {self.name!r}:", value, self.values)
+
+    def step(self, steps: int) -> Action:
+        """Move `steps` values up, or down if negative. An ordered factor stops at its ends; others wrap."""
+        size = len(self)
+        if self.kind == "ordered":
+            return Action(tuple(min(max(code + steps, 0), size - 1) for code in range(size)))
+        return Action(tuple((code + steps) % size for code in range(size)))
+
+    def between(self, source: int, target: int) -> Action:
+        """An action that takes the code `source` to the code `target`."""
+        return self.step(target - source)
+
+    @property
+    def generators(self) -> tuple[Action, ...]:
+        """Actions whose products take any value to any other."""
+        return (self.step(1), self.step(-1)) if self.kind == "ordered" else (self.step(1),)

@@ -1,0 +1,23 @@
+"""The error that bad input raises, and the wording its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EdtError(ValueError):
+    """Bad input. The message names the cause and the fix; commands print it without a traceback."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown(what: str, name: object, choices: Iterable[object]) -> EdtError:
+    """The error for a name that is not among `choices`, suggesting the nearest."""
+    known = {str(choice).casefold(): choice for choice in choices}
+    nearest = get_close_matches(str(name).casefold(), known, n=1)
+    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+    return EdtError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(known.values(), most=16)}.")

@@ -1,0 +1,28 @@
+import os
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+os.environ["ALBUMENTATIONS_NO_TELEMETRY"] = "1"
+os.environ["ALBUMENTATIONS_OFFLINE"] = "1"
+# Test processes run side by side, one per core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.benchmarks.public_data import DATA
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not DATA.is_dir():
+        pytest.skip(f"the public data sets are not in {DATA}; set EDT_DATA to their folder")
+    return DATA
