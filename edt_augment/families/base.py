@@ -1,0 +1,60 @@
+"""What every family of actions offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor, nn
+
+from edt_augment.algebra import Factor
+from edt_augment.kernels.base import Kernel, run
+
+if TYPE_CHECKING:
+    from edt_augment.fitting.context import FitContext
+    from edt_augment.fitting.evidence import Evidence
+
+
+class Family(nn.Module, ABC):
+    """A model of one factor's actions.
+
+    `type(family)(factor, channels, **family.settings)` followed by `load_state_dict` rebuilds it, so the
+    settings are JSON data and everything learned is a parameter or a buffer.
+    """
+
+    name: ClassVar[str]
+    # True if a pixel's new value does not depend on its neighbours.
+    pointwise: bool = False
+
+    def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
+        super().__init__()
+        self.factor = factor
+        self.channels = channels
+        self.settings = settings
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator["Family"]:
+        """Fit the family's forms one by one, the cheapest to apply first. The caller may stop early."""
+
+    def refit(self, evidence: "Evidence", context: "FitContext") -> "Family":
+        """This form again on other evidence: all of it once the form is chosen, or a chain's remainder."""
+        return self
+
+    @property
+    def form(self) -> str:
+        """A few words for the summary, such as "curves and matrix"."""
+        return self.name
+
+    @abstractmethod
+    def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
+        """The actions from (B,) source codes to (B,) target codes.
+
+        Args:
+            noise: (B,) uniform in [0, 1) for a random action. It picks among the outcomes that the data
+                shows for the target, and a family that leaves traces then leaves them on an image that
+                keeps its value, too. None gives the one typical outcome.
+        """
+
+    def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Act on (B, C, H, W) floats in [0, 1]."""
+        return run(self.kernels(source, target, noise), images)

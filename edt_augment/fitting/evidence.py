@@ -1,0 +1,131 @@
+"""One factor's training data: small images, grouped so that a group differs in that factor alone."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment.algebra import Factor, row_ids
+from edt_augment.algebra.grid import linked_values
+
+HELD_OUT_SHARE = 0.25
+# Bounds the matches of a group with many values, which would otherwise grow with their square.
+MOST_PARTNERS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """
+    Attributes:
+        factors: all of the table's factors.
+        axis: the position of the one being learned.
+        images: (N, C, h, w) float16 in [0, 1], shrunk by averaging.
+        points: the same images shrunk by picking pixels, so that each holds true colours.
+        cells: (N, F) codes.
+        groups: (N,) equal for rows that agree in everything but this factor.
+        exact: whether the images of a group show the same thing, or are only alike as distributions.
+    """
+
+    factors: tuple[Factor, ...]
+    axis: int
+    images: Tensor
+    points: Tensor
+    cells: Tensor
+    groups: Tensor
+    exact: bool
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def factor(self) -> Factor:
+        return self.factors[self.axis]
+
+    @property
+    def channels(self) -> int:
+        return self.images.shape[1]
+
+    @property
+    def values(self) -> Tensor:
+        """(N,) each row's code for this factor."""
+        return self.cells[:, self.axis]
+
+    @cached_property
+    def bag_of_row(self) -> Tensor:
+        """(N,) each row's *bag*: the rows of one group that share a value."""
+        return torch.from_numpy(row_ids(torch.stack([self.groups, self.values], 1).numpy()))
+
+    @cached_property
+    def _layout(self) -> tuple[Tensor, Tensor, Tensor]:
+        sizes = self.bag_of_row.bincount()
+        return self.bag_of_row.argsort(stable=True), sizes.cumsum(0) - sizes, sizes
+
+    @cached_property
+    def bags(self) -> tuple[Tensor, ...]:
+        """The rows in each bag. Bags are sorted by group, then by value."""
+        order, _, sizes = self._layout
+        return order.split(sizes.tolist())
+
+    @cached_property
+    def bag_values(self) -> Tensor:
+        order, starts, _ = self._layout
+        return self.values[order[starts]]
+
+    @cached_property
+    def matches(self) -> Tensor:
+        """(M, 2) source and target bags that share a group, in both directions."""
+        order, starts, _ = self._layout
+        matches = [torch.empty(0, 2, dtype=torch.long)]
+        for bags in torch.arange(len(starts)).split(self.groups[order[starts]].unique(return_counts=True)[1].tolist()):
+            count = len(bags)
+            shifts = torch.linspace(1, count - 1, min(count - 1, MOST_PARTNERS)).round().long()
+            partners = bags[(torch.arange(count)[:, None] + shifts) % count]
+            matches.append(torch.stack([bags[:, None].expand_as(partners), partners], -1).flatten(0, 1))
+        return torch.cat(matches)
+
+    def draw_matches(self, count: int) -> Tensor:
+        """(count, 2) random matches."""
+        return self.matches[torch.randint(len(self.matches), (count,))]
+
+    def draw_rows(self, bags: Tensor) -> Tensor:
+        """A random row from each of `bags`, in the same shape."""
+        order, starts, sizes = self._layout
+        return order[starts[bags] + (torch.rand(bags.shape) * sizes[bags]).long()]
+
+    def draw_pairs(self, count: int) -> tuple[Tensor, Tensor]:
+        """Random source rows, and for each a target row of the same group with another value."""
+        source, target = self.draw_rows(self.draw_matches(count)).unbind(1)
+        return source, target
+
+    def select(self, rows: Tensor) -> "Evidence":
+        images = self.images[rows]
+        points = images if self.points is self.images else self.points[rows]
+        return replace(self, images=images, points=points, cells=self.cells[rows], groups=self.groups[rows])
+
+    def split(self) -> tuple["Evidence", "Evidence | None"]:
+        """A part to fit on, which still links every value, and a part to judge on if any can be spared."""
+        held = self._spare_groups() if self.exact else self._spare_rows()
+        if not held.any() or not len(self.select(held).matches):
+            return self, None
+        return self.select(~held), self.select(held)
+
+    def _spare_rows(self) -> Tensor:
+        held = torch.zeros(len(self), dtype=torch.bool)
+        for rows in self.bags:
+            count = max(int(len(rows) * HELD_OUT_SHARE), 2) if len(rows) >= 4 else 0
+            held[rows[torch.randperm(len(rows))[:count]]] = True
+        return held
+
+    def _spare_groups(self) -> Tensor:
+        groups = self.groups.unique()
+        wanted = max(1, round(len(groups) * HELD_OUT_SHARE))
+        held = torch.zeros(len(self), dtype=torch.bool)
+        for group in groups[torch.randperm(len(groups))]:
+            trial = held | (self.groups == group)
+            if not np.any(linked_values(self.values[~trial].numpy(), self.groups[~trial].numpy(), len(self.factor))):
+                held, wanted = trial, wanted - 1
+            if not wanted:
+                break
+        return held

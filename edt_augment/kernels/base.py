@@ -1,0 +1,55 @@
+"""What every kernel offers, and the folding of neighbours."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from torch import Tensor
+
+from edt_augment.formats import from_unit_tensor, to_unit_tensor
+
+ArrayKernel = Callable[[np.ndarray], np.ndarray]
+
+
+class Kernel(ABC):
+    """One operation, holding one set of parameters for each image of a batch."""
+
+    @abstractmethod
+    def __call__(self, images: Tensor) -> Tensor:
+        """Map (B, C, H, W) floats in [0, 1] to the same, differentiably and without a host sync."""
+
+    def fold(self, following: "Kernel") -> "Kernel | None":
+        """One kernel that does this one and then `following`, if there is one."""
+        return None
+
+    def placement(self, images: Tensor) -> Tensor | None:
+        """(B, 3, 3) maps from old to new pixel coordinates (x, y, 1), or None if nothing moves.
+
+        The top left pixel's centre is (0, 0).
+        """
+        return None
+
+    def for_arrays(self) -> ArrayKernel:
+        """A kernel for a batch of one, as a function of one (H, W, C) array that keeps its dtype."""
+        return self._through_torch
+
+    def _through_torch(self, image: np.ndarray) -> np.ndarray:
+        return from_unit_tensor(self(to_unit_tensor(image)[None])[0], image.dtype)
+
+
+def folded(kernels: Iterable[Kernel]) -> list[Kernel]:
+    """The same work in as few kernels as their neighbours allow."""
+    result: list[Kernel] = []
+    for kernel in kernels:
+        merged = result[-1].fold(kernel) if result else None
+        if merged is None:
+            result.append(kernel)
+        else:
+            result[-1] = merged
+    return result
+
+
+def run(kernels: Iterable[Kernel], images: Tensor) -> Tensor:
+    for kernel in folded(kernels):
+        images = kernel(images)
+    return images
