@@ -46,7 +46,9 @@ class Grid:
         counts: (M,) images in each.
     """
 
-    def __init__(self, factors: Sequence[Factor], codes: np.ndarray, counts: np.ndarray | None = None) -> None:
+    def __init__(
+        self, factors: Sequence[Factor], codes: np.ndarray, counts: np.ndarray | None = None
+    ) -> None:
         self.factors = tuple(factors)
         codes = np.asarray(codes, np.int64).reshape(-1, len(self.factors))
         ids = row_ids(codes)
@@ -101,7 +103,8 @@ class Reach:
         self._box_of_seen = row_ids(boxes)
         self._boxes = boxes[np.unique(self._box_of_seen, return_index=True)[1]]
         self._sides = np.stack(
-            [np.bincount(part)[column] for part, column in zip(self._components, self._boxes.T, strict=True)], 1
+            [np.bincount(part)[column] for part, column in zip(self._components, self._boxes.T, strict=True)],
+            1,
         )
         # Python integers: twenty factors of ten values overflow 64 bits.
         self._ends = np.cumsum(self._sides.astype(object).prod(axis=1))

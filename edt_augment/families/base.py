@@ -41,6 +41,11 @@ class Family(nn.Module, ABC):
         return self
 
     @property
+    def parts(self) -> tuple["Family", ...]:
+        """The single families that this one consists of."""
+        return (self,)
+
+    @property
     def form(self) -> str:
         """A few words for the summary, such as "curves and matrix"."""
         return self.name

@@ -78,7 +78,9 @@ class Evidence:
         """(M, 2) source and target bags that share a group, in both directions."""
         order, starts, _ = self._layout
         matches = [torch.empty(0, 2, dtype=torch.long)]
-        for bags in torch.arange(len(starts)).split(self.groups[order[starts]].unique(return_counts=True)[1].tolist()):
+        for bags in torch.arange(len(starts)).split(
+            self.groups[order[starts]].unique(return_counts=True)[1].tolist()
+        ):
             count = len(bags)
             shifts = torch.linspace(1, count - 1, min(count - 1, MOST_PARTNERS)).round().long()
             partners = bags[(torch.arange(count)[:, None] + shifts) % count]
@@ -124,7 +126,9 @@ class Evidence:
         held = torch.zeros(len(self), dtype=torch.bool)
         for group in groups[torch.randperm(len(groups))]:
             trial = held | (self.groups == group)
-            if not np.any(linked_values(self.values[~trial].numpy(), self.groups[~trial].numpy(), len(self.factor))):
+            if not np.any(
+                linked_values(self.values[~trial].numpy(), self.groups[~trial].numpy(), len(self.factor))
+            ):
                 held, wanted = trial, wanted - 1
             if not wanted:
                 break

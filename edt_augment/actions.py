@@ -1,0 +1,55 @@
+"""Everything an augmenter has learned, as one torch module that works on codes."""
+
+from collections.abc import Iterable, Mapping
+
+from torch import Tensor, nn
+
+from edt_augment.families import Family, application_rank
+from edt_augment.kernels.base import Kernel, run
+from edt_augment.reader import Reader
+
+
+class Actions(nn.Module):
+    """A family and a reader for each learned factor, keyed by the factor's axis in the grid.
+
+    Attributes:
+        axes: the learned axes, in the order in which their actions are applied.
+    """
+
+    def __init__(self, families: Mapping[int, Family], readers: Mapping[int, Reader]) -> None:
+        super().__init__()
+        self.axes = tuple(sorted(families, key=lambda axis: (application_rank(families[axis]), axis)))
+        self.families = nn.ModuleDict({str(axis): family for axis, family in families.items()})
+        self.readers = nn.ModuleDict({str(axis): reader for axis, reader in readers.items()})
+        self.requires_grad_(False).eval()
+
+    def family(self, axis: int) -> Family:
+        return self.families[str(axis)]  # type: ignore[return-value]
+
+    def reader(self, axis: int) -> Reader:
+        return self.readers[str(axis)]  # type: ignore[return-value]
+
+    def kernels(
+        self, source: Tensor, target: Tensor, noise: Tensor | None = None, axes: Iterable[int] | None = None
+    ) -> list[Kernel]:
+        """The actions between (B, F) cells, on `axes` or on every learned axis. `noise` is (B, F) too."""
+        chosen = self.axes if axes is None else tuple(axes)
+        return [
+            kernel
+            for axis in self.axes
+            if axis in chosen
+            for kernel in self.family(axis).kernels(
+                source[:, axis], target[:, axis], None if noise is None else noise[:, axis]
+            )
+        ]
+
+    def forward(
+        self,
+        images: Tensor,
+        source: Tensor,
+        target: Tensor,
+        noise: Tensor | None = None,
+        axes: Iterable[int] | None = None,
+    ) -> Tensor:
+        """Move (B, C, H, W) floats in [0, 1] from their `source` cells to the `target` cells."""
+        return run(self.kernels(source, target, noise, axes), images)

@@ -1,0 +1,146 @@
+"""The fitted result: factors, and the actions learned for them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torch import Tensor
+
+from edt_augment import storage
+from edt_augment.actions import Actions
+from edt_augment.algebra import Factor, Grid
+from edt_augment.algebra.grid import Reach
+from edt_augment.applying import Applier
+from edt_augment.errors import EdtError, listing
+from edt_augment.families import Family
+from edt_augment.reader import Reader
+
+if TYPE_CHECKING:
+    from edt_augment.invariance.orbit import LearnedOrbit
+
+Image = TypeVar("Image")
+
+
+class Augmenter:
+    """Changes an image's factors. Made by `edt_augment.fit` or `edt_augment.load`.
+
+    It is no `nn.Module`, because `apply` means something else there; `actions` is one.
+
+    Attributes:
+        grid: the factors, and the cells that the training data held.
+        labels: the factors that the user's model predicts.
+        channels: the channels of the images it was fitted on.
+        alpha: whether those images also had an alpha channel.
+        summary: the fit's figures, as JSON data.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        labels: Sequence[str],
+        actions: Actions,
+        channels: int,
+        alpha: bool = False,
+        summary: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.grid = grid
+        self.labels = tuple(labels)
+        self.actions = actions
+        self.channels = channels
+        self.alpha = alpha
+        self.summary = dict(summary or {})
+        self.applier = Applier(actions, channels, alpha)
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return self.grid.factors
+
+    @property
+    def learned(self) -> tuple[str, ...]:
+        """The factors that it can change."""
+        return tuple(self.factors[axis].name for axis in sorted(self.actions.axes))
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The factors that it can change and that are not labels."""
+        return tuple(name for name in self.learned if name not in self.labels)
+
+    def reach(self) -> Reach:
+        """The cells that are seen or can be filled."""
+        return self.grid.reach(self.learned)
+
+    def learned_axis(self, name: str) -> int:
+        """The position of a factor that it can change."""
+        axis = self.grid.axis(name)
+        if axis not in self.actions.axes:
+            verdict = self.summary.get("factors", {}).get(name, {}).get("verdict")
+            raise EdtError(
+                f"This augmenter cannot change {name!r}. "
+                + (verdict or f"Fit it with --factor {name} to learn that.")
+                + f" It can change: {listing(self.learned) or 'nothing'}."
+            )
+        return axis
+
+    def family(self, name: str) -> Family:
+        return self.actions.family(self.learned_axis(name))
+
+    def reader(self, name: str) -> Reader:
+        return self.actions.reader(self.learned_axis(name))
+
+    def apply(
+        self, image: Image, target: Mapping[str, Any], source: Mapping[str, Any] | None = None
+    ) -> Image:
+        """Give `image` the `target` values, deterministically.
+
+        Args:
+            image: a PIL image, an HW or HWC array, or a (..., C, H, W) tensor; integers over their full range,
+                or floats in [0, 1]. The result is of the same kind.
+            target: the new value of each factor to change.
+            source: present values. Those left out are read from the image.
+        """
+        target_codes = self._codes({self.learned_axis(name): value for name, value in target.items()})
+        source_codes = self._codes({self.grid.axis(name): value for name, value in (source or {}).items()})
+        return self.applier.apply(image, target_codes, source_codes)
+
+    def read(self, image: Any) -> dict[str, Any]:
+        """The present value of each learned factor; for a batch, a list of them."""
+        codes = self.applier.read(image)
+        return {self.factors[axis].name: _values(self.factors[axis], codes[axis]) for axis in sorted(codes)}
+
+    def orbit(self, name: str) -> "LearnedOrbit":
+        """The factor's actions as a group for `GInvariantHead.swap`."""
+        from edt_augment.invariance.orbit import LearnedOrbit
+
+        return LearnedOrbit(self, name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.edt` file atomically, replacing any at `path`."""
+        storage.write(self, path)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.actions.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Tensor], strict: bool = True) -> None:
+        """Take new weights, such as those of joint training."""
+        self.actions.load_state_dict(state, strict)
+        self.applier = Applier(self.actions, self.channels, self.alpha)
+
+    def _codes(self, values: Mapping[int, Any]) -> dict[int, int]:
+        return {axis: self.factors[axis].code(value) for axis, value in values.items()}
+
+    def __repr__(self) -> str:
+        return f"Augmenter({', '.join(f'{name}: {self.family(name).form}' for name in self.learned)})"
+
+    def _repr_html_(self) -> str:
+        from edt_augment.reports.fit_page import summary_html
+
+        return summary_html(self)
+
+
+def _values(factor: Factor, codes: Any) -> Any:
+    return [_values(factor, code) for code in codes] if isinstance(codes, list) else factor.values[codes]
+
+
+def load(path: str | os.PathLike[str]) -> Augmenter:
+    """Open an `.edt` file, on the CPU. Nothing in the file is run."""
+    return Augmenter(**storage.read(path))

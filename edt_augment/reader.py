@@ -1,0 +1,50 @@
+"""Telling an image's present value of one factor from a glimpse of it."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+HINGES = 32
+
+
+class Reader(nn.Module):
+    """A small network on the statistics of an image's colours and, optionally, on their layout.
+
+    Args:
+        values: how many values the factor has.
+        side: the glimpse is `side` by `side` pixels, whatever the image's size.
+        averaged: shrink by averaging, not by picking pixels. Slower, but it sees small things move.
+        layout: also look at where things are.
+    """
+
+    hinge_weight: Tensor
+    hinge_bias: Tensor
+
+    def __init__(
+        self, values: int, channels: int, *, side: int, averaged: bool, layout: bool, width: int
+    ) -> None:
+        super().__init__()
+        self.side, self.averaged, self.layout = side, averaged, layout
+        self.settings: dict[str, Any] = {"side": side, "averaged": averaged, "layout": layout, "width": width}
+        self.register_buffer("hinge_weight", torch.zeros(HINGES, channels))
+        self.register_buffer("hinge_bias", torch.zeros(HINGES, 1))
+        self.hidden = nn.Linear(HINGES + layout * channels * side * side, width)
+        self.output = nn.Linear(width, values)
+
+    def glimpse(self, images: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, C, side * side)."""
+        return F.interpolate(images, self.side, mode="area" if self.averaged else "nearest-exact").flatten(2)
+
+    def features(self, glimpses: Tensor) -> Tensor:
+        # Square roots spread the dark end, where a small object or a dim light leaves its evidence.
+        statistics = (self.hinge_weight @ glimpses + self.hinge_bias).relu().mean(-1)
+        return (torch.cat([statistics, glimpses.flatten(1)], 1) if self.layout else statistics).sqrt()
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.output(self.hidden(features).relu())
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, C, H, W) floats in [0, 1] to (B, values) logits."""
+        return self.classify(self.features(self.glimpse(images)))
