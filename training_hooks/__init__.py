@@ -1,0 +1,1 @@
+"""What goes into a training loop: filling, losses, the rival methods and their comparison."""

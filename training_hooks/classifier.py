@@ -1,0 +1,108 @@
+"""The small default classifier, and any timm model behind the same interface."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edt_augment.errors import EdtError, unknown
+
+SMALL = "small"
+
+
+class Classifier(nn.Module):
+    """Maps (B, C, H, W) floats in [0, 1] to logits, through `features` and the linear `head`.
+
+    Attributes:
+        early_stages: the names of the backbone's first few stages.
+    """
+
+    def __init__(
+        self, backbone: nn.Module, width: int, classes: int, early_stages: Sequence[str] = ()
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = nn.Linear(width, classes)
+        self.early_stages = tuple(early_stages)
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.backbone(images).float()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images)).float()
+
+
+def _stage(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pool: bool = False) -> nn.Sequential:
+    # Pooling before the normalisation leaves it a quarter of the work.
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, padding=1, bias=False),
+        nn.MaxPool2d(2, ceil_mode=True) if pool else nn.Identity(),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def small_classifier(classes: int, channels: int = 3, size: int = 32) -> Classifier:
+    """Five convolutions at 32 px (85,000 weights), and one more for each doubling of the size."""
+    halvings = round(math.log2(size / 16))
+    stages = [_stage(channels, 16, kernel=4, stride=2) if halvings > 0 else _stage(channels, 16)]
+    width = 16
+    for _ in range(halvings - 1):
+        stages.append(_stage(width, 24, stride=2))
+        width = 24
+    stages += [_stage(width, 32, pool=True), _stage(32, 48), _stage(48, 64, pool=True), _stage(64, 64)]
+    backbone = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return Classifier(backbone, 64, classes, early_stages=("0", "1"))
+
+
+class TimmBackbone(nn.Module):
+    """A timm model without its classifier, fed the size, channels and statistics that it expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, pretrained: bool, size: int) -> None:
+        import timm
+
+        super().__init__()
+        if ":" not in name and not timm.is_model(name):
+            raise unknown("model", name, [SMALL, *timm.list_models()])
+        try:
+            self.model = timm.create_model(name, pretrained=pretrained, num_classes=0)
+        except (OSError, RuntimeError) as error:
+            raise EdtError(f"timm could not load {name!r}: {error}") from error
+        config = timm.data.resolve_model_data_config(self.model)
+        limits = timm.models.resolve_pretrained_cfg(name, pretrained_cfg=self.model.pretrained_cfg)
+        too_small = limits.min_input_size is not None and size < limits.min_input_size[-1]
+        self.size = config["input_size"][1:] if limits.fixed_input_size or too_small else None
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(config["std"]).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.size:
+            images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+        # Broadcasting turns a grey image into three channels.
+        return self.model((images - self.mean) / self.std)
+
+
+def create_classifier(name: str, classes: int, shape: Sequence[int], pretrained: bool = False) -> Classifier:
+    """`"small"`, or any timm name, for images of `shape` (C, H, W)."""
+    channels, size = shape[0], min(shape[1:])
+    if name == SMALL:
+        if pretrained:
+            raise EdtError(
+                "The small classifier has no pretrained weights. Name a timm model, such as resnet18."
+            )
+        return small_classifier(classes, channels, size)
+    backbone = TimmBackbone(name, pretrained, size)
+    try:
+        with torch.no_grad():
+            width = backbone.eval()(torch.zeros(1, *shape)).shape[1]
+    except (AssertionError, RuntimeError) as error:
+        raise EdtError(
+            f"{name} cannot take {shape[1]}×{shape[2]} px images ({error}). Use a larger size."
+        ) from error
+    stages = [f"model.{stage['module']}" for stage in getattr(backbone.model, "feature_info", [])]
+    return Classifier(backbone.train(), width, classes, stages[:-1][:3])

@@ -1,0 +1,131 @@
+"""Labelled images at training size, and balanced batches of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment.algebra import row_ids
+
+Balance = Literal["class", "domain", "cell"]
+# A covariance or a split-half gradient of fewer images is mostly noise.
+FEWEST_PER_DOMAIN = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    """
+    Attributes:
+        images: (B, C, H, W) floats in [0, 1].
+        labels, domains: (B,) indices.
+        cells: (B, F) codes.
+        rows: (B,) positions among the examples.
+    """
+
+    images: Tensor
+    labels: Tensor
+    domains: Tensor
+    cells: Tensor
+    rows: Tensor
+
+    def by_domain(self) -> list[Tensor]:
+        """The positions in the batch of each domain that it holds."""
+        return list(
+            self.domains.argsort(stable=True).split(self.domains.unique(return_counts=True)[1].tolist())
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """
+    Attributes:
+        images: (N, C, H, W) uint8, in memory or mapped from a file.
+        cells: (N, F) int64 codes.
+        label_axis: the column of `cells` that is predicted. The others together are the domain.
+        rows: which of the images belong to this set, if not all; `cells` then has one row for each of these.
+    """
+
+    images: Tensor
+    cells: Tensor
+    label_axis: int = 0
+    rows: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def labels(self) -> Tensor:
+        return self.cells[:, self.label_axis]
+
+    @property
+    def classes(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @cached_property
+    def domains(self) -> Tensor:
+        return torch.from_numpy(row_ids(np.delete(self.cells.numpy(), self.label_axis, axis=1)))
+
+    @cached_property
+    def cell_ids(self) -> Tensor:
+        return torch.from_numpy(row_ids(self.cells.numpy()))
+
+    def select(self, keep: Tensor) -> "Examples":
+        """The examples that a mask or a list of positions picks. No image is copied."""
+        rows = torch.arange(len(self)) if self.rows is None else self.rows
+        return replace(self, cells=self.cells[keep], rows=rows[keep])
+
+    def batch(self, positions: Tensor, device: torch.device | str = "cpu") -> Batch:
+        images = self.images[positions if self.rows is None else self.rows[positions]].to(device)
+        cells = self.cells[positions].to(device)
+        return Batch(
+            images.contiguous(memory_format=torch.channels_last).float().div_(255),
+            cells[:, self.label_axis],
+            self.domains[positions].to(device),
+            cells,
+            positions,
+        )
+
+
+class Strata:
+    """Draws members of given groups, each member of a group as often as any other."""
+
+    def __init__(self, groups: Tensor) -> None:
+        self.sizes = groups.bincount()
+        self._order = groups.argsort(stable=True)
+        self._starts = self.sizes.cumsum(0) - self.sizes
+
+    def draw(self, groups: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        places = torch.rand(groups.shape, generator=generator, dtype=torch.float64) * self.sizes[groups]
+        return self._order[self._starts[groups] + places.long()]
+
+
+class BalancedBatches:
+    """Draws positions among the examples, with replacement.
+
+    "class" and "cell" make each of those equally likely. "domain" gives equal parts of a batch to as many
+    domains as it has room for, and makes a domain's classes equally likely.
+    """
+
+    def __init__(self, examples: Examples, balance: Balance, size: int, seed: int) -> None:
+        self._size = size
+        self._generator = torch.Generator().manual_seed(seed)
+        groups = examples.labels.unique(return_inverse=True)[1] if balance == "class" else examples.cell_ids
+        self._rows = Strata(groups)
+        self._cells_of_domain = None
+        if balance == "domain":
+            domains = torch.zeros_like(self._rows.sizes).scatter_(0, groups, examples.domains)
+            self._cells_of_domain = Strata(domains)
+
+    def draw(self) -> Tensor:
+        if self._cells_of_domain is None:
+            groups = torch.randint(len(self._rows.sizes), (self._size,), generator=self._generator)
+        else:
+            domains = torch.randperm(len(self._cells_of_domain.sizes), generator=self._generator)
+            domains = domains[: max(2, self._size // FEWEST_PER_DOMAIN)]
+            groups = self._cells_of_domain.draw(
+                domains[torch.arange(self._size) % len(domains)], self._generator
+            )
+        return self._rows.draw(groups, self._generator)

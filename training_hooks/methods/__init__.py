@@ -1,0 +1,1 @@
+"""EDT and its rivals, behind one interface."""

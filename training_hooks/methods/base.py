@@ -1,0 +1,65 @@
+"""What every method offers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from training_hooks.classifier import Classifier
+from training_hooks.examples import Balance, Batch, Examples
+from training_hooks.precision import autocast
+
+LABEL_SMOOTHING = 0.1
+
+
+def risk(logits: Tensor, labels: Tensor) -> Tensor:
+    """(B,) smoothed cross-entropy: the loss that the methods share."""
+    return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=LABEL_SMOOTHING)
+
+
+class Method(nn.Module):
+    """A way to train a classifier; as it stands, empirical risk minimisation. Calling it gives logits.
+
+    Attributes:
+        balance: how its batches are drawn.
+    """
+
+    balance: ClassVar[Balance] = "class"
+
+    def __init__(self, model: Classifier, examples: Examples) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(images)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return risk(self.model(batch.images), batch.labels).mean()
+
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer, progress: float) -> Tensor:
+        """Take one step, `progress` of the way through training, and return its loss."""
+        with autocast(batch.images.device):
+            loss = self.loss(batch)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    def finish(self, examples: Examples) -> None:
+        """Runs once after the last step, in eval mode."""
+
+
+class Augmented(Method):
+    """Empirical risk minimisation on the images that `augment` makes of each batch."""
+
+    def __init__(self, model: Classifier, examples: Examples, augment: Callable[[Batch], Tensor]) -> None:
+        super().__init__(model, examples)
+        self.augment = augment
+
+    def update(self, batch: Batch, optimiser: torch.optim.Optimizer, progress: float) -> Tensor:
+        with torch.no_grad():
+            images = self.augment(batch).contiguous(memory_format=torch.channels_last)
+        return super().update(replace(batch, images=images), optimiser, progress)

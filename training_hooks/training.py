@@ -1,0 +1,98 @@
+"""The one training loop that every method goes through."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from edt_augment.errors import EdtError
+from training_hooks.classifier import SMALL, Classifier, create_classifier
+from training_hooks.examples import BalancedBatches, Batch, Examples
+from training_hooks.methods.base import Augmented, Method
+from training_hooks.precision import autocast
+from training_hooks.scores import CellScores
+
+WARM_UP = 0.1
+PIXELS_PER_EVALUATION_BATCH = 256 * 32 * 32
+
+MethodFactory = Callable[[Classifier, Examples], Method]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the methods of a comparison share: AdamW, with a rate that warms up and then falls to zero.
+
+    Attributes:
+        model: "small" or a timm name.
+        learning_rate: the peak; by default one that suits the model.
+    """
+
+    model: str = SMALL
+    pretrained: bool = False
+    steps: int = 2500
+    batch_size: int = 64
+    learning_rate: float | None = None
+    device: str = "cpu"
+
+    @property
+    def peak_rate(self) -> float:
+        if self.learning_rate is not None:
+            return self.learning_rate
+        return 1e-2 if self.model == SMALL else 1e-3
+
+    @property
+    def weight_decay(self) -> float:
+        return 0.2 if self.model == SMALL else 0.05
+
+
+def augmented(augment: Callable[[Batch], Tensor]) -> MethodFactory:
+    """The method that trains on `augment(batch)`, floats in [0, 1], in place of `batch.images`."""
+    return partial(Augmented, augment=augment)
+
+
+def train(
+    examples: Examples,
+    method: MethodFactory = Method,
+    recipe: Recipe = Recipe(),
+    seed: int = 0,
+    on_step: Callable[[int], None] | None = None,
+) -> Method:
+    """Train a new classifier and return it in eval mode. Equal seeds give equal weights to start from."""
+    device = torch.device(recipe.device)
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        model = create_classifier(
+            recipe.model, examples.classes, examples.images.shape[1:], recipe.pretrained
+        )
+        learner = method(model, examples).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimiser = torch.optim.AdamW(learner.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        batches = BalancedBatches(examples, learner.balance, recipe.batch_size, seed)
+        for step in range(recipe.steps):
+            progress = step / recipe.steps
+            rising, falling = (step + 1) / (WARM_UP * recipe.steps), (1 - progress) / (1 - WARM_UP)
+            optimiser.param_groups[0]["lr"] = recipe.peak_rate * min(rising, falling, 1)
+            loss = learner.update(examples.batch(batches.draw(), device), optimiser, progress)
+            if on_step:
+                on_step(step + 1)
+        if not loss.isfinite():
+            raise EdtError(f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one.")
+        learner.eval().finish(examples)
+    return learner
+
+
+@torch.no_grad()
+def outputs(model: nn.Module, examples: Examples, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    """`reduce(model(images))` for all the examples, a batch at a time, on the CPU."""
+    device = next(model.parameters()).device
+    size = max(16, PIXELS_PER_EVALUATION_BATCH // examples.images.shape[2:].numel())
+    with autocast(device):
+        batches = (examples.batch(rows, device) for rows in torch.arange(len(examples)).split(size))
+        return torch.cat([reduce(model(batch.images)).cpu() for batch in batches])
+
+
+def evaluate(model: nn.Module, examples: Examples) -> CellScores:
+    """The accuracy in each cell of a model that is in eval mode."""
+    predicted = outputs(model, examples, partial(torch.argmax, dim=1))
+    return CellScores.tally(examples.cells.numpy(), (predicted == examples.labels).numpy())
