@@ -1,0 +1,159 @@
+"""What the commands share: options, progress, and how they end."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edt_augment.errors import EdtError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from edt_augment.fitting.context import Progress
+
+DATA_HELP = "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines) or a folder of images."
+
+DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP, show_default=False)]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="COLUMN", help="A column that your model predicts. Repeatable."),
+]
+FactorOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--factor",
+        metavar="COLUMN[:KIND]",
+        help="A column to learn; by default, every domain. KIND is categorical, ordered, cyclic, or an order "
+        "such as 'small<medium<large' or 'cyclic:north<east<south<west'. Repeatable.",
+    ),
+]
+PairByOption = Annotated[
+    str | None, typer.Option("--pair-by", metavar="COLUMN", help="The column whose value exact pairs share.")
+]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option("--ignore", metavar="COLUMN", help="A column that is not a factor. Repeatable."),
+]
+ImageColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        "--image-column", metavar="COLUMN", help="The column of image paths; by default, the one found."
+    ),
+]
+RootOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--root", metavar="FOLDER", help="Where image paths start; by default, the manifest's folder."
+    ),
+]
+LayoutOption = Annotated[
+    str | None,
+    typer.Option("--layout", metavar="A/B", help="What a folder's levels stand for, as in light/person."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite existing output.")]
+
+
+def as_main(command: Callable[..., None]) -> Callable[..., None]:
+    """A console script for a function with typer annotations. `main(["--help"])` takes arguments in place of argv."""
+
+    @wraps(command)
+    def guarded(**options: Any) -> None:
+        try:
+            command(**options)
+        except EdtError as error:
+            _end(f"Error: {error}", 1)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename else ""
+            _end(f"Error: {error.strerror or error}{place}. No file was left half written.", 1)
+        except MemoryError:
+            _end("Error: Out of memory. Use fewer or smaller images.", 1)
+        except KeyboardInterrupt:
+            _end("Interrupted. No file was left half written.", 130)
+
+    def main(arguments: Iterable[object] | None = None) -> None:
+        app = typer.Typer(
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+        app.command()(guarded)
+        app(None if arguments is None else [str(argument) for argument in arguments])
+
+    return main
+
+
+def _end(message: str, status: int) -> None:
+    print(printable(message), file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that a value cannot steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
+
+
+def parse_factors(options: Iterable[str] | None) -> dict[str, str] | None:
+    """`--factor name[:kind]` options as the `factors` argument of `fit`."""
+    parts = (option.partition(":") for option in options or ())
+    return {name: kind or "categorical" for name, _, kind in parts} or None
+
+
+def require_writable(path: Path, force: bool) -> None:
+    """Refuse, before any work is done, an output file that exists or that cannot be written."""
+    if path.is_dir():
+        raise EdtError(f"{str(path)!r} is a folder. Give a file name.")
+    if path.exists() and not force:
+        raise EdtError(f"{str(path)!r} already exists. Choose another name, or pass --force to overwrite it.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise EdtError(f"Cannot write in {str(folder)!r}. Choose another place for {path.name!r}.")
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A rich console that never reads text as markup. Pass users' values through `printable`."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=2))
+
+
+@contextmanager
+def progress_bars() -> Iterator["Progress"]:
+    """Show progress on standard error: a bar per task on a terminal, and otherwise a line per task."""
+    from rich import progress as bars
+
+    terminal = console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    tasks: dict[str, bars.TaskID] = {}
+    display = bars.Progress(
+        *columns, console=terminal, transient=True, redirect_stdout=False, disable=not terminal.is_terminal
+    )
+
+    def report(task: str, done: int, total: int) -> None:
+        if task not in tasks:
+            tasks[task] = display.add_task(printable(task))
+            if not terminal.is_terminal:
+                print(printable(task), file=sys.stderr, flush=True)
+        display.update(tasks[task], completed=done, total=total, visible=done < total)
+
+    with display:
+        yield report

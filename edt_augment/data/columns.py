@@ -1,0 +1,136 @@
+"""Columns of any kind of table, as distinct values and one code per row."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from edt_augment import limits
+from edt_augment.algebra import Value, value_key
+from edt_augment.errors import EdtError, unknown
+
+EMPTY = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """`values[codes[i]]` is the value in row `i`, unless `codes[i]` is EMPTY."""
+
+    values: list[Value]
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes[self.codes != EMPTY], minlength=len(self))
+
+    def recoded(self, values: list[Value], new_codes: Iterable[int]) -> "Column":
+        """The same rows over other values, given each old value's new code."""
+        return Column(values, np.array([*new_codes, EMPTY], np.int64)[self.codes])
+
+    def take(self, rows: np.ndarray) -> "Column":
+        """Some rows, and only the values that they hold."""
+        if len(rows) == len(self.codes):
+            return self
+        part = Column(self.values, self.codes[rows])
+        held = part.counts > 0
+        return part.recoded([self.values[code] for code in np.flatnonzero(held)], held.cumsum() - 1)
+
+    def merged(self) -> "Column":
+        """One value for all its spellings, written as most rows write it."""
+        keys = [value_key(value) for value in self.values]
+        spellings: dict[str, Value] = {}
+        for code in np.argsort(-self.counts, kind="stable"):
+            value = self.values[code]
+            spellings.setdefault(keys[code], value.strip() if isinstance(value, str) else value)
+        codes = {key: code for code, key in enumerate(spellings)}
+        return self.recoded(list(spellings.values()), (codes[key] for key in keys))
+
+
+def as_columns(table: Any) -> dict[str, Any]:
+    """The columns of a dict, a pandas, polars or Arrow frame or a Hugging Face dataset, by name."""
+    if isinstance(table, Mapping):
+        columns = dict(table)
+    elif hasattr(table, "features") and hasattr(table, "with_format"):
+        arrow = table.with_format("arrow")
+        columns = {name: arrow[name] for name in table.features if name not in image_features(table)}
+    elif hasattr(table, "column_names") or hasattr(table, "columns"):
+        names = table.column_names if hasattr(table, "column_names") else table.columns
+        columns = {name: table[name] for name in names}
+    else:
+        raise TypeError(f"The table must be a dict of columns or a data frame, got {type(table).__name__}.")
+
+    for name, column in columns.items():
+        if isinstance(column, str) or not hasattr(column, "__len__"):
+            raise TypeError(f"Column {name!r} must hold one value per image, got {type(column).__name__}.")
+    lengths = {str(name): len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise EdtError(f"The columns differ in length: {lengths}. Give one value per image in each.")
+    if not any(lengths.values()):
+        raise EdtError("The table is empty. It needs a row for each image and a column for each factor.")
+    limits.require_at_most(
+        limits.MAX_ROWS, max(lengths.values()), "The table", "rows", "Use a sample of them."
+    )
+    return {str(name): column for name, column in columns.items()}
+
+
+def image_features(dataset: Any) -> list[str]:
+    """The columns of a Hugging Face dataset that hold images."""
+    return [name for name, feature in dataset.features.items() if type(feature).__name__ == "Image"]
+
+
+def find_column(name: str, names: Iterable[str]) -> str:
+    """The table's own spelling of a column's name."""
+    names = list(names)
+    alike = [other for other in names if value_key(other) == value_key(name)]
+    if name not in names and len(alike) != 1:
+        raise unknown("column", name, names)
+    return name if name in names else alike[0]
+
+
+def encode(column: Any) -> Column | None:
+    """A column's distinct values in order of appearance, or None if its cells are lists or records."""
+    cells = _as_list(column)
+    try:
+        distinct = dict.fromkeys(cells, EMPTY)
+    except TypeError:
+        return None
+    values: list[Value] = []
+    for cell in distinct:
+        value = cell if type(cell) is str else _plain(cell)
+        if value is not None and not (isinstance(value, str) and not value.strip()):
+            distinct[cell] = len(values)
+            values.append(value)
+    return Column(values, np.fromiter(map(distinct.__getitem__, cells), np.int64, len(cells)))
+
+
+def _as_list(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+        column = np.where(np.isnat(column), "", column.astype(str))
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method):
+            return getattr(column, method)()
+    cells = list(column)
+    # Tensors hash by identity, so a list of them would look like a list of ids.
+    return (
+        [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+        if _is_tensor(cells[0])
+        else cells
+    )
+
+
+def _is_tensor(cell: object) -> bool:
+    return hasattr(cell, "requires_grad")
+
+
+def _plain(cell: Any) -> Value | None:
+    """A cell as JSON data; None for each library's mark of a missing value."""
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType") or cell != cell:
+        return None
+    return cell if isinstance(cell, Value) else str(cell)

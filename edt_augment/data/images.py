@@ -1,0 +1,245 @@
+"""One view of a collection of images, however the user holds them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from edt_augment import limits
+from edt_augment.data.columns import image_features
+from edt_augment.data.files import Header, Pixels, check_file, from_pil, read_file
+from edt_augment.data.paths import PathList
+from edt_augment.errors import EdtError
+
+if TYPE_CHECKING:
+    from edt_augment.fitting.context import Progress
+
+T = TypeVar("T")
+_SURVEYED_IMAGES = 64
+_ROWS_PER_TASK = 64
+_ROWS_PER_REPORT = 1024
+_MOST_THREADS = 8
+# Below this size a file's time goes on Python, where threads only take turns.
+_THREADED_FILE_BYTES = 8192
+_IMAGE_KEYS = ("image", "img", "pixel_values")
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class ImageSource:
+    """Images by row, read on demand. Make one with `open_images` or `read_data`.
+
+    `source[row]` is (H, W, C): uint8, uint16, or float32 in [0, 1]. C is the same for every row.
+
+    Attributes:
+        items: the collection underneath.
+        origin: the manifest's name, for error messages.
+    """
+
+    def __init__(self, items: Any, origin: str | None = None) -> None:
+        self.items = items
+        self.origin = origin
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.read(row)
+
+    def __repr__(self) -> str:
+        return f"ImageSource({len(self):,} images)"
+
+    @cached_property
+    def _header(self) -> Header:
+        rows = np.unique(np.linspace(0, len(self) - 1, _SURVEYED_IMAGES).astype(int))
+        return _common(map(self._read_header, rows.tolist()))
+
+    @property
+    def channels(self) -> int:
+        """Grey if the images are all grey, going by a sample of them until `check` has seen them all."""
+        return self._header.channels
+
+    @property
+    def alpha(self) -> bool:
+        """Whether images had alpha, which reading composites onto black."""
+        return self._header.alpha
+
+    def path(self, row: int) -> os.PathLike[str] | None:
+        """The row's file, if the images are files."""
+        return self.items[row] if isinstance(self.items, PathList) else None
+
+    def read(self, row: int, *, channels: int | None = None, at_least: int | None = None) -> np.ndarray:
+        """One image.
+
+        Args:
+            channels: convert between grey and RGB to this count, in place of the source's own.
+            at_least: allow a JPEG to be decoded smaller, down to this many pixels a side.
+        """
+        row = range(len(self))[row]
+        channels = channels or self.channels
+        with self._naming(row):
+            return _conformed(_pixels(image_of(self.items[row]), at_least), channels)
+
+    def check(self, progress: "Progress | None" = None) -> None:
+        """Raise for the first missing or broken file, without decoding them all. Call it before reading."""
+        if isinstance(self.items, PathList):
+            headers = set(self.map(self._read_header, range(len(self)), "Checking images", progress))
+            self._header = _common(headers)
+            if any(header.channels != self.channels for header in headers) and self.channels != 3:
+                self.read(
+                    next(row for row in range(len(self)) if self._read_header(row).channels != self.channels)
+                )
+
+    def map(
+        self,
+        function: Callable[[int], T],
+        rows: Sequence[int],
+        task: str = "",
+        progress: "Progress | None" = None,
+    ) -> Iterator[T]:
+        """`function` of each row, in order. Only files are read in threads: a user's Dataset may not allow it."""
+
+        def run(part: Sequence[int]) -> list[T]:
+            return [function(row) for row in part]
+
+        threads = min(os.cpu_count() or 1, _MOST_THREADS) if len(rows) and self._is_large_file(rows[0]) else 1
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(rows), _ROWS_PER_REPORT):
+                batch = rows[start : start + _ROWS_PER_REPORT]
+                step = min(_ROWS_PER_TASK, -(-len(batch) // (4 * threads)))
+                parts = [batch[first : first + step] for first in range(0, len(batch), step)]
+                for number, results in enumerate((pool.map if threads > 1 else map)(run, parts), 1):
+                    yield from results
+                    if progress:
+                        progress(task, start + min(number * step, len(batch)), len(rows))
+
+    def _is_large_file(self, row: int) -> bool:
+        path = self.items[row] if isinstance(self.items, PathList) else None
+        return path is not None and os.access(path, os.R_OK) and path.stat().st_size > _THREADED_FILE_BYTES
+
+    def _read_header(self, row: int) -> Header:
+        with self._naming(row):
+            image = image_of(self.items[row])
+            return (
+                check_file(image) if isinstance(image, str | os.PathLike | bytes) else _pixels(image).header
+            )
+
+    @contextmanager
+    def _naming(self, row: int) -> Iterator[None]:
+        try:
+            yield
+        except EdtError as error:
+            place = f"row {row + 1:,} of {self.origin}" if self.origin else f"row {row + 1:,} (index {row})"
+            if isinstance(self.items, PathList) and not self.items.name(row):
+                raise EdtError(
+                    f"No image is named in {place}. Fill in its path, or remove the row."
+                ) from None
+            file = f", {os.fspath(path)!r}" if (path := self.path(row)) else ""
+            raise EdtError(f"Image in {place}{file}: {error}") from error.__cause__
+
+
+def open_images(images: Any) -> ImageSource:
+    """View images by row.
+
+    Args:
+        images: an array (N, H, W) or (N, H, W, C); a tensor (N, C, H, W); a sequence of paths, PIL images,
+            arrays or tensors; a map-style Dataset of such, or of tuples or dicts that hold one; or a Hugging
+            Face dataset.
+    """
+    if isinstance(images, ImageSource):
+        return images
+    if isinstance(images, str | os.PathLike | Mapping) or not hasattr(images, "__len__"):
+        raise TypeError(
+            f"images must be an array, a tensor, a list of paths or a map-style Dataset, got {type(images).__name__}."
+        )
+    if not len(images):
+        raise EdtError("There are no images.")
+    if hasattr(images, "features") and hasattr(images, "cast_column") and (names := image_features(images)):
+        # Undecoded, so that these files go through the same conversion as any other.
+        undecoded = type(images.features[names[0]])(decode=False)
+        return ImageSource(images.select_columns(names[0]).with_format(None).cast_column(names[0], undecoded))
+    if hasattr(images, "to_list"):
+        images = images.to_list()
+    if isinstance(images, list | tuple | np.ndarray) and isinstance(images[0], str | os.PathLike):
+        return ImageSource(PathList(name if isinstance(name, str | os.PathLike) else "" for name in images))
+    if getattr(images, "dtype", object) != np.dtype(object) and getattr(images, "ndim", 3) not in (3, 4):
+        raise EdtError(
+            f"images has shape {tuple(images.shape)}. Give an array (N, H, W) or (N, H, W, C), or a tensor (N, C, H, W)."
+        )
+    return ImageSource(images)
+
+
+def image_of(item: Any) -> Any:
+    """The image in a Dataset's item: the item itself, a tuple's first image, or a dict's."""
+    if isinstance(item, Mapping):
+        if item.keys() == {"bytes", "path"}:
+            return item["bytes"] or item["path"]
+        named = [item[key] for key in _IMAGE_KEYS if key in item]
+        return image_of(named[0] if named else tuple(item.values()))
+    if isinstance(item, tuple | list) and item:
+        pictures = [part for part in item if isinstance(part, Image.Image) or getattr(part, "ndim", 0) >= 2]
+        return pictures[0] if pictures else item[0]
+    return item
+
+
+def _pixels(image: Any, at_least: int | None = None) -> Pixels:
+    if isinstance(image, str | os.PathLike | bytes):
+        return read_file(image, at_least)
+    if isinstance(image, Image.Image):
+        return from_pil(image)
+    if getattr(image, "ndim", 0) not in (2, 3):
+        found = f"shape {tuple(image.shape)}" if hasattr(image, "shape") else type(image).__name__
+        raise EdtError(
+            f"Expected a path, a PIL image, an (H, W, C) array or a (C, H, W) tensor, got {found}."
+        )
+    if hasattr(image, "detach"):
+        image = image.detach().cpu()
+        image = (image.float() if image.is_floating_point() else image).numpy()
+        image = np.moveaxis(image, 0, -1) if image.ndim == 3 else image
+    array = np.atleast_3d(image)
+    height, width, channels = array.shape
+    if not array.size or channels > limits.MAX_CHANNELS or (height in (1, 3) and min(width, channels) > 4):
+        raise EdtError(
+            f"It reads as {height} x {width} pixels with {channels} channels (at most {limits.MAX_CHANNELS}). "
+            "Arrays hold channels last, and tensors hold them first."
+        )
+    return Pixels(array)
+
+
+def _conformed(pixels: Pixels, channels: int) -> np.ndarray:
+    array = pixels.array
+    if array.dtype.kind == "f":
+        array = _in_unit_range(array)
+    elif array.dtype.kind == "b":
+        array = array * np.uint8(255)
+    elif array.dtype.kind != "u" or array.itemsize > 2:
+        raise EdtError(f"Its pixels are {array.dtype}. Convert them to uint8, uint16, or floats from 0 to 1.")
+    dtype = array.dtype.newbyteorder("=")
+    if pixels.alpha:
+        white = np.iinfo(dtype).max if dtype.kind == "u" else 1
+        array = array[..., :-1] * (array[..., -1:] / np.float32(white))
+    if (array.shape[2], channels) == (1, 3):
+        array = array.repeat(3, axis=2)
+    elif (array.shape[2], channels) == (3, 1):
+        array = array @ _LUMA[:, None]
+    elif array.shape[2] != channels:
+        raise EdtError(
+            f"It has {array.shape[2]} channels where {channels} are expected. Give every image the same."
+        )
+    array = np.ascontiguousarray(array.round() if array.dtype.kind != dtype.kind else array, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
+def _in_unit_range(array: np.ndarray) -> np.ndarray:
+    if not (array.min() >= -0.01 and array.max() <= 1.01):
+        raise EdtError("Float pixels must lie in the range 0 to 1. Give images before Normalize.")
+    return array.astype(np.float32, copy=False).clip(0, 1)
+
+
+def _common(headers: Iterable[Header]) -> Header:
+    channels, alphas = zip(*headers, strict=True)
+    return Header(max(channels), any(alphas))

@@ -1,0 +1,49 @@
+"""Many image paths, held compactly and found however the manifest's author spelled them."""
+
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from edt_augment.algebra import value_key
+
+
+class PathList:
+    """Paths in one buffer. A list of strings would be copied, page by page, into every forked worker."""
+
+    def __init__(self, names: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] = "") -> None:
+        self.root = Path(root).absolute()
+        self._text = os.fsencode("\0".join(["", *map(os.fspath, names), ""]))
+        self._ends = np.flatnonzero(np.frombuffer(self._text, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def name(self, row: int) -> str:
+        """The path as it was given."""
+        return os.fsdecode(self._text[self._ends[row] + 1 : self._ends[row + 1]])
+
+    def __getitem__(self, row: int) -> Path:
+        path = self.root / self.name(row)
+        return path if os.access(path, os.F_OK) else _respelled(path)
+
+
+def _respelled(path: Path) -> Path:
+    """The one existing path that Windows or macOS would take for `path`: they ignore case and accent encoding."""
+    if path == path.parent or os.access(path, os.F_OK):
+        return path
+    folder = _respelled(path.parent)
+    if not os.access(folder / ".", os.R_OK) or not folder.is_dir():
+        return path
+    names = _names_in(folder, folder.stat().st_mtime_ns).get(value_key(path.name), [])
+    return folder / (names[0] if len(names) == 1 else path.name)
+
+
+@lru_cache(maxsize=256)
+def _names_in(folder: Path, version: int) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for path in folder.iterdir():
+        names.setdefault(value_key(path.name), []).append(path.name)
+    return names

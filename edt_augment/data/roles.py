@@ -1,0 +1,111 @@
+"""Telling factors from the other columns that manifests carry: ids, measurements, captions, splits."""
+
+import re
+
+import numpy as np
+
+from edt_augment.algebra import value_key
+from edt_augment.data.columns import EMPTY, Column
+from edt_augment.data.files import is_image_name
+from edt_augment.data.order import as_number
+
+# Up to this many values, a column is a factor unless its name or its text says otherwise.
+FEW_VALUES = 12
+MOST_GUESSED_VALUES = 100
+_ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
+_MEASUREMENT_WORDS = {
+    "age",
+    "area",
+    "bytes",
+    "confidence",
+    "lat",
+    "latitude",
+    "lon",
+    "longitude",
+    "score",
+    "weight",
+}
+_IMAGE_SIZE = re.compile(r"((image|img) )?(width|height)|file ?size")
+_DATE = re.compile(r"\d{4}([-/.:])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])(\d\d?|[a-z]{3})\3\d\d")
+_TRAINING = {"train", "training", "trainval"}
+_HELD_BACK = {"test", "testing", "val", "valid", "validation", "dev", "eval", "holdout"}
+_SPLIT_NAMES = {"split", "fold", "kfold", "partition", "is valid", "is val", "is test", "is train"}
+
+
+def name_words(name: str) -> list[str]:
+    """`cameraID` and `camera_id` are both "camera", "id"."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def held_back_rows(name: str, column: Column) -> np.ndarray | None:
+    """If the column splits the data, which rows it keeps from training."""
+    if not 0 < len(column) <= FEW_VALUES:
+        return None
+    keys = [value_key(value) for value in column.values]
+    title = " ".join(name_words(name))
+    parts = [set(name_words(key)) for key in keys]
+    if title not in _SPLIT_NAMES and not all(part & (_TRAINING | _HELD_BACK) for part in parts):
+        return None
+    if title.startswith("is "):
+        held = [(key in ("true", "1", "yes")) != (title == "is train") for key in keys]
+    else:
+        held = [bool(part & _HELD_BACK) and not part & _TRAINING for part in parts]
+    return np.array([*held, False])[column.codes] & (not all(held))
+
+
+def never_a_factor(name: str, column: Column) -> str | None:
+    """Why a column can neither be learned nor match images, if so."""
+    sample = [value_key(value) for value in column.values[:MOST_GUESSED_VALUES]]
+    if column.counts.sum() * 2 < len(column.codes):
+        return "is mostly empty"
+    if len(column) == 1:
+        return f"has one value, {column.values[0]!r}"
+    if all(is_image_name(text) for text in sample):
+        return "holds file names"
+    if all(_DATE.match(text) for text in sample):
+        return "holds dates"
+    if np.mean([len(text.split()) for text in sample]) >= 4:
+        return "looks like free text"
+    if _IMAGE_SIZE.fullmatch(" ".join(name_words(name))) and _is_numeric(column):
+        return "looks like a measurement"
+    if len(column) == len(column.codes) > 2:
+        return _id_or_measurement(column)
+    return None
+
+
+def too_fine(name: str, column: Column) -> str | None:
+    """Why a column's values are too many or too rare to be taken for a domain's, if so."""
+    if len(column) <= FEW_VALUES:
+        return None
+    words = set(name_words(name))
+    uneven = column.counts.max() > 10 * column.counts.min()
+    if words & _ID_WORDS:
+        return "looks like an id"
+    if (
+        _is_numeric(column)
+        and (uneven or words & _MEASUREMENT_WORDS)
+        and len(column) * 3 <= len(column.codes)
+    ):
+        return "looks like a measurement"
+    if len(column) > MOST_GUESSED_VALUES or len(column) * 3 > len(column.codes):
+        return _id_or_measurement(column)
+    return None
+
+
+def follows_from(column: Column, other: Column) -> bool:
+    """Whether rows that agree in `other` always agree in `column`."""
+    if len(column) > len(other):
+        return False
+    filled = (column.codes != EMPTY) & (other.codes != EMPTY)
+    image = np.zeros(len(other), np.int64)
+    image[other.codes[filled]] = column.codes[filled]
+    return np.array_equal(image[other.codes[filled]], column.codes[filled])
+
+
+def _is_numeric(column: Column) -> bool:
+    return all(as_number(value) is not None for value in column.values[:MOST_GUESSED_VALUES])
+
+
+def _id_or_measurement(column: Column) -> str:
+    fractional = any((as_number(value) or 0) % 1 for value in column.values[:MOST_GUESSED_VALUES])
+    return "looks like a measurement" if fractional else "looks like an id"

@@ -1,0 +1,72 @@
+"""Small copies of chosen images, for fitting."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment.data.images import ImageSource
+from edt_augment.formats import to_unit_tensor
+
+if TYPE_CHECKING:
+    from edt_augment.fitting.context import Progress
+
+_MEASURED_IMAGES = 15
+# A JPEG is decoded at no less than this many times the size wanted, so that picked pixels keep true colours.
+_OVERSAMPLING = 4
+
+
+def small_shape(source: ImageSource, rows: Sequence[int], side: int) -> tuple[int, int]:
+    """The height and width of a typical one of `rows`, shrunk if need be to at most `side`."""
+    chosen = np.unique(np.linspace(0, len(rows) - 1, _MEASURED_IMAGES).astype(int))
+    shapes = np.array([source.read(int(rows[i]), at_least=side).shape[:2] for i in chosen])
+    middle = len(shapes) // 2
+    typical = shapes[np.argsort(shapes[:, 0] / shapes[:, 1])[middle]]
+    longest = min(side, np.sort(shapes.max(1))[middle])
+    height, width = np.maximum(np.round(typical * longest / typical.max()), 1)
+    return int(height), int(width)
+
+
+def load_small(
+    source: ImageSource,
+    rows: Sequence[int] | np.ndarray | Tensor,
+    side: int = 64,
+    progress: "Progress | None" = None,
+    *,
+    shape: tuple[int, int] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Read `rows` at one common shape: `shape` if given, else `small_shape`.
+
+    Returns:
+        Two (N, C, h, w) float16 tensors in [0, 1]: the images shrunk by averaging, and by picking pixels.
+        They are the same tensor if no image was resized.
+    """
+    wanted: list[int] = np.asarray(rows).tolist()
+    height, width = shape or small_shape(source, wanted, side)
+    images = points = torch.empty(len(wanted), source.channels, height, width, dtype=torch.float16)
+
+    def shrunk(row: int) -> tuple[np.ndarray, np.ndarray]:
+        image = source.read(row, at_least=_OVERSAMPLING * max(height, width))
+        if image.shape[:2] == (height, width):
+            return image, image
+        down, across = (
+            (np.arange(new) + 0.5) * old / new for new, old in zip((height, width), image.shape, strict=False)
+        )
+        return _averaged(image, height, width), image[np.ix_(down.astype(int), across.astype(int))]
+
+    for index, (averaged, picked) in enumerate(source.map(shrunk, wanted, "Reading images", progress)):
+        if picked is not averaged and points is images:
+            points = images.clone()
+        images[index] = to_unit_tensor(averaged)
+        if points is not images:
+            points[index] = to_unit_tensor(picked)
+    return images, points
+
+
+def _averaged(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    # OpenCV averages at most four channels at once.
+    parts = [image[..., first : first + 4] for first in range(0, image.shape[2], 4)]
+    return np.dstack([cv2.resize(part, (width, height), interpolation=cv2.INTER_AREA) for part in parts])

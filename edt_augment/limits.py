@@ -1,0 +1,20 @@
+"""The largest inputs that are accepted. Each is checked before the work that it would make slow."""
+
+from edt_augment.errors import EdtError
+
+MAX_PIXELS = 150_000_000
+MAX_CHANNELS = 64
+MAX_ROWS = 20_000_000
+MAX_MANIFEST_BYTES = 4 * 2**30
+MAX_FACTORS = 32
+# A learned factor has parameters for each value; a label or a column that only matches images has none.
+MAX_LEARNED_VALUES = 1_000
+MAX_VALUES = 100_000
+MAX_EDT_BYTES = 2**30
+MAX_FILLED_IMAGES = 5_000_000
+
+
+def require_at_most(limit: int, count: int, subject: str, unit: str, fix: str) -> None:
+    """Raise "<subject> has <count> <unit>; the limit is <limit>. <fix>" if `count` is over `limit`."""
+    if count > limit:
+        raise EdtError(f"{subject} has {count:,} {unit}; the limit is {limit:,}. {fix}")
