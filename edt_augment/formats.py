@@ -1,8 +1,30 @@
-"""Conversions between the forms in which users hold an image."""
+"""Conversions between the forms in which users hold an image.
 
+An *array* here is contiguous, (H, W, C), and uint8, uint16 or float32 in [0, 1].
+"""
+
+from typing import Any
+
+import cv2
 import numpy as np
+import PIL.Image
 import torch
 from torch import Tensor
+
+from edt_augment.errors import EdtError
+
+UINT8, UINT16, FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
+WHITE = {UINT8: 255.0, UINT16: 65535.0, FLOAT32: 1.0}
+DEPTHS = {UINT8: cv2.CV_8U, UINT16: cv2.CV_16U, FLOAT32: cv2.CV_32F}
+# Bicubic resizing overshoots [0, 1] by less than this, and normalising by more.
+OVERSHOOT = 0.25
+RANGE_ADVICE = (
+    "Float images must be in the range [0, 1]. Put this transform before Normalize, and scale 0..255 values "
+    "first, as ToDtype(torch.float32, scale=True) does."
+)
+_TENSOR_WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
+_ONE_AS_BITS = np.float32(1).view(np.uint32)
+_PLAIN_MODES = {"RGB", "L", "RGBA", "LA", "I;16", "I;16B", "I;16L", "F"}
 
 
 def full_scale(dtype: np.dtype) -> float:
@@ -19,3 +41,95 @@ def from_unit_tensor(image: Tensor, dtype: np.dtype) -> np.ndarray:
     """(..., C, H, W) floats in [0, 1] to a contiguous (..., H, W, C) array of `dtype`."""
     scaled = image.detach().float().movedim(-3, -1) * full_scale(dtype)
     return np.ascontiguousarray((scaled.round() if dtype.kind in "iu" else scaled).numpy(), dtype)
+
+
+def to_unit(images: Tensor) -> Tensor:
+    """A tensor of any depth to float32 in [0, 1]."""
+    if images.is_floating_point():
+        return images.float()
+    if images.dtype not in _TENSOR_WHITE:
+        raise _depth_error(images.dtype)
+    return images.float().div_(_TENSOR_WHITE[images.dtype])
+
+
+def from_unit(images: Tensor, dtype: torch.dtype) -> Tensor:
+    return (images if dtype.is_floating_point else (images * _TENSOR_WHITE[dtype]).round_()).to(dtype)
+
+
+def to_depth(array: np.ndarray, dtype: np.dtype, gain: float = 1.0) -> np.ndarray:
+    """An array at another depth, multiplied by `gain`. Integers are rounded and saturate."""
+    if array.dtype == dtype and gain == 1:
+        return array
+    scale = gain * WHITE[dtype] / WHITE[array.dtype]
+    return cv2.addWeighted(array, scale, array, 0, 0, dtype=DEPTHS[dtype]).reshape(array.shape)
+
+
+def check_range(low: float, high: float) -> None:
+    if not -OVERSHOOT <= low <= high <= 1 + OVERSHOOT:
+        raise EdtError(f"The image holds values from {low:.3g} to {high:.3g}. {RANGE_ADVICE}")
+
+
+def to_array(image: Any) -> np.ndarray:
+    """One PIL image, HW or HWC array, or CHW tensor on the CPU, as an array. It may share their memory."""
+    if isinstance(image, np.ndarray):
+        array = image
+    elif isinstance(image, Tensor):
+        array = _interleaved((image.float() if image.is_floating_point() else image).numpy())
+    elif isinstance(image, PIL.Image.Image):
+        array = np.asarray(_plain(image))
+    else:
+        raise TypeError(f"Expected a PIL image, a NumPy array or a tensor, not {type(image).__name__}.")
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or not array.size:
+        raise EdtError(f"An array of shape {array.shape} is no image. Give (H, W) or (H, W, C).")
+    if array.dtype not in WHITE:
+        if array.dtype.kind != "f" and array.dtype.newbyteorder() != UINT16:
+            raise _depth_error(array.dtype)
+        array = array.astype(FLOAT32 if array.dtype.kind == "f" else UINT16)
+    array = np.ascontiguousarray(array)
+    # As integers, the floats in [0, 1] come before all others, so one pass checks both ends and NaN.
+    if array.dtype == FLOAT32 and array.view(np.uint32).max() > _ONE_AS_BITS:
+        check_range(array.min(), array.max())
+        array = array.clip(0, 1)
+    return array
+
+
+def from_array(array: np.ndarray, like: Any) -> Any:
+    """Undo `to_array(like)`: the same kind, dtype, rank and memory layout."""
+    if isinstance(like, np.ndarray):
+        return array.reshape(like.shape).astype(like.dtype, copy=False)
+    if isinstance(like, Tensor):
+        planes = _planar(array) if like.is_contiguous() else array.transpose(2, 0, 1)
+        return torch.from_numpy(planes).to(like.dtype)
+    image = PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+    # A palette's transparency would be misread on the converted image.
+    image.info = {key: value for key, value in like.info.items() if key != "transparency"}
+    return image
+
+
+def _plain(image: PIL.Image.Image) -> PIL.Image.Image:
+    if image.mode in _PLAIN_MODES:
+        return image
+    if image.mode == "I":
+        return image.convert("I;16")
+    return image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB")
+
+
+def _interleaved(planes: np.ndarray) -> np.ndarray:
+    if 1 < len(planes) <= 4 and planes.flags.c_contiguous and planes.dtype in WHITE and planes.size:
+        return cv2.merge([planes[channel] for channel in range(len(planes))])
+    return planes.transpose(1, 2, 0)
+
+
+def _planar(array: np.ndarray) -> np.ndarray:
+    height, width, channels = array.shape
+    if not 1 < channels <= 4:
+        return np.ascontiguousarray(array.transpose(2, 0, 1))
+    planes = np.empty((channels, height, width), array.dtype)
+    cv2.split(array, [planes[channel] for channel in range(channels)])
+    return planes
+
+
+def _depth_error(dtype: object) -> EdtError:
+    return EdtError(f"The image is {dtype}, whose white is unclear. Give uint8, uint16, or floats in [0, 1].")

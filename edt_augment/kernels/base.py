@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -32,6 +33,24 @@ class Kernel(ABC):
     def for_arrays(self) -> ArrayKernel:
         """A kernel for a batch of one, as a function of one (H, W, C) array that keeps its dtype."""
         return self._through_torch
+
+    @cached_property
+    def on_arrays(self) -> ArrayKernel:
+        return self.for_arrays()
+
+    @cached_property
+    def steepness(self) -> float:
+        """For a batch of one, how many times it may enlarge a rounding error in its input."""
+        return 1.0
+
+    @property
+    def moves(self) -> bool:
+        return type(self).placement is not Kernel.placement
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether single arrays gain nothing over a batch."""
+        return type(self).for_arrays is Kernel.for_arrays
 
     def _through_torch(self, image: np.ndarray) -> np.ndarray:
         return from_unit_tensor(self(to_unit_tensor(image)[None])[0], image.dtype)

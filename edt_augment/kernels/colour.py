@@ -1,16 +1,14 @@
 """Maps of each pixel's colour: tone curves, a matrix, and a 3-D table."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.kernels.base import Kernel
-
-LEVELS = 256
-# Keeps the logarithm of a black image's brightness finite.
-BLACK = 1 / 510
+from edt_augment.kernels.base import ArrayKernel, Kernel
+from edt_augment.kernels.colour_arrays import BLACK, LEVELS, ArrayCurves, ArrayMatrix, ArrayTable
 
 
 def look_up(tables: Tensor, inputs: Tensor) -> Tensor:
@@ -50,6 +48,16 @@ class Curves(Kernel):
             return replace(self, tables=look_up(following.tables, self.tables))
         return None
 
+    def for_arrays(self) -> ArrayKernel:
+        pull, level = (0, 0) if self.levelling is None else self.levelling[0].tolist()
+        return ArrayCurves(self.tables[0].numpy(force=True), pull, level)
+
+    @cached_property
+    def steepness(self) -> float:
+        if self.levelling is not None and self.levelling[0, 0]:
+            return float("inf")
+        return float(self.tables.diff().abs().max()) * (LEVELS - 1)
+
 
 @dataclass(frozen=True)
 class Matrix(Kernel):
@@ -69,6 +77,13 @@ class Matrix(Kernel):
         if isinstance(following, Matrix):
             return Matrix(compose_affine(following.weights, self.weights))
         return None
+
+    def for_arrays(self) -> ArrayKernel:
+        return ArrayMatrix(self.weights[0].numpy(force=True))
+
+    @cached_property
+    def steepness(self) -> float:
+        return float(self.weights[..., :-1].abs().sum(-1).max())
 
 
 def compose_affine(second: Tensor, first: Tensor) -> Tensor:
@@ -96,3 +111,11 @@ class ColourTable(Kernel):
         ):
             return ColourTable(following(self.tables.flatten(3)).reshape(self.tables.shape))
         return None
+
+    def for_arrays(self) -> ArrayKernel:
+        return ArrayTable(self.tables[0].numpy(force=True))
+
+    @cached_property
+    def steepness(self) -> float:
+        rises = sum(float(self.tables.diff(dim=dim).abs().max()) for dim in (2, 3, 4))
+        return rises * (self.tables.shape[-1] - 1)

@@ -1,12 +1,16 @@
 """Multiplication by a smooth field."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.kernels.base import Kernel
+from edt_augment.formats import FLOAT32, WHITE
+from edt_augment.kernels.base import ArrayKernel, Kernel
+from edt_augment.kernels.tables import interpolation_weights
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,25 @@ class Gain(Kernel):
             return (images * field).clamp(0, 1)
         before, after = self.offsets[:, :, None, None, None].unbind(1)
         return torch.addcmul(after - before * field, images, field).clamp(0, 1)
+
+    def for_arrays(self) -> ArrayKernel:
+        before, after = (0, 0) if self.offsets is None else self.offsets[0].tolist()
+        return ArrayGain(self.field[0, 0].numpy(force=True), before, after)
+
+    @cached_property
+    def steepness(self) -> float:
+        return float(self.field.max())
+
+
+class ArrayGain:
+    def __init__(self, field: np.ndarray, before: float, after: float) -> None:
+        self.field, self.before, self.after = field, before, after
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        height, width, channels = image.shape
+        down, across = self.field.shape
+        field = interpolation_weights(down, height) @ self.field @ interpolation_weights(across, width).T
+        white = WHITE[image.dtype]
+        result = (image - np.float32(self.before * white)) * field[..., None] + np.float32(self.after * white)
+        result = result.clip(0, white)
+        return result if image.dtype == FLOAT32 else result.round().astype(image.dtype)

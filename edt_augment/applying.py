@@ -1,0 +1,306 @@
+"""Applying and reading actions on whatever a user holds, by the fastest route that suits it."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from edt_augment.actions import Actions
+from edt_augment.array_reader import ArrayReader
+from edt_augment.errors import EdtError
+from edt_augment.formats import (
+    OVERSHOOT,
+    RANGE_ADVICE,
+    check_range,
+    from_array,
+    from_unit,
+    from_unit_tensor,
+    to_array,
+    to_unit,
+    to_unit_tensor,
+)
+from edt_augment.kernels.base import Kernel, folded, run
+from edt_augment.kernels.placement import move_alpha, placements
+from edt_augment.kernels.sequence import OPENCV_CHANNELS, ArraySequence
+
+CPU = torch.device("cpu")
+CACHED_ACTIONS = 2048
+# Below this many pixels, a batch is faster in torch than image by image with actions that are not cached.
+SMALL_IMAGE = 96 * 96
+
+# Each is keyed by a factor's axis. The batched kind holds (B,) tensors.
+Codes = Mapping[int, int]
+Noise = Mapping[int, float] | None
+Columns = Mapping[int, Tensor]
+
+
+class Applier:
+    """An augmenter's actions and readers, on codes.
+
+    Single images on the CPU go through OpenCV, with each action's tables cached. Anything that needs a
+    gradient, a device or a compiled graph goes through the torch kernels.
+
+    Args:
+        channels: the colour channels that `actions` work on.
+        alpha: whether images may have one more. It moves with a warp, and is otherwise kept.
+    """
+
+    def __init__(self, actions: Actions, channels: int, alpha: bool = False) -> None:
+        self.actions, self.channels, self.alpha = actions, channels, alpha
+        self._copies: dict[torch.device, Actions] = {}
+        self._checked: set[torch.device] = set()
+        self._kernels = lru_cache(CACHED_ACTIONS)(self._kernels_of_one_factor)
+        self._sequence = lru_cache(CACHED_ACTIONS)(self._sequence_of)
+        self._reader = lru_cache(None)(self._array_reader)
+
+    def __reduce__(self) -> tuple:
+        return Applier, (self.actions, self.channels, self.alpha)
+
+    def apply(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> Any:
+        """Give an image, or every image of a batch, the `target` codes. Missing `source` codes are read.
+
+        Without `noise`, a factor that keeps its value is left alone.
+        """
+        if isinstance(image, Tensor):
+            if type(image) is not Tensor:
+                return self.apply(image.as_subclass(Tensor), target, source, noise).as_subclass(type(image))
+            if image.ndim != 3 or not suits_arrays(image):
+                return self._apply_to_tensor(image, target, source, noise)
+        elif isinstance(image, np.ndarray) and image.ndim > 3:
+            results = [self.apply(each, target, source, noise) for each in image]
+            return np.stack(results) if results else image.copy()
+        array = self._array(image)
+        sequence = self._sequence(self._changes(array, target, source, noise))
+        if not sequence.kernels:
+            return image.clone() if isinstance(image, Tensor) else image.copy()
+        if array.shape[2] == self.channels:
+            return from_array(sequence(array), image)
+        alpha = array[..., -1:]
+        if sequence.moves:
+            unit = to_unit_tensor(array)[None]
+            alpha = from_unit_tensor(self._moved_alpha(sequence.kernels, unit)[0], array.dtype)
+        return from_array(np.concatenate([sequence(array[..., :-1].copy()), alpha], 2), image)
+
+    def read(self, image: Any, axes: Iterable[int] | None = None) -> dict[int, Any]:
+        """The present code of each learned factor; for a batch, nested lists of them."""
+        axes = self.actions.axes if axes is None else tuple(axes)
+        if isinstance(image, Tensor):
+            image = image.as_subclass(Tensor).detach()
+            if image.ndim != 3 or not image.is_cpu:
+                codes = self.read_batch(flat_batch(image), axes)
+                return {axis: codes[axis].view(image.shape[:-3]).tolist() for axis in axes}
+        elif isinstance(image, np.ndarray) and image.ndim > 3:
+            each = [self.read(one, axes) for one in image]
+            return {axis: [codes[axis] for codes in each] for axis in axes}
+        array = self._array(image)
+        return {axis: self._read_array(array, axis) for axis in axes}
+
+    def placement(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> np.ndarray | None:
+        """Where `apply` puts one image's pixels, as in `kernels.placement`; None if they stay."""
+        array = self._array(image)
+        sequence = self._sequence(self._changes(array, target, source, noise))
+        if not sequence.moves:
+            return None
+        found = placements(sequence.kernels, to_unit_tensor(array[..., : self.channels])[None])
+        return None if found is None else found[0].double().numpy()
+
+    def apply_batch(
+        self,
+        images: Tensor,
+        target: Columns,
+        source: Columns,
+        noise: Columns | None = None,
+        active: Tensor | None = None,
+    ) -> Tensor:
+        """Act on (B, C, H, W) `images`, each in its own way, and only on those that are `active`."""
+        self._check_channels(images.shape[1])
+        if not len(images) or not target:
+            return images.clone()
+        if suits_arrays(images) and self._is_faster_singly(images, tuple(target), noise is not None):
+            return self._apply_singly(images, target, source, noise, active)
+        with torch.autocast(images.device.type, enabled=False):
+            unit = self._unit(images)
+            kernels = self._batch_kernels(images.device, target, source, noise)
+            result = run(kernels, unit[:, : self.channels])
+            if unit.shape[1] > self.channels:
+                result = torch.cat([result, self._moved_alpha(kernels, unit)], 1)
+        result = from_unit(result, images.dtype)
+        return result if active is None else torch.where(active[:, None, None, None], result, images)
+
+    def read_batch(self, images: Tensor, axes: Iterable[int], frames: int = 1) -> dict[int, Tensor]:
+        """Codes on the device of (B, C, H, W) `images`; one for each run of `frames`."""
+        self._check_channels(images.shape[1])
+        axes = tuple(axes)
+        if not axes or not len(images):
+            return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
+        actions = self._actions_on(images.device)
+        with torch.autocast(images.device.type, enabled=False):
+            unit = self._unit(images.detach())
+            if unit.shape[1] > self.channels:
+                unit = unit[:, :-1] * unit[:, -1:]
+            logits = {axis: actions.reader(axis)(unit).unflatten(0, (-1, frames)).sum(1) for axis in axes}
+        return {axis: logits[axis].argmax(1) for axis in axes}
+
+    def place_batch(
+        self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
+    ) -> Tensor | None:
+        """(B, 3, 3) placements for `apply_batch`; None if nothing moves."""
+        with torch.autocast(images.device.type, enabled=False):
+            kernels = self._batch_kernels(images.device, target, source, noise)
+            if not any(kernel.moves for kernel in kernels):
+                return None
+            return placements(kernels, self._unit(images.detach())[:, : self.channels])
+
+    def _array(self, image: Any) -> np.ndarray:
+        # Workers already run side by side, and torch limits only its own threads there.
+        if get_worker_info() is not None and cv2.getNumThreads() > 1:
+            cv2.setNumThreads(0)
+        array = to_array(image)
+        if array.shape[2] != self.channels:
+            self._check_channels(array.shape[2])
+        return array
+
+    def _unit(self, images: Tensor) -> Tensor:
+        unit = to_unit(images)
+        if not images.is_floating_point():
+            return unit
+        if torch.compiler.is_compiling():
+            torch._assert_async(((unit - 0.5).abs() <= 0.5 + OVERSHOOT).all(), RANGE_ADVICE)
+        elif unit.device not in self._checked:
+            low, high = (float(end) for end in unit.detach().aminmax())
+            check_range(low, high)
+            if unit.is_cpu and low >= 0 and high <= 1:
+                return unit
+            if not unit.is_cpu:
+                # Looking stalls the device, and a pipeline in the wrong order shows in its first batch.
+                self._checked.add(unit.device)
+        return unit.clamp(0, 1)
+
+    def _check_channels(self, channels: int) -> None:
+        if channels not in (self.channels, self.channels + self.alpha):
+            fitted = f"{self.channels} or, with alpha, {self.channels + 1}" if self.alpha else self.channels
+            raise EdtError(
+                f"The image has {channels} channel{'s' * (channels != 1)}, and the augmenter was fitted on "
+                f"images with {fitted}. Convert it, as image.convert('RGB') does, or fit on images like it. "
+                "Arrays are (H, W, C) and tensors are (..., C, H, W)."
+            )
+
+    def _read_array(self, array: np.ndarray, axis: int) -> int:
+        if array.shape[2] > OPENCV_CHANNELS or array.shape[2] > self.channels:
+            return int(self.read_batch(to_unit_tensor(array)[None], [axis])[axis])
+        return int(self._reader(axis)(array).argmax())
+
+    def _changes(self, array: np.ndarray, target: Codes, source: Codes, noise: Noise) -> tuple:
+        changes = []
+        for axis in self.actions.axes:
+            if axis in target:
+                present = source[axis] if axis in source else self._read_array(array, axis)
+                if noise is not None or present != target[axis]:
+                    changes.append((axis, present, target[axis], None if noise is None else noise[axis]))
+        return tuple(changes)
+
+    def _sequence_of(self, changes: tuple) -> ArraySequence:
+        # Kernels are cached per factor too, since many factors make more cells than any cache holds.
+        with torch.autocast("cpu", enabled=False):
+            return ArraySequence([k for change in changes for k in self._kernels(*change)], self.channels)
+
+    @torch.no_grad()
+    def _kernels_of_one_factor(
+        self, axis: int, source: int, target: int, noise: float | None
+    ) -> list[Kernel]:
+        family = self._actions_on(CPU).family(axis)
+        drawn = None if noise is None else torch.tensor([noise], dtype=torch.float32)
+        with torch.autocast("cpu", enabled=False):
+            return folded(family.kernels(torch.tensor([source]), torch.tensor([target]), drawn))
+
+    def _array_reader(self, axis: int) -> ArrayReader:
+        return ArrayReader(self.actions.reader(axis))
+
+    def _actions_on(self, device: torch.device) -> Actions:
+        if next(self.actions.parameters()).device == device:
+            return self.actions
+        if device not in self._copies:
+            with torch.inference_mode(False):
+                self._copies[device] = copy.deepcopy(self.actions).to(device)
+        return self._copies[device]
+
+    def _batch_kernels(
+        self, device: torch.device, target: Columns, source: Columns, noise: Columns | None
+    ) -> list[Kernel]:
+        actions = self._actions_on(device)
+        return [
+            kernel
+            for axis in actions.axes
+            if axis in target
+            for kernel in actions.family(axis).kernels(
+                source[axis], target[axis], None if noise is None else noise[axis]
+            )
+        ]
+
+    def _moved_alpha(self, kernels: list[Kernel], unit: Tensor) -> Tensor:
+        placement = placements(kernels, unit[:, :-1])
+        return unit[:, -1:] if placement is None else move_alpha(unit[:, -1:], placement)
+
+    def _apply_to_tensor(self, image: Tensor, target: Codes, source: Codes, noise: Noise) -> Tensor:
+        images = flat_batch(image)
+        read = self.read_batch(images, [axis for axis in target if axis not in source])
+
+        def columns(values: Mapping[int, Any]) -> dict[int, Tensor]:
+            return {axis: torch.full((len(images),), v, device=image.device) for axis, v in values.items()}
+
+        targets, sources = columns(target), columns(source) | read
+        if noise is not None:
+            return self.apply_batch(images, targets, sources, columns(noise)).reshape(image.shape)
+        # Images go in groups that change the same factors, so that the other factors leave no trace.
+        changing = [axis for axis in target if source.get(axis) != target[axis]]
+        if not read:
+            return self.apply_batch(images, {a: targets[a] for a in changing}, sources).reshape(image.shape)
+        changes = torch.stack([sources[axis] != targets[axis] for axis in changing], 1)
+        result = images.clone()
+        for pattern in changes.unique(dim=0) if len(images) else ():
+            rows = (changes == pattern).all(1)
+            axes = [axis for axis, changed in zip(changing, pattern.tolist(), strict=True) if changed]
+            moved = self.apply_batch(
+                images[rows], {a: targets[a][rows] for a in axes}, {a: sources[a][rows] for a in axes}
+            )
+            result = torch.where(rows[:, None, None, None], moved[(rows.cumsum(0) - 1).clamp_min(0)], result)
+        return result.reshape(image.shape)
+
+    def _is_faster_singly(self, images: Tensor, axes: tuple[int, ...], random: bool) -> bool:
+        if len(images) == 1:
+            return True
+        if any(kernel.needs_torch for axis in axes for kernel in self._kernels(axis, 0, 1, None)):
+            return False
+        actions = math.prod(len(self.actions.family(axis).factor) ** 2 for axis in axes)
+        return actions <= CACHED_ACTIONS or images.shape[2] * images.shape[3] >= SMALL_IMAGE
+
+    def _apply_singly(
+        self, images: Tensor, target: Columns, source: Columns, noise: Columns | None, active: Tensor | None
+    ) -> Tensor:
+        def rows(columns: Columns) -> list[dict[int, Any]]:
+            values = zip(*(columns[axis].tolist() for axis in target), strict=True)
+            return [dict(zip(target, row, strict=True)) for row in values]
+
+        noises = [None] * len(images) if noise is None else rows(noise)
+        chosen = [True] * len(images) if active is None else active.tolist()
+        draws = zip(images.detach(), chosen, rows(target), rows(source), noises, strict=True)
+        return torch.stack([self.apply(image, *draw) if wanted else image for image, wanted, *draw in draws])
+
+
+def suits_arrays(image: Tensor) -> bool:
+    """Whether OpenCV can stand in for torch."""
+    return image.is_cpu and not image.requires_grad and not torch.compiler.is_compiling()
+
+
+def flat_batch(image: Tensor) -> Tensor:
+    """(..., C, H, W) to (B, C, H, W)."""
+    if image.ndim < 3 or 0 in image.shape[-3:]:
+        raise EdtError(f"A tensor of shape {tuple(image.shape)} is no image. Give (..., C, H, W).")
+    return image.reshape(-1, *image.shape[-3:])

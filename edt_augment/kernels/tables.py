@@ -1,0 +1,35 @@
+"""The large look-up tables that array kernels expand from their parameters, under one memory limit."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from threading import Lock
+from typing import TypeVar
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+MOST_BYTES = 96 << 20
+_TABLES: LRUCache = LRUCache(MOST_BYTES, getsizeof=attrgetter("nbytes"))
+_LOCK = Lock()
+
+Expansion = TypeVar("Expansion", bound=Callable[..., np.ndarray])
+
+
+def remembered(expand: Expansion) -> Expansion:
+    """Keep a function's arrays while there is room.
+
+    Parameters are passed as bytes, so that the many actions which share a curve also share its table.
+    """
+    return cached(_TABLES, partial(_key, expand), _LOCK)(expand)  # type: ignore[return-value]
+
+
+def _key(*arguments: object) -> tuple:
+    return arguments
+
+
+@remembered
+def interpolation_weights(knots: int, samples: int) -> np.ndarray:
+    """The (samples, knots) matrix that interpolates linearly, from end to end."""
+    distances = np.linspace(0, knots - 1, samples)[:, None] - np.arange(knots)
+    return (1 - np.abs(distances)).clip(0).astype(np.float32)

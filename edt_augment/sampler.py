@@ -1,0 +1,239 @@
+"""Drawing random actions, for both framework adapters and for training loops."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment.algebra import Factor
+from edt_augment.applying import Columns, flat_batch
+from edt_augment.augmenter import Augmenter, load
+from edt_augment.errors import EdtError, listing
+
+# An action's random outcomes are this many quantiles, so that their tables can be cached.
+OUTCOMES = 16
+
+
+class Draw(NamedTuple):
+    """The last arguments of `Applier.apply`, or with (B,) tensors as values, of `Applier.apply_batch`."""
+
+    target: dict[int, Any]
+    source: dict[int, Any]
+    noise: dict[int, Any]
+
+
+class Sampler:
+    """Draws a new value for each chosen factor, uniformly and whatever the others are.
+
+    Args:
+        augmenter: an augmenter, or the path of its file.
+        factors: the factors to change; by default, the domains. A label changes only when its value is given.
+        p: the chance that an image is changed.
+    """
+
+    def __init__(
+        self,
+        augmenter: Augmenter | str | os.PathLike[str],
+        factors: str | Sequence[str] | None = None,
+        p: float = 1.0,
+    ) -> None:
+        if isinstance(augmenter, str | os.PathLike):
+            augmenter = load(augmenter)
+        if not isinstance(augmenter, Augmenter):
+            raise TypeError(f"Expected an Augmenter or the path of one, not {type(augmenter).__name__}.")
+        if not 0 <= p <= 1:
+            raise EdtError(f"p is a probability, from 0 to 1, not {p}.")
+        names = augmenter.domains if factors is None else [factors] if isinstance(factors, str) else factors
+        if not names:
+            raise EdtError(
+                "There is no factor to change. Name some in factors=; this augmenter can change: "
+                f"{listing(augmenter.learned) or 'nothing'}."
+            )
+        self.augmenter, self.p = augmenter, p
+        self.names = tuple(dict.fromkeys(names))
+        self.axes = tuple(sorted(augmenter.learned_axis(name) for name in self.names))
+        self._factors = augmenter.factors
+        self._axis_of = {factor.name: axis for axis, factor in enumerate(self._factors)}
+        self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
+        self._choices = [
+            (axis, len(self._factors[axis]), OUTCOMES if _varies(augmenter, axis) else 1)
+            for axis in self.axes
+        ]
+
+    @property
+    def uniforms(self) -> int:
+        """How many random numbers a draw takes."""
+        return 2 * len(self.axes)
+
+    def draw(self, uniforms: Sequence[float], known: dict[int, int]) -> Draw:
+        """One image's action, from numbers in [0, 1) and the codes that are `known`."""
+        target, noise = {}, {}
+        for index, (axis, values, outcomes) in enumerate(self._choices):
+            if axis in known or axis in self._domains:
+                target[axis] = int(uniforms[2 * index] * values)
+                noise[axis] = (int(uniforms[2 * index + 1] * outcomes) + 0.5) / outcomes
+        return Draw(target, known, noise)
+
+    def draw_batch(
+        self, images: Tensor, known: Columns, frames: int = 1, generator: torch.Generator | None = None
+    ) -> tuple[Draw, Tensor | None]:
+        """An action for each run of `frames` in (B, C, H, W) `images`, with missing source codes read.
+
+        Returns:
+            The draw, and which runs won the coin of `p` (None if all do). The others' targets are their sources.
+        """
+        count, device = len(images) // frames, images.device
+        choices = [choice for choice in self._choices if choice[0] in known or choice[0] in self._domains]
+        unknown = [axis for axis, _, _ in choices if axis not in known]
+        source = {**known, **self.augmenter.applier.read_batch(images, unknown, frames)}
+        # torch.compile cannot trace a generator argument, even None.
+        options: dict[str, Any] = {"device": device} | ({} if generator is None else {"generator": generator})
+        active = None if self.p == 1 else torch.rand(count, **options) < self.p
+        target, noise = {}, {}
+        for axis, values, outcomes in choices:
+            drawn = torch.randint(values, (count,), **options)
+            target[axis] = drawn if active is None else torch.where(active, drawn, source[axis])
+            noise[axis] = (torch.randint(outcomes, (count,), **options) + 0.5) / outcomes
+        return Draw(target, source, noise), active
+
+    def batch(
+        self, images: Tensor, codes: Tensor | None = None, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Change each of the (B, C, H, W) `images` in its own way, on their device.
+
+        Args:
+            codes: (B, F) present cells, in the order of `augmenter.factors`. Without them, domains are read.
+            generator: on the images' device; by default, torch's global one.
+
+        Returns:
+            The images and their (B, F) new cells. Without `codes`, factors that were not drawn are -1.
+        """
+        shape = (len(images), len(self._factors))
+        if images.ndim != 4 or (codes is not None and codes.shape != shape):
+            raise EdtError(
+                f"Expected (B, C, H, W) images and (B, {shape[1]}) codes, not {tuple(images.shape)} and "
+                f"{None if codes is None else tuple(codes.shape)}."
+            )
+        if codes is None:
+            known, cells = {}, torch.full(shape, -1, device=images.device)
+        else:
+            cells = codes.to(images.device, torch.long)
+            known = {axis: cells[:, axis] for axis in self.axes}
+        draw, active = self.draw_batch(flat_batch(images), known, generator=generator)
+        new_cells = torch.stack([draw.target.get(axis, cells[:, axis]) for axis in range(shape[1])], 1)
+        return self.augmenter.applier.apply_batch(images, *draw, active), new_cells
+
+    def given(self, values: Mapping[str, Any]) -> dict[int, str]:
+        """The keys of a user's `values` that name a factor to change, by axis."""
+        found = {self._axis_of[name]: name for name in self.names if name in values}
+        if len(found) < len(self.names):
+            # A misspelt key would keep its old value while the image changed.
+            for name in values:
+                self.augmenter.grid.axis(name)
+        return found
+
+    def codes(self, values: Mapping[str, Any]) -> dict[int, int]:
+        """The codes in one image's `values`."""
+        if not isinstance(values, Mapping):
+            raise TypeError(
+                f"factors must map each factor's name to its value, not be {type(values).__name__}."
+            )
+        return {axis: self._factors[axis].code(values[name]) for axis, name in self.given(values).items()}
+
+    def updated(self, values: Mapping[str, Any], target: Mapping[int, int]) -> dict[str, Any]:
+        """One image's `values` after an action."""
+        result = dict(values)
+        for axis, code in target.items():
+            factor = self._factors[axis]
+            if factor.name in values:
+                result[factor.name] = _like(factor.values[code], values[factor.name])
+        return result
+
+    def code_columns(self, values: Mapping[str, Any], count: int, device: torch.device) -> dict[int, Tensor]:
+        """The codes in collated `values`: for each factor, `count` values or one for all."""
+        return {
+            axis: _code_column(self._factors[axis], values[name], count, device)
+            for axis, name in self.given(values).items()
+        }
+
+    def updated_columns(
+        self, values: Mapping[str, Any], target: Columns, shape: Sequence[int]
+    ) -> dict[str, Any]:
+        """Collated `values` after the actions on a batch whose leading dimensions are `shape`."""
+        result = dict(values)
+        for axis, codes in target.items():
+            factor = self._factors[axis]
+            if factor.name in values:
+                result[factor.name] = _value_column(factor, codes, values[factor.name], shape)
+        return result
+
+
+def _varies(augmenter: Augmenter, axis: int) -> bool:
+    return any(getattr(part, "varies", True) for part in augmenter.actions.family(axis).parts)
+
+
+def _like(value: Any, given: Any) -> Any:
+    """`value` in the type that the user gave: a manifest holds as text what a Dataset holds as a number."""
+    if type(given) is type(value):
+        return value
+    if isinstance(given, str):
+        return str(value)
+    try:
+        number = float(value)
+    except ValueError:
+        return value
+    if isinstance(given, Tensor):
+        return torch.full_like(given, number)
+    if isinstance(given, int | np.integer) and not number.is_integer():
+        return number
+    return np.full_like(given, number) if isinstance(given, np.ndarray) else type(given)(number)
+
+
+def _numbers(factor: Factor, like: Tensor) -> Tensor:
+    try:
+        numbers = [float(value) for value in factor.values]
+    except ValueError:
+        raise EdtError(
+            f"The values of {factor.name!r} are {listing(factor.values)}, so a tensor cannot hold them. "
+            "Give a list of values, or pass codes to Sampler.batch."
+        ) from None
+    dtype = like.dtype if like.is_floating_point() or all(n.is_integer() for n in numbers) else None
+    return torch.tensor(numbers, dtype=dtype).to(like.device, non_blocking=True)
+
+
+def _code_column(factor: Factor, given: Any, count: int, device: torch.device) -> Tensor:
+    if isinstance(given, Tensor):
+        matches = given.reshape(-1, 1) == _numbers(factor, given)
+        found = matches.any(1)
+        if torch.compiler.is_compiling() or not given.is_cpu:
+            torch._assert_async(found.all(), f"Unknown value of {factor.name!r}.")
+        elif not found.all():
+            factor.code(given.flatten()[~found][0])
+        codes = matches.byte().argmax(1)
+    else:
+        codes = torch.tensor([factor.code(value) for value in _listed(given)], dtype=torch.long)
+    if len(codes) not in (1, count):
+        raise EdtError(f"{len(codes)} values of {factor.name!r} came with {count} images. Give one for each.")
+    return codes.to(device, non_blocking=codes.is_cpu).expand(count)
+
+
+def _value_column(factor: Factor, codes: Tensor, given: Any, shape: Sequence[int]) -> Any:
+    if isinstance(given, Tensor):
+        numbers = _numbers(factor, given)[codes.to(given.device)]
+        return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
+    examples = _listed(given)
+    column = [_like(factor.values[code], examples[0]) for code in codes.tolist()]
+    if isinstance(given, np.ndarray):
+        return np.array(column).reshape(shape)
+    if isinstance(given, list | tuple):
+        return type(given)(column)
+    return column if shape else column[0]
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    if isinstance(given, np.ndarray):
+        return given.ravel().tolist()
+    return given if isinstance(given, list | tuple) else [given]

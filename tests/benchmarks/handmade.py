@@ -1,0 +1,76 @@
+"""Augmenters with random parameters, one for each form of action, so that nothing has to be fitted."""
+
+import numpy as np
+import torch
+
+from edt_augment.actions import Actions
+from edt_augment.algebra import Factor, Grid
+from edt_augment.augmenter import Augmenter
+from edt_augment.families.colour import ColourFamily
+from edt_augment.families.gain import GainFamily
+from edt_augment.reader import Reader
+
+VALUES = ("a", "b", "c", "d", "e")
+COLOUR_FORMS = {
+    "matrix": {"matrix": True},
+    "curves": {"curves": True},
+    "curves and matrix": {"curves": True, "matrix": True},
+    "levelled": {"curves": True, "levelled": True},
+    "table": {"table": True},
+}
+
+
+def colour(factor, channels, **settings):
+    family = ColourFamily(factor, channels, **settings)
+    for name, parameter in family.named_parameters():
+        if name == "levelling":
+            parameter.copy_(torch.tensor([0.5, -1.0]))
+            family.spread.copy_(torch.linspace(-0.3, 0.3, family.spread.shape[1]))
+        else:
+            parameter.add_(torch.randn_like(parameter) * (0.02 if family.table else 0.1))
+        if family.table:
+            parameter.clamp_(0, 1)
+    if family.curves:
+        gamma = (torch.rand(len(factor), channels, 1) * 1.6 - 0.8).exp()
+        family.curves_in.pow_(gamma)
+        family.curves_out.pow_(1 / gamma)
+    return family
+
+
+def gain(factor, channels, offset):
+    family = GainFamily(factor, channels, offset=offset)
+    coarse = torch.randn(len(factor), 1, 4, 4) * 0.3
+    family.log_fields.copy_(
+        torch.nn.functional.interpolate(coarse, family.log_fields.shape[-2:], mode="bicubic")
+    )
+    if offset:
+        family.offsets.uniform_(0, 0.1)
+    return family
+
+
+def family(form, factor, channels):
+    if form in COLOUR_FORMS:
+        return colour(factor, channels, **COLOUR_FORMS[form])
+    return gain(factor, channels, offset=form == "gain and offset")
+
+
+def reader(values, channels, **settings):
+    result = Reader(
+        values, channels, **{"side": 32, "averaged": False, "layout": False, "width": 64} | settings
+    )
+    result.hinge_weight.normal_()
+    result.hinge_bias.uniform_(-0.5, 0.5)
+    result.hidden.weight.normal_()
+    return result
+
+
+@torch.no_grad()
+def handmade(*forms, channels=3, alpha=False, labels=("label",), values=VALUES):
+    """The first factor is an unlearned "label", and each form learns one named after it."""
+    factors = [Factor("label", (0, 1)), *(Factor(form, values) for form in forms)]
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        families = {axis: family(form, factors[axis], channels) for axis, form in enumerate(forms, 1)}
+        readers = {axis: reader(len(values), channels) for axis in families}
+    cells = np.array([[code % 2] + [code] * len(forms) for code in range(len(values))])
+    return Augmenter(Grid(factors, cells), labels, Actions(families, readers), channels, alpha)
