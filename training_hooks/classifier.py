@@ -17,15 +17,22 @@ class Classifier(nn.Module):
 
     Attributes:
         early_stages: the names of the backbone's first few stages.
+        channel_axis: where those stages put the channels of a feature map.
     """
 
     def __init__(
-        self, backbone: nn.Module, width: int, classes: int, early_stages: Sequence[str] = ()
+        self,
+        backbone: nn.Module,
+        width: int,
+        classes: int,
+        early_stages: Sequence[str] = (),
+        channel_axis: int = 1,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = nn.Linear(width, classes)
         self.early_stages = tuple(early_stages)
+        self.channel_axis = channel_axis
 
     def features(self, images: Tensor) -> Tensor:
         return self.backbone(images).float()
@@ -105,4 +112,5 @@ def create_classifier(name: str, classes: int, shape: Sequence[int], pretrained:
             f"{name} cannot take {shape[1]}×{shape[2]} px images ({error}). Use a larger size."
         ) from error
     stages = [f"model.{stage['module']}" for stage in getattr(backbone.model, "feature_info", [])]
-    return Classifier(backbone.train(), width, classes, stages[:-1][:3])
+    channels_last = getattr(backbone.model, "output_fmt", "") == "NHWC"
+    return Classifier(backbone.train(), width, classes, stages[:-1][:3], -1 if channels_last else 1)

@@ -1,5 +1,6 @@
 """Labelled images at training size, and balanced batches of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor
 
 from edt_augment.algebra import row_ids
+from training_hooks.precision import autocast
 
 Balance = Literal["class", "domain", "cell"]
 # A covariance or a split-half gradient of fewer images is mostly noise.
 FEWEST_PER_DOMAIN = 8
+PIXELS_PER_EVALUATION_BATCH = 256 * 32 * 32
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,14 @@ class Examples:
             cells,
             positions,
         )
+
+    @torch.no_grad()
+    def map(self, function: Callable[[Tensor], Tensor], device: torch.device) -> Tensor:
+        """`function` of all the images, a batch at a time, gathered on the CPU."""
+        size = max(16, PIXELS_PER_EVALUATION_BATCH // self.images.shape[2:].numel())
+        with autocast(device):
+            parts = torch.arange(len(self)).split(size)
+            return torch.cat([function(self.batch(part, device).images).cpu() for part in parts])
 
 
 class Strata:

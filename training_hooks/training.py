@@ -11,11 +11,9 @@ from edt_augment.errors import EdtError
 from training_hooks.classifier import SMALL, Classifier, create_classifier
 from training_hooks.examples import BalancedBatches, Batch, Examples
 from training_hooks.methods.base import Augmented, Method
-from training_hooks.precision import autocast
 from training_hooks.scores import CellScores
 
 WARM_UP = 0.1
-PIXELS_PER_EVALUATION_BATCH = 256 * 32 * 32
 
 MethodFactory = Callable[[Classifier, Examples], Method]
 
@@ -66,7 +64,8 @@ def train(
         model = create_classifier(
             recipe.model, examples.classes, examples.images.shape[1:], recipe.pretrained
         )
-        learner = method(model, examples).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        learner = method(model.to(device), examples)
+        learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.AdamW(learner.parameters(), weight_decay=recipe.weight_decay, fused=True)
         batches = BalancedBatches(examples, learner.balance, recipe.batch_size, seed)
         for step in range(recipe.steps):
@@ -82,17 +81,7 @@ def train(
     return learner
 
 
-@torch.no_grad()
-def outputs(model: nn.Module, examples: Examples, reduce: Callable[[Tensor], Tensor]) -> Tensor:
-    """`reduce(model(images))` for all the examples, a batch at a time, on the CPU."""
-    device = next(model.parameters()).device
-    size = max(16, PIXELS_PER_EVALUATION_BATCH // examples.images.shape[2:].numel())
-    with autocast(device):
-        batches = (examples.batch(rows, device) for rows in torch.arange(len(examples)).split(size))
-        return torch.cat([reduce(model(batch.images)).cpu() for batch in batches])
-
-
 def evaluate(model: nn.Module, examples: Examples) -> CellScores:
     """The accuracy in each cell of a model that is in eval mode."""
-    predicted = outputs(model, examples, partial(torch.argmax, dim=1))
+    predicted = examples.map(lambda images: model(images).argmax(1), next(model.parameters()).device)
     return CellScores.tally(examples.cells.numpy(), (predicted == examples.labels).numpy())

@@ -1,6 +1,6 @@
 """What every method offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -14,10 +14,18 @@ from training_hooks.precision import autocast
 
 LABEL_SMOOTHING = 0.1
 
+Ranges = Mapping[str, tuple[float, float]]
+
 
 def risk(logits: Tensor, labels: Tensor) -> Tensor:
     """(B,) smoothed cross-entropy: the loss that the methods share."""
     return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=LABEL_SMOOTHING)
+
+
+def group_means(values: Tensor, groups: Tensor) -> Tensor:
+    """The mean of the (B,) values in each group that is present, in the order of the groups' numbers."""
+    _, members, counts = groups.unique(return_inverse=True, return_counts=True)
+    return values.new_zeros(len(counts)).index_add(0, members, values) / counts
 
 
 class Method(nn.Module):
@@ -25,9 +33,11 @@ class Method(nn.Module):
 
     Attributes:
         balance: how its batches are drawn.
+        search: for each setting of the constructor, the range that tuning draws from, log-uniformly.
     """
 
     balance: ClassVar[Balance] = "class"
+    search: ClassVar[Ranges] = {}
 
     def __init__(self, model: Classifier, examples: Examples) -> None:
         super().__init__()
