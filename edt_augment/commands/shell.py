@@ -1,5 +1,6 @@
 """What the commands share: options, progress, and how they end."""
 
+import io
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edt_augment.errors import EdtError
+from edt_augment.reports.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -81,6 +83,9 @@ def as_main(command: Callable[..., None]) -> Callable[..., None]:
             _end("Interrupted. No file was left half written.", 130)
 
     def main(arguments: Iterable[object] | None = None) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A value in another script must not crash a terminal that cannot show it.
+            sys.stdout.reconfigure(errors="backslashreplace")
         app = typer.Typer(
             add_completion=False,
             rich_markup_mode=None,
@@ -96,11 +101,6 @@ def as_main(command: Callable[..., None]) -> Callable[..., None]:
 def _end(message: str, status: int) -> None:
     print(printable(message), file=sys.stderr)
     raise typer.Exit(status)
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that a value cannot steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
 
 
 def parse_factors(options: Iterable[str] | None) -> dict[str, str] | None:

@@ -235,8 +235,9 @@ def _conformed(pixels: Pixels, channels: int) -> np.ndarray:
 
 
 def _in_unit_range(array: np.ndarray) -> np.ndarray:
-    if not (array.min() >= -0.01 and array.max() <= 1.01):
-        raise EdtError("Float pixels must lie in the range 0 to 1. Give images before Normalize.")
+    from edt_augment.formats import check_range
+
+    check_range(array.min(), array.max())
     return array.astype(np.float32, copy=False).clip(0, 1)
 
 

@@ -1,11 +1,11 @@
-"""Which extra images would let every action of a factor be learned."""
+"""Which values the data connects, and which extra images would connect the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from edt_augment.algebra import Factor, row_ids
+from edt_augment.algebra import Factor, Grid, row_ids
 from edt_augment.algebra.grid import linked_values
 from edt_augment.data.table import Table
 from edt_augment.errors import EdtError, listing
@@ -25,37 +25,58 @@ class Link:
     partner: int | None = None
 
 
-def missing_links(table: Table) -> list[Link]:
+class LinkedGrid(Grid):
+    """A grid whose links are known from elsewhere: from exact pairs, or from the data an augmenter saw."""
+
+    def __init__(self, grid: Grid, islands: Mapping[str, np.ndarray]) -> None:
+        vars(self).update(vars(grid))
+        self._islands = islands
+
+    def components(self, name: str) -> np.ndarray:
+        return self._islands[name]
+
+
+def find_islands(table: Table) -> dict[str, np.ndarray]:
+    """For each learned factor, `Grid.components`; with `pair_by`, only images of one pair link values."""
+    cells = _cells(table)
+    return {name: _islands(table, cells, table.grid.axis(name))[0] for name in table.learned}
+
+
+def missing_links(table: Table, islands: Mapping[str, np.ndarray]) -> list[Link]:
     """The fewest extra cells that connect each learned factor, counting those added for earlier factors.
 
     A cell joins one value to one group of images, so values that fall into k islands need k - 1 cells.
     """
-    paired = table.pair_ids is not None
-    cells = table.grid.seen if table.pair_ids is None else np.column_stack([table.codes, table.pair_ids])
-    rows, links = table.rows, []
-    for name in table.learned:
+    cells, rows, links = _cells(table), table.rows, []
+    for name in [name for name in table.learned if islands[name].any()]:
         axis = table.grid.axis(name)
-        values = cells[:, axis]
-        groups = row_ids(np.delete(cells, axis, axis=1))
-        islands = linked_values(values, groups, len(table.factors[axis]))
-        mainland = np.bincount(islands).argmax()
-        if (islands == mainland).all():
-            continue
+        island, groups = _islands(table, cells, axis)
+        mainland = np.bincount(island).argmax()
         # The new images join the group that already shows the most values.
-        anchor = int(np.argmax(np.bincount(groups)[groups] * (islands[values] == mainland)))
-        added = np.repeat(cells[anchor, None], len(np.unique(islands)) - 1, axis=0)
-        added[:, axis] = np.setdiff1d(islands, [mainland])
-        partner = int(rows[anchor]) if paired else None
+        anchor = int(np.argmax(np.bincount(groups)[groups] * (island[cells[:, axis]] == mainland)))
+        added = np.repeat(cells[anchor, None], len(np.unique(island)) - 1, axis=0)
+        added[:, axis] = np.setdiff1d(island, [mainland])
+        partner = None if table.pair_ids is None else int(rows[anchor])
         links += [Link(name, tuple(cell[: len(table.factors)]), partner) for cell in added.tolist()]
-        cells = np.concatenate([cells, added])
-        rows = np.append(rows, [partner or 0] * len(added))
+        cells, rows = np.concatenate([cells, added]), np.append(rows, [partner or 0] * len(added))
     return links
 
 
+def _cells(table: Table) -> np.ndarray:
+    return table.grid.seen if table.pair_ids is None else np.column_stack([table.codes, table.pair_ids])
+
+
+def _islands(table: Table, cells: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    groups = row_ids(np.delete(cells, axis, axis=1))
+    return linked_values(cells[:, axis], groups, len(table.factors[axis])), groups
+
+
+def cell_values(factors: Sequence[Factor], cell: Sequence[int]) -> dict[str, object]:
+    return {factor.name: factor.values[code] for factor, code in zip(factors, cell, strict=True)}
+
+
 def describe_cell(factors: Sequence[Factor], cell: Sequence[int]) -> str:
-    return ", ".join(
-        f"{factor.name}={factor.values[code]}" for factor, code in zip(factors, cell, strict=True)
-    )
+    return ", ".join(f"{name}={value}" for name, value in cell_values(factors, cell).items())
 
 
 def describe_link(table: Table, link: Link) -> str:
@@ -67,17 +88,19 @@ def describe_link(table: Table, link: Link) -> str:
 
 def require_linked(table: Table) -> None:
     """Raise if some value of a learned factor is connected to the others by no data."""
-    links = missing_links(table)
+    links = missing_links(table, find_islands(table))
     if not links:
         return
     name = links[0].factor
     axis = table.grid.axis(name)
     apart = [table.factors[axis].values[link.cell[axis]] for link in links if link.factor == name]
-    shared = [*(factor.name for factor in table.factors if factor.name != name), *table.pair_by]
+    shared = dict.fromkeys(
+        [*(factor.name for factor in table.factors if factor.name != name), *table.pair_by]
+    )
     wanted = "; ".join(f"({describe_link(table, link)})" for link in links[:_MOST_SHOWN])
     rest = f" and {len(links) - _MOST_SHOWN:,} more that edt-audit lists" if len(links) > _MOST_SHOWN else ""
     raise EdtError(
         f"No data connects {listing(apart)} to the other values of {name!r}: that takes images that differ in "
         f"{name!r} and agree in {listing(shared)}. Add images of {wanted}{rest}, "
-        "or leave out a column that is not a factor."
+        "or drop a column that is not a factor (--ignore)."
     )

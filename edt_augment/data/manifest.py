@@ -2,7 +2,10 @@
 
 import csv
 import io
+import json
+import re
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -10,28 +13,52 @@ import charset_normalizer
 import polars as pl
 
 from edt_augment import limits
+from edt_augment.atomic import atomic_path
 from edt_augment.data.files import is_image_name
+from edt_augment.data.order import as_number
 from edt_augment.errors import EdtError
 
 _SEPARATORS = ",\t;|"
-_SNIFFED_ROWS = 200
-_SNIFFED_CHARACTERS = 2**18
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TOP_ROWS = 200
+_TOP_CHARACTERS = 2**18
+_MOST_COLUMNS = 2_000
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+_FORMULA_START = r"'*[=+\-@]"
 
 
 def read_manifest(path: Path) -> pl.DataFrame:
-    """One row per image, without blank rows and columns. Every column but lists and records is text."""
-    suffix = path.suffix.lower()
-    if suffix not in (".parquet", ".arrow"):
-        fix = "Use Parquet, or a sample of the rows."
-        limits.require_at_most(limits.MAX_MANIFEST_BYTES, path.stat().st_size, path.name, "bytes", fix)
+    """The file's rows, less blank ones. Every column is text, but for lists, records and bytes."""
+    limits.require_at_most(
+        limits.MAX_MANIFEST_BYTES, path.stat().st_size, path.name, "bytes", "Use part of it."
+    )
     try:
-        frame = _READERS.get(suffix, _read_delimited)(path)
+        frame = _READERS.get(path.suffix.lower(), _read_delimited)(path)
     except (pl.exceptions.PolarsError, csv.Error) as error:
-        raise EdtError(f"{path.name} cannot be read as a table: {str(error).splitlines()[0]}") from error
+        raise _unreadable(path, error) from error
     if frame.is_empty():
         raise EdtError(f"{path.name} has no rows. It needs a header, and a row for each image.")
+    _require_rows(path, len(frame))
     return frame
+
+
+def write_manifest(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Write a CSV file atomically. Pass users' text through `as_cell` first."""
+    with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def as_cell(value: object) -> str:
+    """A value as text that no spreadsheet runs. `read_manifest` gives the value back."""
+    text = str(value)
+    return f"'{text}" if re.match(_FORMULA_START, text) and as_number(text) is None else text
+
+
+def _unreadable(path: Path, error: Exception) -> EdtError:
+    reason = str(error).splitlines()[0][:200].rstrip(".")
+    return EdtError(f"{path.name} cannot be read as a table: {reason}. Repair it, or export it again.")
 
 
 def _require_rows(path: Path, count: int) -> None:
@@ -42,72 +69,110 @@ def _text(path: Path) -> str:
     match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if match is None:
         raise EdtError(f"{path.name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return str(match)
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_delimited(path: Path) -> pl.DataFrame:
-    text = _text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = _text(path)
     _require_rows(path, text.count("\n") - 1)
-    rows, separator = max(
-        ((_first_rows(text, mark), mark) for mark in _SEPARATORS), key=lambda it: _width(it[0])
+    top = {mark: _top_widths(text, mark) for mark in _SEPARATORS}
+    separator = max(top, key=lambda mark: _regularity(top[mark]))
+    # One spare column, so that a later row with too many cells shows up.
+    width = max(top[separator], default=0) + 1
+    limits.require_at_most(
+        _MOST_COLUMNS, width - 1, path.name, "columns", "Keep the images and their factors."
     )
-    # One spare column, so that a row with too many cells shows up.
-    width = max(map(len, rows), default=0) + 1
-    cells = pl.read_csv(
-        text.encode(),
-        has_header=False,
-        separator=separator,
-        schema={f"column_{number}": pl.String for number in range(width)},
-        missing_columns="insert",
-        truncate_ragged_lines=True,
-    )
-    return _below_header(cells, path)
+    if f'{separator} "' in text[:_TOP_CHARACTERS]:
+        text = re.sub(rf'("(?:[^"]|"")*")|(?<={re.escape(separator)}) +(?=")', r"\1", text)
+    try:
+        cells = pl.read_csv(
+            text.encode(),
+            has_header=False,
+            separator=separator,
+            schema={f"column_{number}": pl.String for number in range(width)},
+            missing_columns="insert",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        )
+    except pl.exceptions.ComputeError as error:
+        raise EdtError(
+            f'{path.name} has a quotation mark that is not closed. Write a cell such as 5" as "5""".'
+        ) from error
+    return _below_header(cells, path, cells_can_shift=True)
 
 
-def _first_rows(text: str, separator: str) -> list[list[str]]:
-    lines = io.StringIO(text[:_SNIFFED_CHARACTERS])
-    return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), _SNIFFED_ROWS))
+def _top_widths(text: str, separator: str) -> list[int]:
+    rows = csv.reader(io.StringIO(text[:_TOP_CHARACTERS]), delimiter=separator, skipinitialspace=True)
+    return [len(row) for row in islice(rows, _TOP_ROWS)]
 
 
-def _width(rows: list[list[str]]) -> tuple[int, int]:
+def _regularity(widths: list[int]) -> tuple[int, int]:
     """How many rows share the commonest width above one cell, and that width."""
-    return max(
-        ((count, width) for width, count in Counter(map(len, rows)).items() if width > 1), default=(0, 0)
-    )
-
-
-def _below_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
-    """Name a sheet's columns by its header: the last row before the images that is as full as any there."""
-    cells = cells.select(pl.all().str.strip_chars().replace("", None))
-    cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    top = cells.head(_SNIFFED_ROWS).rows()
-    if not top:
-        return pl.DataFrame()
-    first_image = next(
-        (i for i, row in enumerate(top) if any(is_image_name(cell or "") for cell in row)), len(top)
-    )
-    if first_image == 0:
-        raise EdtError(f"{path.name} has no header. Add a first row that names the columns.")
-    header = max(range(first_image), key=lambda i: sum(cell is not None for cell in top[i]))
-    body = cells.slice(header + 1)
-    return pl.DataFrame({name: column for name, column in zip(top[header], body, strict=True) if name})
+    return max(((count, width) for width, count in Counter(widths).items() if width > 1), default=(0, 0))
 
 
 def _read_workbook(path: Path) -> pl.DataFrame:
+    """The first sheet that names an image, or else the first."""
     import fastexcel
 
     try:
-        cells = fastexcel.read_excel(path).load_sheet(0, header_row=None, dtypes="string").to_polars()
+        book = fastexcel.read_excel(path)
+        sheets = [
+            book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names
+        ]
     except fastexcel.FastExcelError as error:
-        raise EdtError(f"{path.name} cannot be read as a workbook: {str(error).splitlines()[0]}") from error
-    return _below_header(cells, path)
+        raise _unreadable(path, error) from error
+    cells = next((sheet for sheet in sheets if _first_image_row(sheet) is not None), sheets[0])
+    return _below_header(cells, path, cells_can_shift=False)
+
+
+def _first_image_row(cells: pl.DataFrame) -> int | None:
+    rows = cells.head(_TOP_ROWS).iter_rows()
+    return next(
+        (i for i, row in enumerate(rows) if any(is_image_name((cell or "").strip()) for cell in row)), None
+    )
+
+
+def _header_row(cells: pl.DataFrame, path: Path) -> int:
+    """Titles and export details may stand above the header, which is the fullest row above the images."""
+    filled = [sum(cell is not None for cell in row) for row in cells.head(_TOP_ROWS).iter_rows()]
+    first_image = _first_image_row(cells)
+    if first_image is None:
+        return next(row for row, count in enumerate(filled) if count * 2 > max(filled))
+    if first_image == 0:
+        raise EdtError(f"{path.name} has no header. Add a first row that names the columns.")
+    return max(reversed(range(first_image)), key=filled.__getitem__)
+
+
+def _below_header(cells: pl.DataFrame, path: Path, cells_can_shift: bool) -> pl.DataFrame:
+    if cells.is_empty():
+        return cells
+    cells = cells.select(
+        pl.all().str.strip_chars().str.replace(f"^'({_FORMULA_START})", "$1").replace("", None)
+    )
+    cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
+    if cells.is_empty():
+        return cells
+    header = _header_row(cells, path)
+    names, body = cells.row(header), cells.slice(header + 1)
+    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        raise EdtError(f"{path.name} has two columns named {repeated[0]!r}. Rename one.")
+    last = max(place for place, name in enumerate(names) if name)
+    for column in body.get_columns()[last + 1 :] if cells_can_shift else ():
+        if column.count():
+            raise EdtError(
+                f"Row {column.is_not_null().arg_true()[0] + 1:,} of {path.name} has more cells than the header "
+                "has names. Name every column, and put quotation marks round a value that holds the separator."
+            )
+    return pl.DataFrame({name: column for name, column in zip(names, body, strict=True) if name})
 
 
 def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
     plain = [name for name, dtype in frame.schema.items() if not dtype.is_nested() and dtype != pl.Binary]
-    return frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None)).cast(
-        dict.fromkeys(plain, pl.String)
-    )
+    frame = frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None))
+    # polars cannot cast a duration to text.
+    frame = frame.with_columns(pl.selectors.duration().dt.to_string())
+    return frame.cast(dict.fromkeys(plain, pl.String))
 
 
 def _read_parquet(path: Path) -> pl.DataFrame:
@@ -116,12 +181,42 @@ def _read_parquet(path: Path) -> pl.DataFrame:
     return _as_text(scan.collect())
 
 
-def _read_json_lines(path: Path) -> pl.DataFrame:
-    return _as_text(pl.read_ndjson(_text(path).encode(), infer_schema_length=None))
+def _read_arrow(path: Path) -> pl.DataFrame:
+    return _as_text(pl.read_ipc_stream(path))
 
 
-_READERS = {
+def _read_json(path: Path) -> pl.DataFrame:
+    """JSON Lines, or one array of records."""
+    text = _text(path)
+    if text.lstrip().startswith("["):
+        return _as_text(pl.read_json(text.encode(), infer_schema_length=None))
+    _require_rows(path, text.count("\n") - 1)
+    try:
+        return (
+            _as_text(pl.read_ndjson(text.encode(), infer_schema_length=None))
+            if text.strip()
+            else pl.DataFrame()
+        )
+    except pl.exceptions.PolarsError:
+        _name_bad_line(text, path)
+        raise
+
+
+def _name_bad_line(text: str, path: Path) -> None:
+    """polars does not say where a file goes wrong."""
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            json.loads(line.strip() or "{}", parse_constant=int)
+        except ValueError:
+            raise EdtError(
+                f"Line {number:,} of {path.name} is not JSON: {line[:80]!r}. "
+                "Give one object a line, with null for a missing value."
+            ) from None
+
+
+_READERS: dict[str, Callable[[Path], pl.DataFrame]] = {
     ".parquet": _read_parquet,
-    **dict.fromkeys((".jsonl", ".ndjson"), _read_json_lines),
+    ".arrow": _read_arrow,
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
 }

@@ -1,6 +1,8 @@
 """Many image paths, held compactly and found however the manifest's author spelled them."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from edt_augment.algebra import value_key
+
+_LONGEST_NAME = 24
 
 
 class PathList:
@@ -25,6 +29,9 @@ class PathList:
         """The path as it was given."""
         return os.fsdecode(self._text[self._ends[row] + 1 : self._ends[row + 1]])
 
+    def exists(self, row: int) -> bool:
+        return os.access(self[row], os.F_OK) and self[row].is_file()
+
     def __getitem__(self, row: int) -> Path:
         path = self.root / self.name(row)
         return path if os.access(path, os.F_OK) else _respelled(path)
@@ -35,7 +42,7 @@ def _respelled(path: Path) -> Path:
     if path == path.parent or os.access(path, os.F_OK):
         return path
     folder = _respelled(path.parent)
-    if not os.access(folder / ".", os.R_OK) or not folder.is_dir():
+    if not os.access(folder, os.R_OK) or not folder.is_dir():
         return path
     names = _names_in(folder, folder.stat().st_mtime_ns).get(value_key(path.name), [])
     return folder / (names[0] if len(names) == 1 else path.name)
@@ -47,3 +54,9 @@ def _names_in(folder: Path, version: int) -> dict[str, list[str]]:
     for path in folder.iterdir():
         names.setdefault(value_key(path.name), []).append(path.name)
     return names
+
+
+def safe_name(text: object) -> str:
+    """Any text as part of a file name that every system accepts. Different texts may give the same name."""
+    plain = unicodedata.normalize("NFKD", str(text)).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9]+", "-", plain)[:_LONGEST_NAME].strip("-") or "x"

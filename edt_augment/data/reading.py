@@ -3,44 +3,84 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edt_augment.data.columns import find_column
-from edt_augment.data.files import is_image_name
+from edt_augment.data.folders import manifests_in, read_tree
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
 from edt_augment.errors import EdtError, listing
 
-if TYPE_CHECKING:
-    import polars as pl
+StrPath = str | os.PathLike[str]
 
 
 def read_data(
-    path: str | os.PathLike[str],
+    path: StrPath,
     *,
     image_column: str | None = None,
-    root: str | os.PathLike[str] | None = None,
+    root: StrPath | None = None,
     layout: str | None = None,
     ignore: Iterable[str] | None = None,
 ) -> tuple[ImageSource, dict[str, Any]]:
-    """Read a manifest or a folder."""
-    import polars as pl
+    """Read what the commands read, as the `images` and `table` arguments of `fit`. No image is opened yet.
 
-    from edt_augment.data.manifest import read_manifest
+    Args:
+        path: a manifest, a folder tree, or the folder of a Hugging Face dataset.
+        image_column: the column of image paths. By default, the one column that holds them.
+        root: where relative paths start. By default, the manifest's folder.
+        layout: the columns that a tree's levels stand for, as in "light/person".
+        ignore: columns to drop.
+    """
+    source, columns = read_listing(path, image_column=image_column, root=root, layout=layout, ignore=ignore)
+    if source is None:
+        raise EdtError(
+            f"No column of {Path(path).name} holds image paths. Name one with --image-column: {listing(columns)}."
+        )
+    return source, columns
 
-    path = Path(path)
+
+def read_listing(
+    path: StrPath,
+    *,
+    image_column: str | None = None,
+    root: StrPath | None = None,
+    layout: str | None = None,
+    ignore: Iterable[str] | None = None,
+) -> tuple[ImageSource | None, dict[str, Any]]:
+    """As `read_data`, but a manifest need not name images."""
+    path = Path(path).expanduser()
     if not path.exists():
         raise EdtError(f"{str(path)!r} does not exist. Give a manifest or a folder of images.")
-    if path.is_dir():
-        levels = (layout or "").strip("/").split("/")
-        files = sorted(file.relative_to(path) for file in path.rglob("*") if is_image_name(file.name))
-        columns = {level: [file.parts[i] for file in files] for i, level in enumerate(levels)}
-        return ImageSource(PathList(files, path), path.name), columns
-    frame = read_manifest(path)
-    found = [c.name for c in frame if c.dtype == pl.String and is_image_name(c[0] or "")]
-    if image_column is None and len(found) != 1:
-        raise EdtError(f"Name the column of images with --image-column: {listing(frame.columns)}.")
-    name = find_column(image_column or found[0], frame.columns)
-    names = frame[name].fill_null("").str.replace_all("\\", "/", literal=True)
-    frame = frame.drop(name, *(find_column(other, frame.columns) for other in ignore or ()))
-    return ImageSource(PathList(names, path.parent if root is None else root), path.name), frame.to_dict()
+    if root is not None and not Path(root).expanduser().is_dir():
+        raise EdtError(
+            f"The root {os.fspath(root)!r} is not a folder. Give the folder where image paths start."
+        )
+    source: ImageSource | None
+    if layout is None:
+        source, columns = _read_manifests(manifests_in(path) if path.is_dir() else [path], image_column, root)
+    elif path.is_dir():
+        files, columns = read_tree(path, layout)
+        source = ImageSource(PathList(files, path), origin=path.resolve().name)
+    else:
+        raise EdtError(
+            f"--layout describes a folder, but {path.name} is a file. Leave it out for a manifest."
+        )
+    ignored = {find_column(name, columns) for name in ([ignore] if isinstance(ignore, str) else ignore or ())}
+    return source, {name: column for name, column in columns.items() if name not in ignored}
+
+
+def _read_manifests(
+    shards: list[Path], image_column: str | None, root: StrPath | None
+) -> tuple[ImageSource | None, dict[str, Any]]:
+    import polars as pl
+
+    from edt_augment.data.image_column import find_image_column, images_in
+    from edt_augment.data.manifest import read_manifest
+
+    frame = pl.concat(map(read_manifest, shards), how="diagonal_relaxed")
+    name = find_image_column(frame, image_column)
+    if name is None:
+        return None, frame.to_dict()
+    origin = shards[0].name if len(shards) == 1 else shards[0].resolve().parent.name
+    images = images_in(frame[name], shards[0].parent if root is None else Path(root).expanduser(), origin)
+    return ImageSource(images, origin), {column.name: column for column in frame if column.name != name}

@@ -60,6 +60,8 @@ def never_a_factor(name: str, column: Column) -> str | None:
         return "is mostly empty"
     if len(column) == 1:
         return f"has one value, {column.values[0]!r}"
+    if name == "generated" and set(sample) == {"true", "false"}:
+        return "marks the images that edt-fill made"
     if all(is_image_name(text) for text in sample):
         return "holds file names"
     if all(_DATE.match(text) for text in sample):

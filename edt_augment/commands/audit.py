@@ -1,0 +1,87 @@
+"""edt-audit: which cells are missing, and can they be filled?"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edt_augment.commands import shell
+from edt_augment.errors import EdtError
+
+if TYPE_CHECKING:
+    from edt_augment.data import ImageSource
+
+PageOption = Annotated[
+    Path | None, typer.Option("--out", "--html", metavar="PAGE.html", help="Also write the audit as a page.")
+]
+
+
+def audit(
+    data: shell.DataArgument,
+    label: shell.LabelOption = None,
+    factor: shell.FactorOption = None,
+    pair_by: shell.PairByOption = None,
+    ignore: shell.IgnoreOption = None,
+    image_column: shell.ImageColumnOption = None,
+    root: shell.RootOption = None,
+    layout: shell.LayoutOption = None,
+    out: PageOption = None,
+    json: shell.JsonOption = False,
+    force: shell.ForceOption = False,
+) -> None:
+    """Count the images in each combination of factors, and say which missing ones can be filled."""
+    from edt_augment.data import build_table
+    from edt_augment.data.audit import Audit
+    from edt_augment.data.reading import read_listing
+    from edt_augment.reports.audit_views import print_audit, write_audit_page
+
+    if out is not None:
+        if out.suffix.lower() not in (".html", ".htm"):
+            raise EdtError(f"--out writes a page, so {out.name!r} must end in .html. For data, use --json.")
+        shell.require_writable(out, force)
+    source, columns = read_listing(data, image_column=image_column, root=root, layout=layout, ignore=ignore)
+    table = build_table(columns, label=label, factors=shell.parse_factors(factor), pair_by=pair_by)
+    notes = [*table.notes, *_image_notes(source)]
+    del source, columns
+    result = Audit(table)
+
+    repeated = {"--label": label, "--factor": factor, "--ignore": ignore}
+    single = {"--pair-by": pair_by, "--image-column": image_column, "--root": root, "--layout": layout}
+    options = [(flag, value) for flag, values in repeated.items() for value in values or ()]
+    options += [(flag, str(value)) for flag, value in single.items() if value is not None]
+    command = _fit_command(data, options, table.learned)
+
+    if out is not None:
+        write_audit_page(out, result, data.resolve().name, notes, command)
+    if json:
+        shell.print_json(result.as_json() | {"notes": notes, "command": command})
+        return
+    print_audit(result, notes, shell.console())
+    if out is not None:
+        print(shell.printable(f"Wrote {out}"))
+    print("\nOnce those images are added, run:" if result.links else "\nNext, run:")
+    print(f"  {shell.printable(command)}")
+
+
+def _image_notes(source: "ImageSource | None") -> list[str]:
+    """An audit opens no image, but a wrong root is better heard of now."""
+    if source is None:
+        return ["No column holds image paths. edt-fit needs one."]
+    path = source.path(0)
+    if path is not None and not source.items.exists(0):
+        return [f"The first image, {source.items.name(0)!r}, was not found. edt-fit may need --root."]
+    return []
+
+
+def _fit_command(data: Path, options: list[tuple[str, str]], learned: tuple[str, ...]) -> str:
+    from edt_augment.data.paths import safe_name
+
+    name = safe_name(learned[0]) if len(learned) == 1 else "augmenter"
+    start = f"./{data}" if str(data).startswith("-") else str(data)
+    return shlex.join(
+        ["edt-fit", start, *(word for option in options for word in option), "--out", f"{name}.edt"]
+    )
+
+
+main = shell.as_main(audit)

@@ -1,0 +1,159 @@
+"""What a table of factors holds and lacks, and how much of the lack can be filled."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from edt_augment.algebra import Grid, row_ids
+from edt_augment.data.links import LinkedGrid, cell_values, find_islands, missing_links
+from edt_augment.data.table import Table
+
+MOST_LISTED_CELLS = 1_000
+
+
+@dataclass(frozen=True)
+class Tie:
+    """How much a domain gives a label away.
+
+    Attributes:
+        cramers_v: 0 if they are independent, 1 if one fixes the other.
+        shortcut_accuracy: the accuracy of the best guess at the label from the domain alone.
+        baseline_accuracy: the accuracy of always guessing the commonest label.
+    """
+
+    label: str
+    domain: str
+    cramers_v: float
+    shortcut_accuracy: float
+    baseline_accuracy: float
+
+
+class Coverage:
+    """Which cells of a grid are seen, and which others the actions of the `learned` factors lead to."""
+
+    def __init__(self, grid: Grid, learned: tuple[str, ...]) -> None:
+        self.grid = grid
+        self._islands = [
+            grid.components(factor.name) if factor.name in learned else np.arange(len(factor))
+            for factor in grid.factors
+        ]
+
+    def reachable(self, cells: np.ndarray, axes: list[int]) -> np.ndarray:
+        """For (K, len(axes)) codes, whether some seen or fillable cell has them."""
+        boxes = np.concatenate([cells, self.grid.seen[:, axes]])
+        for place, axis in enumerate(axes):
+            boxes[:, place] = self._islands[axis][boxes[:, place]]
+        ids = row_ids(boxes)
+        return np.isin(ids[: len(cells)], ids[len(cells) :])
+
+    def counts(self, down: int, across: int, most: int) -> np.ndarray:
+        """Images by the first `most` values of two factors."""
+        height, width = (min(len(self.grid.factors[axis]), most) for axis in (down, across))
+        rows, columns = self.grid.seen[:, down], self.grid.seen[:, across]
+        shown = (rows < height) & (columns < width)
+        flat = np.bincount(rows[shown] * width + columns[shown], self.grid.counts[shown], height * width)
+        return flat.reshape(height, width).astype(np.int64)
+
+    def first_missing(self, most: int) -> np.ndarray:
+        """The first `most` unseen cells, in sorted order."""
+        sizes = [len(factor) for factor in self.grid.factors]
+        # Floats, because a grid may overflow 64 bits. Only small positions matter, and those are exact.
+        taken = self.grid.seen @ np.cumprod([1.0, *sizes[:0:-1]])[::-1]
+        candidates = np.arange(min(self.grid.size, len(taken) + most))
+        places = candidates[~np.isin(candidates, taken[taken < len(candidates)].astype(np.int64))][:most]
+        cells = np.zeros((len(places), len(sizes)), np.int64)
+        for axis in reversed(range(len(sizes))):
+            places, cells[:, axis] = np.divmod(places, sizes[axis])
+        return cells
+
+
+class Audit:
+    """
+    Attributes:
+        fillable: the number of missing cells that the learned factors' actions lead to.
+        links: the fewest extra cells that would connect every value of every learned factor.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        islands = find_islands(table)
+        self.grid = LinkedGrid(table.grid, islands)
+        self.coverage = Coverage(self.grid, table.learned)
+        self.fillable = self.grid.reach(table.learned).unseen
+        self.links = missing_links(table, islands)
+
+    @property
+    def missing(self) -> int:
+        return self.grid.size - len(self.grid.seen)
+
+    def role(self, name: str) -> str:
+        roles = [("label", self.table.labels), ("learned", self.table.learned)]
+        return ", ".join(role for role, names in roles if name in names) or "matched on"
+
+    @cached_property
+    def ties(self) -> list[Tie]:
+        """Each label against each domain, strongest first. Without labels, the learned factors against all."""
+        names, labels = [factor.name for factor in self.table.factors], self.table.labels
+        pairs = [(label, name) for label in labels for name in names if name not in labels] or [
+            (second, first) if second not in self.table.learned else (first, second)
+            for first, second in combinations(names, 2)
+            if first in self.table.learned or second in self.table.learned
+        ]
+        return sorted((self._tie(*pair) for pair in pairs), key=lambda tie: -tie.cramers_v)
+
+    def _tie(self, label: str, domain: str) -> Tie:
+        axes = [self.grid.axis(label), self.grid.axis(domain)]
+        joint = Grid([self.grid.factors[axis] for axis in axes], self.grid.seen[:, axes], self.grid.counts)
+        share = joint.counts / joint.counts.sum()
+        by_label, by_domain = (np.bincount(codes, share) for codes in joint.seen.T)
+        phi_squared = (share**2 / (by_label[joint.seen[:, 0]] * by_domain[joint.seen[:, 1]])).sum() - 1
+        best = np.zeros(len(by_domain))
+        np.maximum.at(best, joint.seen[:, 1], share)
+        cramers_v = np.sqrt(max(phi_squared, 0) / max(min(len(by_label), len(by_domain)) - 1, 1))
+        return Tie(
+            label, domain, *(round(float(figure), 4) for figure in (cramers_v, best.sum(), by_label.max()))
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        factors, grid = self.table.factors, self.grid
+        missing = self.coverage.first_missing(MOST_LISTED_CELLS)
+        fillable = self.coverage.reachable(missing, list(range(len(factors))))
+        return {
+            "images": len(self.table.rows),
+            "rows_left_out": (self.table.length or len(self.table.rows)) - len(self.table.rows),
+            "labels": list(self.table.labels),
+            "learned": list(self.table.learned),
+            "factors": {
+                factor.name: {
+                    "kind": factor.kind,
+                    "values": list(factor.values),
+                    "counts": np.bincount(codes, grid.counts).astype(int).tolist(),
+                }
+                for factor, codes in zip(factors, grid.seen.T, strict=True)
+            },
+            "cells": {
+                "total": grid.size,
+                "seen": len(grid.seen),
+                "missing": self.missing,
+                "fillable": self.fillable,
+                "unreachable": self.missing - self.fillable,
+            },
+            "ties": [asdict(tie) for tie in self.ties],
+            "seen": [
+                {"cell": cell_values(factors, cell), "images": int(count)}
+                for cell, count in zip(grid.seen[:MOST_LISTED_CELLS], grid.counts, strict=False)
+            ],
+            "missing": [
+                {"cell": cell_values(factors, cell), "fillable": bool(flag)}
+                for cell, flag in zip(missing, fillable, strict=True)
+            ],
+            "extra_images": [
+                {"connects": link.factor, "cell": cell_values(factors, link.cell)}
+                | ({} if link.partner is None else {"paired_with_row": link.partner + 1})
+                for link in self.links
+            ],
+            "notes": list(self.table.notes),
+        }

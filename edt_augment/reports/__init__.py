@@ -1,0 +1,1 @@
+"""What users look at: self-contained HTML pages, and the audit in the terminal."""

@@ -1,0 +1,1 @@
+"""The pages' jinja2 templates, style sheet and script."""
