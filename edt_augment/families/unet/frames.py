@@ -1,0 +1,73 @@
+"""The part of an image that the network sees, and the way back from it to the image's pixels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edt_augment.families.unet.network import coordinates
+from edt_augment.kernels.subject import locate
+
+# Half the side of the window about an object, in the object's root mean square radii.
+REACH = 2.6
+
+
+class ImageFrame:
+    """The whole image, resized to the network's `size`."""
+
+    def __init__(self, images: Tensor, size: tuple[int, int]) -> None:
+        self.size = size
+        self.image_size = images.shape[2:]
+        # Whether the image holds detail that the network does not see.
+        self.coarse = images.shape[2] > size[0] or images.shape[3] > size[1]
+
+    def look(self, images: Tensor) -> Tensor:
+        return F.adaptive_avg_pool2d(images, self.size) if self.coarse else resized(images, self.size)
+
+    def spread(self, field: Tensor) -> Tensor:
+        """A (B, K, h, w) field over the frame, at each pixel of the image."""
+        return resized(field, self.image_size)
+
+    def spread_flow(self, flow: Tensor) -> Tensor:
+        """The same for a flow, whose unit becomes half a side of the image."""
+        return self.spread(flow)
+
+
+class ObjectFrame(ImageFrame):
+    """A square about the image's one object, in which that object always has the same place and size."""
+
+    def __init__(self, images: Tensor, size: tuple[int, int]) -> None:
+        super().__init__(images, size)
+        # The window is taken to span half the image, since its true size would have to come from the device.
+        self.coarse = min(images.shape[2:]) > 2 * min(size)
+        subject = locate(images)
+        self.background = subject.background[..., None, None]
+        half_sides = (images.shape[3] / 2, images.shape[2] / 2)
+        reach = REACH * subject.radius.clamp(min=1)
+        self.centre = torch.stack([subject.centre[:, i] / half_sides[i] for i in (0, 1)], 1)[..., None, None]
+        self.half = torch.stack([reach / half for half in half_sides], 1)[..., None, None]
+        self.places = (coordinates(images.shape[2], images.shape[3], images.device) - self.centre) / self.half
+        self.inside = self.places.abs().amax(1, keepdim=True) <= 1
+
+    def look(self, images: Tensor) -> Tensor:
+        if self.coarse:
+            images = F.adaptive_avg_pool2d(images, (2 * self.size[0], 2 * self.size[1]))
+        places = self.centre + self.half * coordinates(*self.size, images.device)
+        return sampled(images - self.background, places, "zeros") + self.background
+
+    def spread(self, field: Tensor) -> Tensor:
+        return sampled(field, self.places) * self.inside
+
+    def spread_flow(self, flow: Tensor) -> Tensor:
+        return self.spread(flow) * self.half
+
+
+def sampled(images: Tensor, places: Tensor, padding: str = "border") -> Tensor:
+    """The images at (B, 2, H, W) places, from -1 at one edge to 1 at the other."""
+    return F.grid_sample(images, places.permute(0, 2, 3, 1), padding_mode=padding, align_corners=False)
+
+
+def resized(field: Tensor, size: tuple[int, ...]) -> Tensor:
+    return field if field.shape[2:] == size else F.interpolate(field, size, mode="bilinear")
+
+
+FRAMES = {"image": ImageFrame, "object": ObjectFrame}

@@ -1,0 +1,94 @@
+"""One pass of a U-Net over a batch, at any image size."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from edt_augment.families.unet.frames import ImageFrame, resized, sampled
+from edt_augment.families.unet.network import UNet, coordinates
+from edt_augment.kernels.base import Kernel
+
+# The mask's sigmoid is stretched by this much at each end, so that it reaches exactly 0 and 1.
+MASK_MARGIN = 0.02
+# Keeps the detail of dark regions, which is mostly noise, from being amplified without bound.
+DARK = 0.15
+# A CPU is fastest on parts of a batch that stay in its cache.
+PIXELS_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A pass's result, with the steps on the way that training guides."""
+
+    images: Tensor
+    moved: Tensor
+    painted: Tensor
+    flow: Tensor | None
+
+
+@dataclass(frozen=True)
+class UNetPass(Kernel):
+    """The network works at `size`, and its edit is applied to the image's own pixels.
+
+    An image whose source is its target comes back exactly as it was.
+
+    Attributes:
+        source, target: (B,) codes.
+        frame: what the network sees of an image.
+        moves: whether the edit includes the flow.
+    """
+
+    network: UNet
+    source: Tensor
+    target: Tensor
+    size: tuple[int, int]
+    frame: type[ImageFrame] = ImageFrame
+    moves: bool = True
+
+    def __call__(self, images: Tensor) -> Tensor:
+        source, target = self.source.to(images.device), self.target.to(images.device)
+        changes = source != target
+        if not len(images):
+            return images
+        if images.device.type != "cpu" or torch.compiler.is_compiling():
+            edited = self.outcome(images, source, target).images
+            return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
+        # Here the host may look at the codes for nothing, and skip the images that stay.
+        result = images.clone()
+        count = max(PIXELS_AT_ONCE // (images.shape[2] * images.shape[3]), 1)
+        for rows in changes.nonzero()[:, 0].split(count) if changes.any() else ():
+            result[rows] = self.outcome(images[rows], source[rows], target[rows]).images.to(images.dtype)
+        return result
+
+    def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:
+        moved = images = images.float()
+        frame = self.frame(images, self.size)
+        view = frame.look(images)
+        flow, paint = self.network(view, source, target, self.moves)
+        if flow is not None:
+            moved = _fetched(images, frame.spread_flow(flow))
+        mask, tint, offset = paint.contiguous().split([1, images.shape[1], images.shape[1]], 1)
+        mask = self._clipped((mask - 1).sigmoid() * (1 + 2 * MASK_MARGIN) - MASK_MARGIN)
+        tint = 1 + tint
+        if frame.coarse:
+            # Flat paint would cover fine detail, so it follows each pixel's brightness relative to its region's.
+            view = view if flow is None else _fetched(view, resized(flow, self.size))
+            relative = offset / (_brightness(view) + DARK)
+            tint, offset = tint + relative, DARK * relative
+        painted = torch.addcmul(frame.spread(offset), frame.spread(tint), _brightness(moved))
+        return Outcome(self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, flow)
+
+    def _clipped(self, values: Tensor) -> Tensor:
+        """While training, the gradient passes the limits, so that a value stuck beyond one can return."""
+        clipped = values.clamp(0, 1)
+        return clipped.detach() + (values - values.detach()) if self.network.training else clipped
+
+
+def _brightness(images: Tensor) -> Tensor:
+    """The largest channel, which is the same for every hue."""
+    return images if images.shape[1] == 1 else images.amax(1, keepdim=True)
+
+
+def _fetched(images: Tensor, flow: Tensor) -> Tensor:
+    return sampled(images, flow + coordinates(images.shape[2], images.shape[3], images.device))

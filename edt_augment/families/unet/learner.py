@@ -1,0 +1,178 @@
+"""One factor's network while it trains."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edt_augment.errors import EdtError
+from edt_augment.families.unet.distances import Critic
+from edt_augment.families.unet.family import UNetFamily
+from edt_augment.families.unet.network import STRIDE
+from edt_augment.families.unet.objective import Objective, Peer, images_per_comparison
+from edt_augment.families.unet.settings import UNetSettings
+from edt_augment.families.unet.stopping import PROGRESS, Course, check
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.kernels.subject import locate
+from edt_augment.processes import Processes
+
+DEFAULT_SIZES = {"image": 64, "object": 40}
+CPU_BATCH, GPU_BATCH = 16, 64
+CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 30, 50
+# The checks in which the values must be seen to matter. A GAN's critic has to learn first.
+TRIAL_CHECKS, GAN_TRIAL_CHECKS = 3, 6
+
+
+class Learner:
+    """Each step's draws follow from the seed and the step's number alone, so a checkpoint needs no random state."""
+
+    def __init__(
+        self, evidence: Evidence, settings: UNetSettings, steps: int, seed: int, processes: Processes
+    ) -> None:
+        self.evidence, self.settings, self.seed, self.processes = evidence, settings, seed, processes
+        self._reseed(0)
+        self.training_part, held_out = evidence.split()
+        self.held_out = held_out or evidence
+        self.course = Course.of(steps)
+        self.check_every = max(steps // CHECKS, FEWEST_STEPS_BETWEEN_CHECKS)
+        self.family = _untrained(evidence, settings)
+        distance = settings.distance_for(evidence.factor.name, evidence.exact)
+        critic = Critic(evidence.factors, evidence.channels, settings.width) if distance == "gan" else None
+        self.networks = nn.ModuleList([self.family, *([critic] if critic else [])]).to(processes.device)
+        batch_size = _batch_size(settings, images_per_comparison(distance), processes)
+        self.objective = Objective(self.family, critic, distance, batch_size, settings, processes)
+        self.optimiser = torch.optim.Adam(
+            self.networks.parameters(), betas=(0.5 if critic else 0.9, 0.99), foreach=True
+        )
+        self.bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and _computes_in_bfloat16(processes.device)
+        )
+
+    @property
+    def reliability(self) -> float:
+        """From 0 to 1, how much of the change the network explained at its last check."""
+        return max(1 - self.course.errors[-1], 0) if self.course.values_matter else 0.0
+
+    def step(self, peers: Sequence[Peer]) -> None:
+        course = self.course
+        self._reseed(2 + course.step)
+        self.networks.zero_grad()
+        evidence = self.evidence if course.cooling else self.training_part
+        with torch.autocast(self.processes.device.type, torch.bfloat16, self.bfloat16):
+            loss = self.objective(evidence, peers, course.step, jitter=not course.cooling)
+        loss.backward()
+        self._pool_gradients()
+        for network in self.networks:
+            nn.utils.clip_grad_norm_(network.parameters(), 0.5, foreach=True)
+        self.optimiser.param_groups[0]["lr"] = self.settings.learning_rate * course.rate
+        self.optimiser.step()
+        course.step += 1
+        if course.step % self.check_every == 0 and course.step <= course.cooling_from:
+            self._check()
+
+    def _check(self) -> None:
+        self._reseed(1)
+        result = self.processes.from_main(check(self.family, self.held_out, self.processes.device))
+        if not math.isfinite(result.error):
+            raise EdtError(
+                f"The U-Net for {self.family.factor.name!r} diverged. Fit it with a lower learning_rate."
+            )
+        gan = self.objective.critic is not None
+        self.course.record(result, self.settings.patience, GAN_TRIAL_CHECKS if gan else TRIAL_CHECKS)
+        # A flow that adds nothing only costs time and sharpness; but early on, it may yet come to.
+        settled = (
+            result.error < result.nothing / 2
+            or self.course.step + self.check_every > self.course.cooling_from
+        )
+        if settled and result.unmoved < result.error * (1 + PROGRESS):
+            self.family.settings["moves"] = False
+
+    def _pool_gradients(self) -> None:
+        if self.processes.count > 1:
+            gradients = [weight.grad for weight in self.networks.parameters() if weight.grad is not None]
+            total = self.processes.sum(torch.cat([gradient.flatten() for gradient in gradients]))
+            for gradient, part in zip(gradients, total.split([g.numel() for g in gradients]), strict=True):
+                gradient.copy_(part.view(gradient.shape))
+
+    def _reseed(self, stage: int) -> None:
+        entropy = np.random.SeedSequence([self.seed % 2**64, self.evidence.axis, stage])
+        torch.default_generator.manual_seed(int(entropy.generate_state(1)[0]))
+
+    def result(self) -> UNetFamily:
+        """The family, on the CPU. One whose values made no difference does nothing, rather than blur."""
+        if self.course.abandoned:
+            self.family.settings["moves"] = False
+            self.family.network.close_mask()
+        self.family.zero_grad()
+        return self.family.cpu().requires_grad_(False).eval()
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Everything that changes during training: tensors, and JSON data."""
+        tensors = {f"weights/{name}": tensor for name, tensor in self.networks.state_dict().items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"adam/{index}/{name}": tensor for name, tensor in moments.items()}
+        return tensors, {"course": asdict(self.course), "family": self.family.settings}
+
+    def restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        weights, adam = {}, self.optimiser.state_dict()
+        for key, tensor in tensors.items():
+            match key.split("/"):
+                case ["weights", name]:
+                    weights[name] = tensor
+                case ["adam", index, name]:
+                    adam["state"].setdefault(int(index), {})[name] = tensor
+        self.networks.load_state_dict(weights)
+        self.optimiser.load_state_dict(adam)
+        self.course = Course(**notes["course"])
+        self.family.settings = notes["family"]
+
+
+def _untrained(evidence: Evidence, settings: UNetSettings) -> UNetFamily:
+    frame = settings.frame
+    if frame == "auto":
+        frame = "object" if _object_stays_put(evidence) else "image"
+    sides = evidence.images.shape[2:] if frame == "image" else [min(evidence.images.shape[2:])] * 2
+    shrink = min((settings.size or DEFAULT_SIZES[frame]) / max(sides), 1)
+    size = [STRIDE * math.ceil(side * shrink / STRIDE) for side in sides]
+    return UNetFamily(evidence.factor, evidence.channels, settings.width, size, frame)
+
+
+def _object_stays_put(evidence: Evidence) -> bool:
+    """Whether a lone object is in many places in the data, while this factor leaves it where it is."""
+    rows = torch.stack(evidence.draw_pairs(64))
+    before, after = (locate(images) for images in evidence.images[rows])
+    present = before.weights > 0
+    edge = torch.cat([present[:, 0], present[:, -1], present[:, :, 0], present[:, :, -1]], 1)
+    if edge.float().mean() > 0.02 or before.centre.std(0).norm() < before.radius.median() / 2:
+        return False
+    steps = (after.centre - before.centre) / before.radius.clamp(min=1)[:, None]
+    if not evidence.exact:
+        # Unpaired objects lie anywhere, so only the mean step from each value to a higher one tells.
+        source, target = evidence.values[rows]
+        steps = (steps * (target - source).sign()[:, None]).mean(0, keepdim=True)
+    return bool(steps.norm(dim=1).median() < 0.5)
+
+
+def _batch_size(settings: UNetSettings, sample: int, processes: Processes) -> int:
+    least = sample * processes.count
+    if settings.batch_size is None:
+        return max(CPU_BATCH if processes.device.type == "cpu" else GPU_BATCH, least)
+    if settings.batch_size < least:
+        raise EdtError(
+            f"The U-Net's batch_size is {settings.batch_size}, but this distance takes {sample} images at a time "
+            f"in each of {processes.count} process(es). Make it at least {least}."
+        )
+    return settings.batch_size
+
+
+def _computes_in_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Older versions of torch cannot say.
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -1,0 +1,111 @@
+"""The settings of a U-Net fit, as users give them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from edt_augment.errors import EdtError, unknown
+
+PIXEL_DISTANCES = ("l1", "mse", "bce")
+CELL_DISTANCES = ("wasserstein", "mmd", "gan")
+CHOICES = {
+    "distance": ("auto", *PIXEL_DISTANCES, *CELL_DISTANCES),
+    "frame": ("auto", "image", "object"),
+    "precision": ("auto", "float32", "bfloat16"),
+    "processes": ("one", "all"),
+}
+# Each number's type and its least and greatest value.
+RANGES: dict[str, tuple[type, float, float]] = {
+    "steps": (int, 1, 10_000_000),
+    "batch_size": (int, 4, 4096),
+    "width": (int, 4, 128),
+    "size": (int, 8, 512),
+    "learning_rate": (float, 1e-7, 0.1),
+    "patience": (int, 0, 1_000_000),
+    "l0": (float, 1e-6, 1000),
+    "l1": (float, 0, 1000),
+    "l2": (float, 0, 1000),
+}
+
+
+@dataclass(frozen=True)
+class UNetSettings:
+    """What `edt.fit(..., unet={...})` and `edt-fit --unet key=value` set. None leaves a choice to the fit.
+
+    Attributes:
+        steps: the most optimiser steps for each factor.
+        batch_size: images in a step, over all processes together.
+        width: channels of the network's first stage.
+        size: the longer side of the image that the network sees, at most that of the fit's images.
+        patience: how many held-out checks may pass without progress; 0 never stops early.
+        l0, l1, l2: the weights of the losses for the action, for composition and for commutation.
+        distance: how ℓ0 compares images. By default l1 for exact pairs, and wasserstein for cells.
+        frame: whether the network sees the whole image, or a window that follows its one object.
+        precision: by default bfloat16 where the hardware computes in it.
+        processes: "all" shares each batch among the processes that torchrun started, which must all make
+            the same call.
+    """
+
+    steps: int | None = None
+    batch_size: int | None = None
+    width: int = 16
+    size: int | None = None
+    learning_rate: float = 3e-3
+    patience: int = 5
+    l0: float = 1.0
+    l1: float = 0.25
+    l2: float = 0.5
+    distance: str = "auto"
+    frame: str = "auto"
+    precision: str = "auto"
+    processes: str = "one"
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "UNetSettings":
+        """Check a user's settings, whose numbers may be text.
+
+        >>> UNetSettings.parse({"steps": "2e3", "distance": "GAN"}).steps
+        2000
+        """
+        if not isinstance(given, Mapping):
+            raise TypeError(f"unet takes a dict such as {{'steps': 2000}}, not {type(given).__name__}.")
+        settings: dict[str, Any] = {}
+        for key, value in given.items():
+            name = str(key).strip().lower().replace("-", "_")
+            if name not in RANGES and name not in CHOICES:
+                raise unknown("U-Net setting", key, [field.name for field in fields(cls)])
+            if value is not None:
+                settings[name] = _number(name, value) if name in RANGES else _choice(name, value)
+        return cls(**settings)
+
+    def distance_for(self, factor: str, exact: bool) -> str:
+        if self.distance == "auto":
+            return (PIXEL_DISTANCES if exact else CELL_DISTANCES)[0]
+        if self.distance in PIXEL_DISTANCES and not exact:
+            raise EdtError(
+                f"The distance {self.distance!r} compares exact pairs, and {factor!r} has none. "
+                f"Name the column that pairs the images with pair_by, or choose from: {', '.join(CELL_DISTANCES)}."
+            )
+        return self.distance
+
+
+def _number(name: str, value: Any) -> float:
+    kind, least, greatest = RANGES[name]
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not least <= number <= greatest or kind(number) != number:
+        noun = "a whole number" if kind is int else "a number"
+        raise EdtError(
+            f"The U-Net setting {name} must be {noun} from {least:,} to {greatest:,}, not {value!r}."
+        )
+    return kind(number)
+
+
+def _choice(name: str, value: Any) -> str:
+    choice = str(value).strip().lower()
+    if choice not in CHOICES[name]:
+        raise unknown(f"U-Net {name}", value, CHOICES[name])
+    return choice
