@@ -15,6 +15,7 @@ from torch.utils.data import get_worker_info
 from edt_augment.actions import Actions
 from edt_augment.array_reader import ArrayReader
 from edt_augment.errors import EdtError
+from edt_augment.families import Family
 from edt_augment.formats import (
     OVERSHOOT,
     RANGE_ADVICE,
@@ -27,11 +28,13 @@ from edt_augment.formats import (
     to_unit_tensor,
 )
 from edt_augment.kernels.base import Kernel, folded, run
-from edt_augment.kernels.placement import move_alpha, placements
+from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS, ArraySequence
 
 CPU = torch.device("cpu")
-CACHED_ACTIONS = 2048
+CACHED_ACTIONS = 4096
+# An action's random outcomes are this many quantiles, so that their tables can be cached.
+OUTCOMES = 16
 # Below this many pixels, a batch is faster in torch than image by image with actions that are not cached.
 SMALL_IMAGE = 96 * 96
 
@@ -83,7 +86,7 @@ class Applier:
         if array.shape[2] == self.channels:
             return from_array(sequence(array), image)
         alpha = array[..., -1:]
-        if sequence.moves:
+        if sequence.warps:
             unit = to_unit_tensor(array)[None]
             alpha = from_unit_tensor(self._moved_alpha(sequence.kernels, unit)[0], array.dtype)
         return from_array(np.concatenate([sequence(array[..., :-1].copy()), alpha], 2), image)
@@ -102,14 +105,13 @@ class Applier:
         array = self._array(image)
         return {axis: self._read_array(array, axis) for axis in axes}
 
-    def placement(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> np.ndarray | None:
-        """Where `apply` puts one image's pixels, as in `kernels.placement`; None if they stay."""
+    def placement(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> Placement | None:
+        """Where `apply` puts one image's pixels; None if they stay."""
         array = self._array(image)
         sequence = self._sequence(self._changes(array, target, source, noise))
-        if not sequence.moves:
+        if not sequence.warps:
             return None
-        found = placements(sequence.kernels, to_unit_tensor(array[..., : self.channels])[None])
-        return None if found is None else found[0].double().numpy()
+        return placements(sequence.kernels, to_unit_tensor(array[..., : self.channels])[None])
 
     def apply_batch(
         self,
@@ -150,11 +152,11 @@ class Applier:
 
     def place_batch(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
-    ) -> Tensor | None:
-        """(B, 3, 3) placements for `apply_batch`; None if nothing moves."""
+    ) -> Placement | None:
+        """Where `apply_batch` puts each image's pixels; None if they stay."""
         with torch.autocast(images.device.type, enabled=False):
             kernels = self._batch_kernels(images.device, target, source, noise)
-            if not any(kernel.moves for kernel in kernels):
+            if not any(kernel.is_warp for kernel in kernels):
                 return None
             return placements(kernels, self._unit(images.detach())[:, : self.channels])
 
@@ -246,7 +248,7 @@ class Applier:
 
     def _moved_alpha(self, kernels: list[Kernel], unit: Tensor) -> Tensor:
         placement = placements(kernels, unit[:, :-1])
-        return unit[:, -1:] if placement is None else move_alpha(unit[:, -1:], placement)
+        return unit[:, -1:] if placement is None else placement.move_alpha(unit[:, -1:])
 
     def _apply_to_tensor(self, image: Tensor, target: Codes, source: Codes, noise: Noise) -> Tensor:
         images = flat_batch(image)
@@ -278,7 +280,8 @@ class Applier:
             return True
         if any(kernel.needs_torch for axis in axes for kernel in self._kernels(axis, 0, 1, None)):
             return False
-        actions = math.prod(len(self.actions.family(axis).factor) ** 2 for axis in axes)
+        families = [self.actions.family(axis) for axis in axes]
+        actions = math.prod(len(each.factor) ** 2 * (outcomes(each) if random else 1) for each in families)
         return actions <= CACHED_ACTIONS or images.shape[2] * images.shape[3] >= SMALL_IMAGE
 
     def _apply_singly(
@@ -292,6 +295,11 @@ class Applier:
         chosen = [True] * len(images) if active is None else active.tolist()
         draws = zip(images.detach(), chosen, rows(target), rows(source), noises, strict=True)
         return torch.stack([self.apply(image, *draw) if wanted else image for image, wanted, *draw in draws])
+
+
+def outcomes(family: Family) -> int:
+    """How many levels of noise to draw from."""
+    return OUTCOMES if any(getattr(part, "varies", True) for part in family.parts) else 1
 
 
 def suits_arrays(image: Tensor) -> bool:

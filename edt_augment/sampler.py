@@ -1,6 +1,7 @@
 """Drawing random actions, for both framework adapters and for training loops."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import torch
 from torch import Tensor
 
 from edt_augment.algebra import Factor
-from edt_augment.applying import Columns, flat_batch
+from edt_augment.applying import Columns, flat_batch, outcomes
 from edt_augment.augmenter import Augmenter, load
 from edt_augment.errors import EdtError, listing
 
-# An action's random outcomes are this many quantiles, so that their tables can be cached.
-OUTCOMES = 16
+_ONLY_LABELS = (
+    "The image is left unchanged: factors= names only labels, and their values did not come with it."
+)
 
 
 class Draw(NamedTuple):
@@ -59,8 +61,7 @@ class Sampler:
         self._axis_of = {factor.name: axis for axis, factor in enumerate(self._factors)}
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
         self._choices = [
-            (axis, len(self._factors[axis]), OUTCOMES if _varies(augmenter, axis) else 1)
-            for axis in self.axes
+            (axis, len(self._factors[axis]), outcomes(augmenter.actions.family(axis))) for axis in self.axes
         ]
 
     @property
@@ -71,10 +72,12 @@ class Sampler:
     def draw(self, uniforms: Sequence[float], known: dict[int, int]) -> Draw:
         """One image's action, from numbers in [0, 1) and the codes that are `known`."""
         target, noise = {}, {}
-        for index, (axis, values, outcomes) in enumerate(self._choices):
+        for index, (axis, values, levels) in enumerate(self._choices):
             if axis in known or axis in self._domains:
                 target[axis] = int(uniforms[2 * index] * values)
-                noise[axis] = (int(uniforms[2 * index + 1] * outcomes) + 0.5) / outcomes
+                noise[axis] = _quantile(uniforms[2 * index + 1], levels)
+        if not target:
+            warnings.warn(_ONLY_LABELS, stacklevel=2)
         return Draw(target, known, noise)
 
     def draw_batch(
@@ -83,20 +86,22 @@ class Sampler:
         """An action for each run of `frames` in (B, C, H, W) `images`, with missing source codes read.
 
         Returns:
-            The draw, and which runs won the coin of `p` (None if all do). The others' targets are their sources.
+            The draw, and which runs are to change (None for all). The others' targets are their sources.
         """
         count, device = len(images) // frames, images.device
         choices = [choice for choice in self._choices if choice[0] in known or choice[0] in self._domains]
+        if not choices:
+            warnings.warn(_ONLY_LABELS, stacklevel=2)
         unknown = [axis for axis, _, _ in choices if axis not in known]
         source = {**known, **self.augmenter.applier.read_batch(images, unknown, frames)}
         # torch.compile cannot trace a generator argument, even None.
         options: dict[str, Any] = {"device": device} | ({} if generator is None else {"generator": generator})
         active = None if self.p == 1 else torch.rand(count, **options) < self.p
         target, noise = {}, {}
-        for axis, values, outcomes in choices:
+        for axis, values, levels in choices:
             drawn = torch.randint(values, (count,), **options)
             target[axis] = drawn if active is None else torch.where(active, drawn, source[axis])
-            noise[axis] = (torch.randint(outcomes, (count,), **options) + 0.5) / outcomes
+            noise[axis] = _quantile(torch.rand(count, **options), levels)
         return Draw(target, source, noise), active
 
     def batch(
@@ -171,8 +176,13 @@ class Sampler:
         return result
 
 
-def _varies(augmenter: Augmenter, axis: int) -> bool:
-    return any(getattr(part, "varies", True) for part in augmenter.actions.family(axis).parts)
+def outcome(augmenter: Augmenter, axis: int, uniform: float) -> float:
+    """The noise for a factor's random action, from a number in [0, 1)."""
+    return _quantile(uniform, outcomes(augmenter.actions.family(axis)))
+
+
+def _quantile(uniform: Any, levels: int) -> Any:
+    return (uniform * levels // 1 + 0.5) / levels
 
 
 def _like(value: Any, given: Any) -> Any:

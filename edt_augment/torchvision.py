@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,6 @@ from torchvision.transforms import v2
 from edt_augment.applying import flat_batch, suits_arrays
 from edt_augment.augmenter import Augmenter
 from edt_augment.errors import EdtError
-from edt_augment.kernels.placement import between_edges, move_masks
 from edt_augment.sampler import Draw, Sampler
 
 _ANNOTATIONS = (tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
@@ -138,23 +136,17 @@ class RandomFactorAction(v2.Transform):
         coin, *uniforms = torch.rand(1 + sampler.uniforms).tolist()
         if coin >= sampler.p:
             return None
-        draw = sampler.draw(uniforms, known)
-        if not draw.target:
-            warnings.warn(
-                "Only labels are named, and no values came with the image: it is unchanged.", stacklevel=2
-            )
-        return draw
+        return sampler.draw(uniforms, known)
 
     def _params_for_one(self, image: Any, values: Mapping[str, Any], annotated: bool) -> dict[str, Any]:
         draw, applier = self._draw_one(self._sampler.codes(values)), self.augmenter.applier
         if draw is None:
             return {"draw": None, "values": values, "placement": None}
         draw.source.update(applier.read(image, draw.target.keys() - draw.source.keys()))
-        placement = applier.placement(image, *draw) if annotated else None
         return {
             "draw": draw,
             "values": self._sampler.updated(values, draw.target),
-            "placement": None if placement is None else torch.from_numpy(placement)[None],
+            "placement": applier.placement(image, *draw) if annotated else None,
             "size": v2.functional.get_size(image),
         }
 
@@ -168,7 +160,8 @@ class RandomFactorAction(v2.Transform):
             *each_frame, moved = _per_frame(draw, active, frames)
             placement = self.augmenter.applier.place_batch(images, *each_frame)
             if placement is not None and moved is not None:
-                placement = torch.where(moved[:, None, None], placement, torch.eye(3, device=images.device))
+                maps = torch.where(moved[:, None, None], placement.maps, torch.eye(3, device=images.device))
+                placement = placement._replace(maps=maps)
         return {
             "draw": draw,
             "active": active,
@@ -221,32 +214,30 @@ def _per_frame(draw: Draw, active: Tensor | None, frames: int) -> tuple:
 
 def _follow(annotation: Any, params: dict[str, Any]) -> Any:
     """Move a mask, boxes or keypoints as their image moved."""
-    placement, leading = params["placement"], params.get("leading", ())
-    if v2.functional.get_size(annotation) != params["size"]:
-        raise EdtError(
-            f"The image is {params['size']}, but its {type(annotation).__name__} belongs to one of "
-            f"{v2.functional.get_size(annotation)}. Give them one size."
-        )
+    placement, kind = params["placement"], type(annotation).__name__
+    size = v2.functional.get_size(annotation)
+    if size != params["size"]:
+        raise EdtError(f"The image's size is {params['size']} and its {kind}'s is {size}. Make them equal.")
     plain = annotation.as_subclass(Tensor)
     is_mask = isinstance(annotation, tv_tensors.Mask)
-    if not (is_mask and plain.shape[:-2][: len(leading)] == leading):
-        draws = math.prod(params.get("shape", ()))
-        if draws > 1 and not (is_mask and plain.shape[:-2][: len(params["shape"])] == params["shape"]):
+    batched = plain.shape[:-2] if is_mask else ()
+    leading, shape = params.get("leading", ()), params.get("shape", ())
+    if batched[: len(leading)] != leading:
+        if math.prod(shape) > 1 and batched[: len(shape)] != shape:
             raise EdtError(
-                f"Each image of a batch is warped in its own way, and this {type(annotation).__name__} does not "
-                "say which it belongs to. Transform the samples before they are collated."
+                f"Each image of a batch is warped in its own way, and this {kind} does not say which it "
+                "belongs to. Transform the samples before they are collated."
             )
         # What is given once for a whole clip follows its first frame.
-        placement = placement[:: len(placement) // draws]
+        placement = placement._replace(maps=placement.maps[:: len(placement.maps) // math.prod(shape)])
     if not plain.numel():
         return annotation
     if is_mask:
-        masks = plain.reshape(len(placement), -1, *plain.shape[-2:])
-        return tv_tensors.wrap(
-            move_masks(masks, placement.to(plain.device)).view(plain.shape), like=annotation
-        )
-    forward = placement[0].double().numpy(force=True)
-    back = np.linalg.inv(
-        between_edges(forward) if isinstance(annotation, tv_tensors.BoundingBoxes) else forward
+        moved = placement.move_masks(plain.reshape(len(placement.maps), -1, *size))
+        return tv_tensors.wrap(moved.view(plain.shape), like=annotation)
+    forward = (
+        placement.between_edges() if isinstance(annotation, tv_tensors.BoundingBoxes) else placement.first()
     )
-    return v2.functional.perspective(annotation, None, None, coefficients=back.ravel()[:8].tolist())
+    return v2.functional.perspective(
+        annotation, None, None, coefficients=np.linalg.inv(forward).flat[:8].tolist()
+    )

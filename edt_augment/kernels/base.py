@@ -44,7 +44,8 @@ class Kernel(ABC):
         return 1.0
 
     @property
-    def moves(self) -> bool:
+    def is_warp(self) -> bool:
+        """Whether it has a `placement`."""
         return type(self).placement is not Kernel.placement
 
     @property

@@ -1,9 +1,7 @@
-"""Where a warp puts things, so that masks, boxes, keypoints and alpha can follow the image.
-
-A *placement* is a 3 x 3 map from old to new pixel coordinates (x, y, 1); the top left pixel's centre is (0, 0).
-"""
+"""Where a warp puts things, so that masks, boxes, keypoints and alpha can follow the image."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,61 +9,82 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment.kernels.affine import OPENCV_BORDERS, TORCH_BORDERS
 from edt_augment.kernels.base import Kernel, folded
 
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
-def placements(kernels: Iterable[Kernel], images: Tensor) -> Tensor | None:
-    """(B, 3, 3) for the kernels together, or None if none of them moves anything."""
-    remaining, total = folded(kernels), None
-    while any(kernel.moves for kernel in remaining):
-        kernel = remaining.pop(0)
-        step = kernel.placement(images)
-        if step is not None:
-            total = step if total is None else step @ total
-        if any(later.moves for later in remaining):
-            images = kernel(images)
-    return total
+class Placement(NamedTuple):
+    """The movement of each image of a batch.
 
+    Attributes:
+        maps: (B, 3, 3), as `Kernel.placement` gives them.
+        border: a mask enters the frame as its image does for "reflect" and "replicate", and otherwise as 0.
+    """
 
-def between_edges(placement: np.ndarray) -> np.ndarray:
-    """The same map where (0, 0) is the image's corner, as it is for boxes."""
-    return _HALF_PIXEL @ placement @ np.linalg.inv(_HALF_PIXEL)
+    maps: Tensor
+    border: str
 
+    def first(self) -> np.ndarray:
+        return self.maps[0].double().numpy(force=True)
 
-def _sources(placement: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """The old x and y of each new pixel, both (B, 1, H, W)."""
-    back = torch.linalg.inv_ex(placement.float()).inverse[:, :2, :, None, None]
-    x, y = torch.arange(width, device=back.device), torch.arange(height, device=back.device)[:, None]
-    return (back[:, :, 0] * x + back[:, :, 1] * y + back[:, :, 2]).split(1, 1)
+    def between_edges(self) -> np.ndarray:
+        """The first map where (0, 0) is the image's corner, as it is for boxes."""
+        return _HALF_PIXEL @ self.first() @ np.linalg.inv(_HALF_PIXEL)
 
+    def move_alpha(self, alpha: Tensor) -> Tensor:
+        """Resample (B, 1, H, W) floats."""
+        padding = TORCH_BORDERS.get(self.border, "border")
+        return F.grid_sample(alpha, self._grid(*alpha.shape[-2:]), padding_mode=padding, align_corners=False)
 
-def move_alpha(alpha: Tensor, placement: Tensor) -> Tensor:
-    """Resample (B, 1, H, W) floats."""
-    height, width = alpha.shape[-2:]
-    x, y = _sources(placement, height, width)
-    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1)[:, 0]
-    return F.grid_sample(alpha, grid, padding_mode="border", align_corners=False)
-
-
-def move_masks(masks: Tensor, placement: Tensor) -> Tensor:
-    """Move (B, N, H, W) masks of any dtype to the nearest pixel. What enters from outside is 0."""
-    height, width = masks.shape[-2:]
-    x, y = (place.round().long() for place in _sources(placement, height, width))
-    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    index = ((y * width + x) * inside).flatten(2).expand(-1, masks.shape[1], -1)
-    return torch.where(inside, masks.flatten(2).gather(2, index).view(masks.shape), masks.new_zeros(()))
-
-
-def move_mask_array(mask: np.ndarray, placement: np.ndarray) -> np.ndarray:
-    """`move_masks` for one (H, W) or (H, W, N) array."""
-    # Moved as bytes, which suits every dtype and any number of layers.
-    cells = np.ascontiguousarray(mask).reshape(*mask.shape[:2], -1).view(np.uint8)
-    moved = [
-        cv2.warpAffine(
-            cells[..., start : start + 4], placement[:2], mask.shape[1::-1], flags=cv2.INTER_NEAREST
+    def move_masks(self, masks: Tensor) -> Tensor:
+        """Move (B, N, H, W) masks of any dtype to the nearest pixel."""
+        height, width = masks.shape[-2:]
+        # Pixels' numbers are sampled, not the labels, which a float could not hold. 0 is outside the frame.
+        exact = torch.float32 if height * width < 1 << 24 else torch.float64
+        numbers = torch.arange(1, height * width + 1, dtype=exact, device=self.maps.device)
+        origins = F.grid_sample(
+            numbers.view(height, width).expand(len(masks), 1, -1, -1),
+            self._grid(height, width).to(exact),
+            mode="nearest",
+            padding_mode=TORCH_BORDERS.get(self.border, "zeros"),
+            align_corners=False,
         )
-        for start in range(0, cells.shape[2], 4)
-    ]
-    return np.dstack(moved).view(mask.dtype).reshape(mask.shape) if moved else mask
+        index = origins.flatten(2).to(masks.device, torch.long).expand(-1, masks.shape[1], -1)
+        cells = torch.cat([masks.new_zeros(*masks.shape[:2], 1), masks.flatten(2)], 2)
+        return cells.gather(2, index).view(masks.shape)
+
+    def move_mask_array(self, mask: np.ndarray) -> np.ndarray:
+        """`move_masks` for one (H, W) or (H, W, N) array."""
+        if not mask.size:
+            return mask
+        # Moved as bytes, which suits every dtype and any number of layers.
+        cells = np.ascontiguousarray(mask).reshape(*mask.shape[:2], -1).view(np.uint8)
+        border = OPENCV_BORDERS.get(self.border, cv2.BORDER_CONSTANT)
+        warp = (self.first()[:2], mask.shape[1::-1], None, cv2.INTER_NEAREST, border)
+        moved = [
+            cv2.warpAffine(cells[..., start : start + 4], *warp) for start in range(0, cells.shape[2], 4)
+        ]
+        return np.dstack(moved).view(mask.dtype).reshape(mask.shape)
+
+    def _grid(self, height: int, width: int) -> Tensor:
+        back = torch.linalg.inv_ex(self.maps.float()).inverse[:, :2, :, None, None]
+        x, y = torch.arange(width, device=back.device), torch.arange(height, device=back.device)[:, None]
+        old_x, old_y = (back[:, :, 0] * x + back[:, :, 1] * y + back[:, :, 2]).unbind(1)
+        return torch.stack([(2 * old_x + 1) / width - 1, (2 * old_y + 1) / height - 1], -1)
+
+
+def placements(kernels: Iterable[Kernel], images: Tensor) -> Placement | None:
+    """The movement of the kernels together, or None if none of them is a warp."""
+    remaining, total = folded(kernels), None
+    with torch.autocast(images.device.type, enabled=False):
+        while any(kernel.is_warp for kernel in remaining):
+            kernel = remaining.pop(0)
+            maps = kernel.placement(images)
+            if maps is not None:
+                maps = maps if total is None else maps @ total.maps
+                total = Placement(maps, str(getattr(kernel, "border", None)))
+            if any(later.is_warp for later in remaining):
+                images = kernel(images)
+    return total

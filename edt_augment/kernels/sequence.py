@@ -18,7 +18,7 @@ class ArraySequence:
 
     def __init__(self, kernels: Iterable[Kernel], channels: int) -> None:
         self.kernels = folded(kernels)
-        self.moves = any(kernel.moves for kernel in self.kernels)
+        self.warps = any(kernel.is_warp for kernel in self.kernels)
         self._steps = [
             kernel.on_arrays if channels <= OPENCV_CHANNELS else Kernel.for_arrays(kernel)
             for kernel in self.kernels

@@ -8,6 +8,8 @@ from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
+from edt_augment.families.warp.family import WarpFamily
+from edt_augment.kernels.affine import warp_maps
 from edt_augment.reader import Reader
 
 VALUES = ("a", "b", "c", "d", "e")
@@ -18,6 +20,13 @@ COLOUR_FORMS = {
     "levelled": {"curves": True, "levelled": True},
     "table": {"table": True},
 }
+GAIN_FORMS = ("gain", "gain and offset")
+WARP_FORMS = {
+    "warp": {"border": [0.0]},
+    "mirrored warp": {"border": "reflect"},
+    "object warp": {"border": "background", "about_object": True},
+}
+FORMS = (*COLOUR_FORMS, *GAIN_FORMS, *WARP_FORMS)
 
 
 def colour(factor, channels, **settings):
@@ -48,9 +57,19 @@ def gain(factor, channels, offset):
     return family
 
 
+def warp(factor, channels, border, about_object=False):
+    angle, zoom = torch.linspace(-0.3, 0.3, len(factor)), torch.linspace(0.93, 1.07, len(factor))
+    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    shift = torch.rand(len(factor), 2) * 0.2 - 0.1
+    family = WarpFamily(factor, channels, motion=["rotation"], about_object=about_object, border=border)
+    return family.set_maps(warp_maps(turn * zoom[:, None, None], shift, 0.0 if about_object else None))
+
+
 def family(form, factor, channels):
     if form in COLOUR_FORMS:
         return colour(factor, channels, **COLOUR_FORMS[form])
+    if form in WARP_FORMS:
+        return warp(factor, channels, **WARP_FORMS[form])
     return gain(factor, channels, offset=form == "gain and offset")
 
 
