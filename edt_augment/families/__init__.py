@@ -3,8 +3,8 @@
 from edt_augment.families.base import Family
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
-from edt_augment.families.warp import WarpFamily
 from edt_augment.families.unet import UNetFamily
+from edt_augment.families.warp import WarpFamily
 
 # The rungs of the ladder, cheapest first.
 FAMILIES: dict[str, type[Family]] = {

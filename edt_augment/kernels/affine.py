@@ -24,7 +24,7 @@ STATE = 8
 Border = Literal["reflect", "replicate", "background"] | tuple[float, ...]
 TORCH_BORDERS = {"reflect": "reflection", "replicate": "border"}
 OPENCV_BORDERS = {"reflect": cv2.BORDER_REFLECT, "replicate": cv2.BORDER_REPLICATE}
-OPENCV_DEPTHS = frozenset(map(np.dtype, ["uint8", "uint16", "float32", "float64"]))
+OPENCV_DEPTHS = frozenset(map(np.dtype, ["uint8", "uint16", "float32"]))
 OPENCV_CHANNELS = 4
 MOST_PLANS = 64
 

@@ -1,6 +1,5 @@
 """Finding the object in an image with a plain background. Coordinates are pixels from the image's centre."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import cv2
@@ -10,9 +9,8 @@ from torch import Tensor
 
 # Contrast below this share of the image's greatest is noise.
 FAINT = 0.2
-# The variance of one pixel's own area, which keeps a line's moments invertible.
-PIXEL_VARIANCE = 1 / 12
-CENTRAL_MOMENTS = ((2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3))
+# The squared radius of one pixel's own area, which keeps that of a dot above zero.
+PIXEL_SPREAD = 1 / 6
 
 
 class Subject(NamedTuple):
@@ -22,8 +20,8 @@ class Subject(NamedTuple):
         background: (B, C) colours.
         weights: (B, H, W), zero on the background.
         centre: (B, 2) centroids.
-        lean: (B, 2) skewness, which points to the heart's tip and vanishes for a symmetric shape. Like the
-            centroid it follows every affine map, so the two locate a pivot that is off the centroid.
+        lean: (B, 2) from the centroid towards the densest part; zero for a symmetric shape. It turns and
+            grows with the object, so the two locate a pivot that is off the centroid, as a heart's is.
         radius: (B,) root mean square distance from the centroid.
     """
 
@@ -61,13 +59,12 @@ def locate(images: Tensor) -> Subject:
     weights = (contrast - FAINT * contrast.amax((1, 2), keepdim=True)).relu()
     mass = weights.sum((1, 2)).clamp_min(1e-9)
     x, y = centred_axes(images)
-    centre = torch.stack([(weights.sum(1) * x).sum(1), (weights.sum(2) * y).sum(1)], 1) / mass[:, None]
-    # Sums rather than matrix products, which autocast would round.
-    across, down = _powers(x - centre[:, :1]), _powers(y - centre[:, 1:])
-    by_row = [(weights * power[:, None]).sum(2) for power in across]
-    central = {(i, j): (by_row[i] * down[j]).sum(1) / mass for i, j in CENTRAL_MOMENTS}
-    radius = (central[2, 0] + central[0, 2]).sqrt()
-    return Subject(background, weights, centre, torch.stack(_lean(central), 1), radius)
+    by_column, by_row = weights.sum(1), weights.sum(2)
+    centre = torch.stack([(by_column * x).sum(1), (by_row * y).sum(1)], 1) / mass[:, None]
+    x, y = x - centre[:, :1], y - centre[:, 1:]
+    spread = ((by_column * x**2).sum(1) + (by_row * y**2).sum(1)) / mass + PIXEL_SPREAD
+    lean = torch.stack(_lean(torch, weights, x, y, spread[:, None]), 1)
+    return Subject(background, weights, centre, lean, spread.sqrt())
 
 
 def locate_in_array(image: np.ndarray) -> tuple[list[float], list[float], np.ndarray]:
@@ -89,22 +86,18 @@ def locate_in_array(image: np.ndarray) -> tuple[list[float], list[float], np.nda
     points = np.concatenate(contours).reshape(-1, 2)
     left, top, across, down = cv2.boundingRect(points)
     box = contrast[top : top + down, left : left + across].astype(np.float32)
-    moments = cv2.moments(np.maximum(box - faint, 0).reshape(down, across))
-    mass, middle = moments["m00"], ((width - 1) / 2, (height - 1) / 2)
-    centre = [left + moments["m10"] / mass - middle[0], top + moments["m01"] / mass - middle[1]]
-    lean = _lean({(i, j): moments[f"mu{i}{j}"] / mass for i, j in CENTRAL_MOMENTS})
-    return background, [*centre, *lean], points - middle
+    weights = np.maximum(box - faint, 0).reshape(down, across)
+    moments = cv2.moments(weights)
+    x, y = moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]
+    spread = (moments["mu20"] + moments["mu02"]) / moments["m00"] + PIXEL_SPREAD
+    lean = _lean(np, weights, np.arange(across) - x, np.arange(down) - y, spread)
+    middle = (width - 1) / 2, (height - 1) / 2
+    return background, [left + x - middle[0], top + y - middle[1], *lean], points - middle
 
 
-def _powers(offsets: Tensor) -> list[Tensor]:
-    return [offsets**power for power in range(4)]
-
-
-def _lean(central: Mapping[tuple[int, int], Any]) -> tuple[Any, Any]:
-    """The mean offset from the centroid, weighted by its squared Mahalanobis length."""
-    xx, xy, yy = central[2, 0] + PIXEL_VARIANCE, central[1, 1], central[0, 2] + PIXEL_VARIANCE
-    determinant = xx * yy - xy * xy
-    return (
-        (yy * central[3, 0] - 2 * xy * central[2, 1] + xx * central[1, 2]) / determinant,
-        (yy * central[2, 1] - 2 * xy * central[1, 2] + xx * central[0, 3]) / determinant,
-    )
+def _lean(xp: Any, weights: Any, x: Any, y: Any, spread: Any) -> tuple[Any, Any]:
+    """The centroid under a Gaussian that is narrower than the object; `xp` is NumPy or torch."""
+    near = weights * xp.exp(-2 / spread * x**2)[..., None, :] * xp.exp(-2 / spread * y**2)[..., None]
+    by_column, by_row = near.sum(-2), near.sum(-1)
+    mass = by_row.sum(-1) + 1e-9
+    return (by_column * x).sum(-1) / mass, (by_row * y).sum(-1) / mass

@@ -20,8 +20,9 @@ FACTORS = list(VALUES)
 SIZES = tuple(len(values) for values in VALUES.values())
 GEOMETRY = dict.fromkeys(FACTORS[1:], "ordered")
 
-# Measured on the real images at scale 1, in pixels. The heart fills the square's box.
-BOX = 19.2
+# Measured on the real images at scale 1, in pixels.
+SQUARE_SIDE = 19.2
+HEART_BOX, HEART_DROP = (19.17, 19.08), 0.23
 ELLIPSE_AXES = (12.8, 7.2)
 STENCIL_SIDE, STENCIL_ZOOM = 1025, 36
 
@@ -31,13 +32,13 @@ def stencil(shape):
     """One shape, upright, centred and much enlarged."""
     t = np.linspace(0, 2 * np.pi, 720)
     if shape == 0:
-        outline = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * BOX / 2
+        outline = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * SQUARE_SIDE / 2
     elif shape == 1:
         outline = np.stack([np.cos(t), np.sin(t)], 1) * ELLIPSE_AXES
     else:
         down = -13 * np.cos(t) + 5 * np.cos(2 * t) + 2 * np.cos(3 * t) + np.cos(4 * t)
         outline = np.stack([np.sin(t) ** 3, down], 1)
-        outline = ((outline - outline.min(0)) / np.ptp(outline, axis=0) - 0.5) * BOX
+        outline = ((outline - outline.min(0)) / np.ptp(outline, axis=0) - 0.5) * HEART_BOX + (0, HEART_DROP)
     corners = (outline * STENCIL_ZOOM + STENCIL_SIDE // 2).round().astype(np.int32)
     return cv2.fillPoly(np.zeros((STENCIL_SIDE, STENCIL_SIDE), np.uint8), [corners], 255)
 

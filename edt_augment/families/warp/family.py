@@ -1,0 +1,87 @@
+"""The warp family: an invertible affine map for each value."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from edt_augment.algebra import Factor
+from edt_augment.families.base import Family
+from edt_augment.kernels.affine import STATE, Affine, Border, product
+from edt_augment.kernels.base import Kernel
+
+if TYPE_CHECKING:
+    from edt_augment.fitting.context import FitContext
+    from edt_augment.fitting.evidence import Evidence
+
+# Spreads one uniform number evenly over a pixel's square, as a Fibonacci lattice does.
+LATTICE = 13
+
+
+class WarpFamily(Family):
+    """An action undoes the source's map and applies the target's, so actions compose exactly.
+
+    Args:
+        motion: the kinds of movement, such as "rotation"; none if there are only quarter turns and mirrors.
+        about_object: whether the maps pivot on the object rather than on the image's centre.
+        border: see `Affine`.
+    """
+
+    name = "warp"
+    encode: Tensor
+    decode: Tensor
+
+    def __init__(
+        self,
+        factor: Factor,
+        channels: int,
+        *,
+        motion: Sequence[str] = (),
+        about_object: bool = False,
+        border: Border | list[float] = "reflect",
+    ) -> None:
+        super().__init__(factor, channels, motion=list(motion), about_object=about_object, border=border)
+        self.motion, self.about_object = tuple(motion), about_object
+        self.border: Border = border if isinstance(border, str) else tuple(border)
+        self.register_buffer("encode", torch.eye(STATE).repeat(len(factor), 1, 1))
+        self.register_buffer("decode", torch.eye(STATE).repeat(len(factor), 1, 1))
+
+    def set_maps(self, maps: Tensor) -> "WarpFamily":
+        """Take each value's map from the canonical frame, as made by `warp_maps`."""
+        self.decode.copy_(maps)
+        self.encode.copy_(maps.double().inverse())
+        return self
+
+    @classmethod
+    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
+        # Applying an augmenter should not load SciPy.
+        from edt_augment.families.warp.fitting import find_warps
+
+        for found in find_warps(evidence):
+            family = cls(
+                evidence.factor,
+                evidence.channels,
+                motion=found.motion,
+                about_object=found.about_object,
+                border=found.border,
+            )
+            yield family.set_maps(found.maps)
+
+    def refit(self, evidence: "Evidence", context: "FitContext") -> Family:
+        refits = self.candidates(evidence, context)
+        return next((family for family in refits if family.form == self.form), self)
+
+    @property
+    def form(self) -> str:
+        *others, last = self.motion or ["quarter turns or mirroring"]
+        movement = f"{', '.join(others)} and {last}" if others else last
+        whole = self.border != "background" or not (self.about_object or self.motion == ("shift",))
+        return f"{movement} of the {'image' if whole else 'object'}"
+
+    def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
+        jitter = None
+        if noise is not None and (self.motion or self.about_object):
+            # Moving every image by part of a pixel gives those that keep their value the same blur.
+            jitter = torch.stack([noise, (noise * LATTICE).frac()], 1) - 0.5
+        return [Affine(product(self.decode[target], self.encode[source]), self.border, jitter)]

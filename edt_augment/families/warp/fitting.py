@@ -1,0 +1,124 @@
+"""From evidence to warps: of the object if the background is plain, otherwise of the whole scene."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from edt_augment.families.warp import motions
+from edt_augment.families.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictures
+from edt_augment.families.warp.links import Links, choose_links
+from edt_augment.families.warp.motions import Motion
+from edt_augment.families.warp.pivots import find_pivot
+from edt_augment.families.warp.portraits import object_portraits, scene_portraits
+from edt_augment.families.warp.poses import PoseGraph
+from edt_augment.kernels.affine import Affine, Border, warp_maps
+from edt_augment.kernels.subject import corners, locate
+
+if TYPE_CHECKING:
+    from edt_augment.fitting.evidence import Evidence
+
+SAMPLE = 256
+# A warp must leave less than this share of the mismatch. Objects are freed of stray shifts, so more is asked.
+LEFT_OF_SCENES, LEFT_OF_OBJECTS = 0.5, 0.25
+
+
+@dataclass(frozen=True)
+class FoundWarp:
+    """(V, 8, 8) maps from the canonical frame to each value, and what kind they are."""
+
+    maps: Tensor
+    motion: Motion
+    about_object: bool
+    border: Border
+
+
+def find_warps(evidence: "Evidence") -> Iterator[FoundWarp]:
+    if not len(evidence.matches):
+        return
+    links = choose_links(evidence)
+    sample = torch.randperm(len(evidence))[:SAMPLE]
+    weights = locate(evidence.images[sample]).weights
+    on_edge = torch.cat([weights[:, [0, -1]].flatten(1), weights[:, :, [0, -1]].flatten(1)], 1) > 0
+    covered = on_edge.float().mean(1)
+    plain = bool(covered.quantile(0.8) < 0.1)
+    if plain and (found := _warp_of_objects(evidence, links, evidence.images[sample].float())):
+        yield found
+    # Where the frame cuts objects, their centroids mislead.
+    if covered.quantile(0.9) > 0 and (
+        found := _warp_of_scenes(evidence, links, _border(evidence.points[sample], plain))
+    ):
+        yield found
+
+
+def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> FoundWarp | None:
+    portraits, landmarks = object_portraits(evidence, links.bags)
+    graph = _graph(evidence, links, portraits, centred=True)
+    poses = graph.adjusted(graph.chained(), motions.without_shift(motions.AFFINE), steps=3)
+    motion, poses = graph.simplified(poses, _tolerance(evidence))
+    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits, FULL_SIDE))
+    pivot = find_pivot(landmarks, links.pairs, links.values, poses[:, :2, :2], evidence.exact)
+
+    # In the windows, doing nothing is a shift by as much as the object travels.
+    unmoved = motions.along(("shift",), pivot.travel / landmarks.reach[links.pairs[:, 0], None])
+    if _share_left(graph, poses, unmoved) > (LEFT_OF_OBJECTS if evidence.exact else LEFT_OF_SCENES):
+        return None
+    shifts = torch.zeros(len(poses), 2)
+    if pivot.shifts is not None:
+        motion, shifts = (*motion, "shift"), pivot.shifts / torch.tensor(sample.shape[:1:-1])
+    maps = warp_maps(poses[:, :2, :2], shifts, pivot.lean)
+    # Finding the object costs more than the warp, so a turn that leaves it in the frame goes without.
+    free = pivot.lean is None and motion in ((), ("rotation",)) and not _pushes_out(maps, sample)
+    return FoundWarp(maps, motion, pivot.lean is not None, "replicate" if free else "background")
+
+
+def _warp_of_scenes(evidence: "Evidence", links: Links, border: Border) -> FoundWarp | None:
+    portraits = scene_portraits(evidence, links.bags)
+    graph = _graph(evidence, links, portraits, centred=False)
+    poses = graph.adjusted(graph.chained(), motions.AFFINE, steps=3)
+    if _share_left(graph, poses, torch.eye(3).expand(len(links.pairs), 3, 3)) > LEFT_OF_SCENES:
+        return None
+    motion, poses = graph.simplified(poses, _tolerance(evidence))
+    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits, FULL_SIDE))
+    shifts = poses[:, :2, 2] / (2 * graph.aligner.fine.extent)
+    return FoundWarp(warp_maps(poses[:, :2, :2], shifts), motion, False, border)
+
+
+def _graph(evidence: "Evidence", links: Links, portraits: Tensor, centred: bool) -> PoseGraph:
+    # The next of a row of values is rarely far away; a category may be anywhere.
+    caution = 0.2 if evidence.factor.kind == "categorical" else 0.6
+    return PoseGraph(links, Aligner(portraits, centred, caution), len(evidence.factor))
+
+
+def _tolerance(evidence: "Evidence") -> float:
+    """Spare parameters soak up much of the sampling noise in a cell's mean, and little of an exact pair's."""
+    return 1.1 if evidence.exact else 1.3
+
+
+def _share_left(graph: PoseGraph, poses: Tensor, unmoved: Tensor) -> float:
+    """How much of the mismatch the poses leave, in the pairs that differ and that they move."""
+    before, after = graph.aligner.fine.mismatch(graph.links.pairs, unmoved), graph.mismatch(poses)
+    telling = (before > 2 * FLOOR) & ((graph.pulls(poses) - unmoved).abs().amax((1, 2)) > 0.02)
+    return (after / before)[telling].quantile(0.4).item() if telling.any() else 1.0
+
+
+def _pushes_out(maps: Tensor, images: Tensor) -> bool:
+    """Whether random actions would take more than the odd object over a pixel out of the frame."""
+    source, target = maps[torch.randint(len(maps), (2, len(images)))]
+    actions = target @ source.inverse()
+    middle = torch.tensor([*((side - 1) / 2 for side in images.shape[:1:-1]), 1])
+    held, free = (
+        Affine(actions, border).placement(images) @ middle for border in ("background", "replicate")
+    )
+    return bool(((held - free).norm(dim=1) > 1).float().mean() > 0.02)
+
+
+def _border(images: Tensor, plain: bool) -> Border:
+    """The colour that pads the corners of these images, if one does; otherwise the scene goes on."""
+    if plain:
+        return "replicate"
+    levels = (corners(images).mT.flatten(0, 1).float() * 255).round()
+    colours, counts = levels.unique(dim=0, return_counts=True)
+    return tuple((colours[counts.argmax()] / 255).tolist()) if counts.max() > len(levels) / 4 else "reflect"
