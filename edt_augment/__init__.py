@@ -9,16 +9,26 @@ if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter as Augmenter
     from edt_augment.augmenter import load as load
     from edt_augment.errors import EdtError as EdtError
-    from edt_augment.fitting import fit as fit
+    from edt_augment.filled import FilledDataset as FilledDataset
+    from edt_augment.fitting.fit import fit as fit
+    from edt_augment.invariance import GInvariantHead as GInvariantHead
+    from edt_augment.invariance import Group as Group
+    from edt_augment.invariance import invariance_error as invariance_error
+    from edt_augment.invariance import select_invariance as select_invariance
 
 # Names load on first use, so that a command's --help does not wait for torch.
 _MODULES = {
     "Augmenter": "augmenter",
     "EdtError": "errors",
     "Factor": "algebra",
+    "FilledDataset": "filled",
+    "GInvariantHead": "invariance",
     "Grid": "algebra",
-    "fit": "fitting",
+    "Group": "invariance",
+    "fit": "fitting.fit",
+    "invariance_error": "invariance",
     "load": "augmenter",
+    "select_invariance": "invariance",
 }
 __all__ = sorted(_MODULES)
 

@@ -48,3 +48,16 @@ class Reader(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """(B, C, H, W) floats in [0, 1] to (B, values) logits."""
         return self.classify(self.features(self.glimpse(images)))
+
+
+def hinges_through(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Random planes through the colours of (N, C, h, w) images, as (HINGES, C) weights and (HINGES, 1) biases."""
+    rows, columns = (torch.randint(size, (4096,)) for size in images.shape[2:])
+    pixels = images[torch.randint(len(images), (4096,)), :, rows, columns].float().T
+    weight = torch.randn(HINGES, len(pixels))
+    if len(pixels) > 1:
+        # Half of them see hue alone, which otherwise drowns in brightness.
+        weight[::2] = 3 * (weight[::2] - weight[::2].mean(1, keepdim=True))
+    weight = weight / len(pixels) ** 0.5
+    levels = (weight @ pixels).quantile(torch.tensor([0.02, 0.98]), dim=1)
+    return weight, -levels[0].lerp(levels[1], 0.8 * torch.rand(HINGES))[:, None]

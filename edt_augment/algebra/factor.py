@@ -1,5 +1,6 @@
 """One labelled property of an image, and the actions on its values."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,14 @@ from edt_augment.errors import EdtError, unknown
 Kind = Literal["categorical", "cyclic", "ordered"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Value = str | int | float | bool
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 
 
 def value_key(value: object) -> str:
     """What two spellings of one value share: `Red` and `red ` are equal, `007` and `7` are not."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
+    # Data frames write 2 as 2.0 once its column has a gap.
+    return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,8 @@ class Factor:
             value = value.item()
         if isinstance(value, Value) and value in self._exact_codes:
             return self._exact_codes[value]
-        # A manifest keeps "1.0" as text, where the user's own table holds the number.
-        for key in (value_key(value), str(value)):
-            if key in self._codes:
-                return self._codes[key]
+        if value_key(value) in self._codes:
+            return self._codes[value_key(value)]
         raise unknown(f"value of {self.name!r}:", value, self.values)
 
     def step(self, steps: int) -> Action:

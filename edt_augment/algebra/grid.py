@@ -12,11 +12,14 @@ from edt_augment.errors import unknown
 
 def row_ids(codes: np.ndarray) -> np.ndarray:
     """Number the distinct rows of an (N, F) array of codes from 0, in sorted order."""
-    ids = np.zeros(len(codes), np.int64)
+    keys, bound = np.zeros(len(codes), np.int64), 1
     for column in codes.T:
-        # Renumbering after each column keeps the key inside 64 bits, whatever the size of the grid.
-        ids = np.unique(ids * (int(column.max(initial=0)) + 1) + column, return_inverse=True)[1]
-    return ids
+        size = int(column.max(initial=0)) + 1
+        if bound * size >= 2**63:
+            # Renumbering keeps the keys inside 64 bits, whatever the size of the grid.
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(codes)
+        keys, bound = keys * size + column, bound * size
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def linked_values(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What every family of actions offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from edt_augment.kernels.base import Kernel, run
 if TYPE_CHECKING:
     from edt_augment.fitting.context import FitContext
     from edt_augment.fitting.evidence import Evidence
+
+# Moves (B, C, H, W) images from (B,) source codes to (B,) target codes, as a family does.
+Act = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Family(nn.Module, ABC):
@@ -24,6 +27,8 @@ class Family(nn.Module, ABC):
     name: ClassVar[str]
     # True if a pixel's new value does not depend on its neighbours.
     pointwise: bool = False
+    # False if every noise gives the same kernels.
+    varies: bool = True
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
         super().__init__()

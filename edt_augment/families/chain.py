@@ -24,6 +24,7 @@ class Chain(Family):
         super().__init__(parts[0].factor, parts[0].channels)
         self.links = nn.ModuleList(parts)
         self.pointwise = all(part.pointwise for part in parts)
+        self.varies = any(part.varies for part in parts)
 
     @classmethod
     def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:

@@ -1,5 +1,6 @@
 """One factor's training data: small images, grouped so that a group differs in that factor alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -86,6 +87,25 @@ class Evidence:
             partners = bags[(torch.arange(count)[:, None] + shifts) % count]
             matches.append(torch.stack([bags[:, None].expand_as(partners), partners], -1).flatten(0, 1))
         return torch.cat(matches)
+
+    def matches_between(self, source: int, target: int) -> Tensor:
+        values = self.bag_values[self.matches]
+        return self.matches[(values[:, 0] == source) & (values[:, 1] == target)]
+
+    def spanning_links(self, root: int) -> Iterator[tuple[int, int]]:
+        """Pairs of matched values that lead from `root` to every other, the best supported first."""
+        size = len(self.factor)
+        source, target = self.bag_values[self.matches].unbind(1)
+        support = (source * size + target).bincount(minlength=size * size).view(size, size)
+        support = support.minimum(support.T)
+        best, via = support[root].clone(), torch.full((size,), root)
+        waiting = torch.arange(size) != root
+        for _ in range(size - 1):
+            new = int((best * waiting).argmax())
+            yield int(via[new]), new
+            waiting[new] = False
+            via[support[new] > best] = new
+            best = best.maximum(support[new])
 
     def draw_matches(self, count: int) -> Tensor:
         """(count, 2) random matches."""

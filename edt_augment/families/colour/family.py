@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from edt_augment.fitting.context import FitContext
     from edt_augment.fitting.evidence import Evidence
 
-KNOTS = 12
 TABLE_SIDE = 9
 SPREAD_QUANTILES = 9
 
@@ -50,6 +49,7 @@ class ColourFamily(Family):
     ) -> None:
         super().__init__(factor, channels, matrix=matrix, curves=curves, table=table, levelled=levelled)
         self.matrix, self.curves, self.table, self.levelled = matrix, curves, table, levelled
+        self.varies = levelled
         values = len(factor)
         if matrix:
             self.matrix_in = nn.Parameter(torch.eye(channels, channels + 1).repeat(values, 1, 1))

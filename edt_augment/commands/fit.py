@@ -1,0 +1,134 @@
+"""The edt-fit command."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edt_augment.commands.shell import (
+    DATA_HELP,
+    FactorOption,
+    ForceOption,
+    IgnoreOption,
+    ImageColumnOption,
+    JsonOption,
+    LabelOption,
+    LayoutOption,
+    PairByOption,
+    RootOption,
+    as_main,
+    console,
+    parse_factors,
+    print_json,
+    progress_bars,
+    require_writable,
+)
+from edt_augment.errors import EdtError
+from edt_augment.reports.wording import printable
+
+
+def fit(
+    data: Annotated[Path | None, typer.Argument(help=DATA_HELP, show_default=False)] = None,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="The augmenter to write. Its report goes beside it, as FILE.html."),
+    ] = Path("augmenter.edt"),
+    label: LabelOption = None,
+    factor: FactorOption = None,
+    pair_by: PairByOption = None,
+    ignore: IgnoreOption = None,
+    image_column: ImageColumnOption = None,
+    root: RootOption = None,
+    layout: LayoutOption = None,
+    family: Annotated[str, typer.Option(metavar="NAME", help="auto, colour, gain, warp or unet.")] = "auto",
+    unet: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A U-Net setting, such as steps=5000. Repeatable."),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
+    ] = 0,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Where networks train, such as cuda.")] = "cpu",
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Fit the built-in coloured shapes in place of DATA.")
+    ] = False,
+    as_json: JsonOption = False,
+    force: ForceOption = False,
+) -> None:
+    """Learn how each factor changes an image, and save the result for your training pipeline."""
+    if demo == (data is not None):
+        raise EdtError(
+            "Give either a manifest or folder, as in `edt-fit train.csv --label digit`, or --demo."
+        )
+    page, checkpoints = (out.with_name(f"{out.name}.{ending}") for ending in ("html", "checkpoints"))
+    for path in (out, page):
+        require_writable(path, force)
+
+    from edt_augment.data import build_table, open_images, read_data
+
+    if data is None:
+        from edt_augment.demo import demo_data
+
+        images, columns = demo_data()
+        source, label = open_images(images), label or ["shape"]
+    else:
+        source, columns = read_data(
+            data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
+        )
+    table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by)
+
+    from edt_augment.fitting.context import FitContext
+    from edt_augment.fitting.fit import fit_table, usable_device
+    from edt_augment.processes import launched_as_main
+    from edt_augment.reports.fit_page import write_fit_page
+
+    settings = {"processes": "all"} | {
+        key: value for key, _, value in (item.partition("=") for item in unet or ())
+    }
+    with progress_bars() as progress:
+        context = FitContext(seed, usable_device(device), progress, checkpoints, settings)
+        result = fit_table(source, table, family=family, context=context)
+    if not launched_as_main():
+        return
+    result.augmenter.save(out)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    write_fit_page(page, result.augmenter, source, table, result.held_out)
+    if as_json:
+        print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})
+    else:
+        print_summary(result.augmenter.summary)
+        print(printable(f"Wrote {out}, and its pictures in {page}."))
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    from rich import box
+    from rich.table import Table
+
+    rows = {
+        "family": ("family", "{}"),
+        "error": ("error", "{:.4f}"),
+        "error of doing nothing": ("baseline_error", "{:.4f}"),
+        "measured as": ("metric", "{}"),
+        "composition error": ("composition_error", "{:.4f}"),
+        "commutation error": ("commutation_error", "{:.4f}"),
+        "leakage": ("leakage", "{:.1%}"),
+        "reader's accuracy": ("reader_accuracy", "{:.1%}"),
+        "cells that it fills": ("fillable_cells", "{:,}"),
+    }
+    terminal, cells = console(), summary["cells"]
+    for name, figures in summary["factors"].items():
+        table = Table(printable(name), "", box=box.SIMPLE_HEAD, show_edge=False)
+        for title, (key, style) in rows.items():
+            if figures[key] is not None:
+                table.add_row(title, style.format(figures[key]))
+        terminal.print(table)
+        terminal.print(printable(figures["verdict"]), end="\n\n")
+    for note in summary["notes"]:
+        terminal.print(printable(note))
+    missing = cells["total"] - cells["seen"]
+    terminal.print(f"{cells['fillable']:,} of the {missing:,} unseen cells can now be filled.")
+
+
+main = as_main(fit)

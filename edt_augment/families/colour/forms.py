@@ -1,0 +1,172 @@
+"""Fitting the colour family's forms, each starting from a simpler one."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.func import functional_call
+
+from edt_augment.families.colour.curves import RisingCurves
+from edt_augment.families.colour.family import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
+from edt_augment.families.colour.objectives import MatchedClouds, Objective, PairedPixels
+from edt_augment.fitting.descent import descend
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.kernels.colour import Matrix, compose_affine, log_brightness
+
+LAW_WEIGHT = 0.3
+CURVE_PRIOR = 0.3
+MATRIX_PRIOR = 1.0
+
+
+def fit_forms(evidence: Evidence) -> Iterator[ColourFamily]:
+    fitter = Fitter(evidence)
+    matrix = fitter.matrix()
+    yield matrix
+    yield fitter.curves()
+    if evidence.exact:
+        yield fitter.curves(levelled=True)
+    if evidence.channels > 1:
+        yield fitter.curves(matrix=True)
+    if evidence.channels == 3:
+        yield fitter.table(matrix)
+
+
+def fit_again(family: ColourFamily, evidence: Evidence) -> ColourFamily:
+    fitter = Fitter(evidence)
+    if family.curves:
+        return fitter.curves(matrix=family.matrix, levelled=family.levelled)
+    return fitter.table(fitter.matrix()) if family.table else fitter.matrix()
+
+
+class Fitter:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.objective: Objective = PairedPixels(evidence) if evidence.exact else MatchedClouds(evidence)
+        self.values = len(evidence.factor)
+        self.steps = min(240 + 10 * self.values, 1500)
+        self._guesses: tuple[Tensor, Tensor] | None = None
+        self._plain_curves: RisingCurves | None = None
+
+    def _new(self, **parts: bool) -> ColourFamily:
+        return ColourFamily(self.evidence.factor, self.evidence.channels, **parts)
+
+    def _loss(self, family: ColourFamily, state: dict[str, Tensor]) -> Tensor:
+        def act(*arguments: Tensor) -> Tensor:
+            return functional_call(family, state, arguments, tie_weights=False)
+
+        trial = self.objective.trial(act)
+        if not (family.matrix or family.table):
+            return trial.error
+        # Going on to a third value equals going there directly, and keeping a value changes nothing.
+        third = torch.randint(self.values, trial.source.shape)
+        onward, direct, kept = act(
+            torch.cat([trial.moved, trial.pixels, trial.pixels]),
+            torch.cat([trial.target, trial.source, trial.source]),
+            torch.cat([third, third, trial.source]),
+        ).chunk(3)
+        return trial.error + LAW_WEIGHT * (F.l1_loss(onward, direct) + 3 * F.l1_loss(kept, trial.pixels))
+
+    def _guess_matrices(self) -> tuple[Tensor, Tensor]:
+        """Ways in and out, chained along shared groups from the value with the richest colours."""
+        if self._guesses is None:
+            channels = self.evidence.channels
+            richness = [
+                self.objective.colours(value).cov().reshape(channels, -1).det()
+                for value in range(self.values)
+            ]
+            into = torch.eye(channels, channels + 1).repeat(self.values, 1, 1)
+            out = into.clone()
+            for known, new in self.evidence.spanning_links(int(torch.stack(richness).argmax())):
+                into[new] = compose_affine(into[known], self.objective.first_guess(new, known))
+                out[new] = compose_affine(self.objective.first_guess(known, new), out[known])
+            self._guesses = into, out
+        return self._guesses
+
+    def matrix(self) -> ColourFamily:
+        family = self._new(matrix=True)
+        family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guess_matrices())
+        descend(family.parameters(), lambda: self._loss(family, {}), self.steps, rate=0.01)
+        return family
+
+    def _mixes_channels(self) -> bool:
+        """Whether the matrices are so far from diagonal that descent from the identity would not find them."""
+        linear = torch.cat(self._guess_matrices())[..., :-1]
+        return bool((linear.diagonal(dim1=1, dim2=2) < 0.5 * linear.abs().amax(-1)).any())
+
+    def curves(self, matrix: bool = False, levelled: bool = False) -> ColourFamily:
+        family = self._new(curves=True, matrix=matrix, levelled=levelled)
+        curves = RisingCurves(self.values, self.evidence.channels)
+        if matrix and self._mixes_channels():
+            family.matrix_in.data, family.matrix_out.data = (
+                guess.clone() for guess in self._guess_matrices()
+            )
+        elif self._plain_curves is not None:
+            curves = copy.deepcopy(self._plain_curves)
+        start = {name: value.detach().clone() for name, value in family.named_parameters()}
+        # Matrices and pulls are far more sensitive than log slopes, so they move in smaller steps.
+        changes = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
+        if levelled:
+            brightness = log_brightness(self.evidence.images.float())
+            start["levelling"][:, 1] = torch.stack(
+                [brightness[self.evidence.values == v].median() for v in range(self.values)]
+            )
+
+        def state() -> dict[str, Tensor]:
+            tables = dict(zip(("curves_in", "curves_out"), curves(), strict=True))
+            return tables | {name: start[name] + 0.2 * change for name, change in changes.items()}
+
+        def loss() -> Tensor:
+            prior = CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * sum(
+                c.square().sum() for c in changes.values()
+            )
+            return self._loss(family, state()) + (self.objective.noise + 1e-4) * prior / self.values
+
+        descend([*curves.parameters(), *changes.values()], loss, self.steps, rate=0.05)
+        family.load_state_dict(state(), strict=False)
+        if levelled:
+            self._measure_spread(family)
+        elif not matrix:
+            self._plain_curves = curves
+        return family
+
+    @torch.no_grad()
+    def _measure_spread(self, family: ColourFamily) -> None:
+        """How much brighter or darker than predicted the real images of each value are."""
+        first, second = self.evidence.draw_pairs(max(1024, 64 * self.values))
+        before, after = (self.evidence.points[:, :, ::4, ::4][rows].float() for rows in (first, second))
+        target = self.evidence.values[second]
+        excess = log_brightness(after) - log_brightness(family(before, self.evidence.values[first], target))
+        # The outer twentieths are left out: that is where mismatched pairs fall.
+        shares = torch.linspace(0.05, 0.95, SPREAD_QUANTILES)
+        for value in target.unique():
+            family.spread[value] = excess[target == value].quantile(shares)
+
+    def table(self, matrix: ColourFamily) -> ColourFamily:
+        family = self._new(table=True)
+        nodes = identity_table(TABLE_SIDE).flatten(2).expand(self.values, -1, -1, -1)
+        # The frame is shrunk into the middle of the cube, so that there is room for colours that a value lacks.
+        shrink, grow = torch.eye(3, 4) * 0.6, torch.eye(3, 4) / 0.6
+        shrink[:, 3], grow[:, 3] = 0.2, -0.2 / 0.6
+        with torch.no_grad():
+            ways = compose_affine(shrink, matrix.matrix_in), compose_affine(matrix.matrix_out, grow)
+            start = torch.cat([Matrix(way)(nodes) for way in ways]).unflatten(-1, (TABLE_SIDE, TABLE_SIDE))
+        # Coarse grids carry what is learned to colours that the data does not hold.
+        changes = [
+            torch.zeros(len(start), 3, side, side, side, requires_grad=True) for side in (3, 5, TABLE_SIDE)
+        ]
+
+        def state() -> dict[str, Tensor]:
+            tables = start + sum(
+                F.interpolate(c, TABLE_SIDE, mode="trilinear", align_corners=True) for c in changes
+            )
+            return dict(zip(("table_in", "table_out"), tables.clamp(0, 1).chunk(2), strict=True))
+
+        def loss() -> Tensor:
+            prior = sum(change.square().sum() for change in changes) / self.values
+            return self._loss(family, state()) + (self.objective.noise + 1e-3) * prior
+
+        descend(changes, loss, self.steps, rate=0.01)
+        family.load_state_dict(state())
+        return family

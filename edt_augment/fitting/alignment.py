@@ -1,0 +1,67 @@
+"""Lining up two photographs of one thing that are a pixel or two apart."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edt_augment.fitting.evidence import Evidence
+
+REACH = 2
+
+
+def _edges(images: Tensor) -> Tensor:
+    """Edge strength, which a change of colour or light leaves where it is."""
+    across = F.pad(images.diff(dim=3).abs().mean(1), (0, 1))
+    down = F.pad(images.diff(dim=2).abs().mean(1), (0, 0, 0, 1))
+    edges = torch.stack([across, down], 1).sqrt()
+    return edges - edges.mean((2, 3), keepdim=True)
+
+
+def best_shifts(moving: Tensor, fixed: Tensor) -> Tensor:
+    """(B, 2) rows and columns by which to shift each of `moving` so that its edges meet those of `fixed`."""
+    height, width = fixed.shape[-2:]
+    padded, edges = F.pad(_edges(moving), (REACH,) * 4), _edges(fixed)
+    shifts = torch.cartesian_prod(*[torch.arange(-REACH, REACH + 1)] * 2)
+    # Nearest first, so that a tie leaves the image where it is.
+    shifts = shifts[shifts.abs().sum(1).argsort(stable=True)]
+    agreement = [
+        (padded[..., top : top + height, left : left + width] * edges).sum((1, 2, 3))
+        for top, left in (shifts + REACH).tolist()
+    ]
+    return shifts[torch.stack(agreement, 1).argmax(1)]
+
+
+def shifted(images: Tensor, shifts: Tensor) -> Tensor:
+    """`images` moved by `best_shifts`, their borders repeated."""
+    for dim, shift in zip((2, 3), shifts.unbind(1), strict=True):
+        index = (torch.arange(images.shape[dim]) + shift[:, None]).clamp(0, images.shape[dim] - 1)
+        images = images.gather(dim, index[:, None].unsqueeze(5 - dim).expand_as(images))
+    return images
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Images before and after an action, pixel for pixel, with their (B,) codes."""
+
+    before: Tensor
+    after: Tensor
+    source: Tensor
+    target: Tensor
+
+    @classmethod
+    def aligned(cls, evidence: Evidence, view: Tensor) -> "Pairs":
+        """Random pairs from `view`, the evidence's images or points."""
+        first, second = evidence.draw_pairs(min(max(384, 24 * len(evidence.factor)), 1536))
+        shifts = best_shifts(evidence.images[second].float(), evidence.images[first].float())
+        return cls(
+            view[first], shifted(view[second], shifts), evidence.values[first], evidence.values[second]
+        )
+
+    def draw(self, count: int, stride: int = 1) -> "Pairs":
+        """A random float32 batch, of every `stride`-th row and column."""
+        rows = torch.randint(len(self.source), (count,))
+        top, left = torch.randint(stride, (2,)).tolist()
+        before, after = (x[:, :, top::stride, left::stride][rows].float() for x in (self.before, self.after))
+        return Pairs(before, after, self.source[rows], self.target[rows])

@@ -1,0 +1,146 @@
+"""The whole fit, from images and a table to an augmenter."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edt_augment.actions import Actions
+from edt_augment.augmenter import Augmenter
+from edt_augment.data.images import ImageSource, open_images
+from edt_augment.data.links import require_linked
+from edt_augment.data.table import Table, build_table
+from edt_augment.errors import EdtError, unknown
+from edt_augment.families import FAMILIES, Family
+from edt_augment.families.unet import UNetSettings, fit_unets
+from edt_augment.fitting.context import FitContext, Progress, silent
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.ladder import NETWORK, Ladder
+from edt_augment.fitting.measures import measure
+from edt_augment.fitting.readers import train_readers
+from edt_augment.fitting.sampling import draw_sample
+from edt_augment.fitting.summary import summarise
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """An augmenter, and for each factor the evidence that its figures were measured on."""
+
+    augmenter: Augmenter
+    held_out: Mapping[str, Evidence]
+
+
+def fit(
+    images: Any,
+    table: Any,
+    *,
+    label: str | Sequence[str] | None = None,
+    factors: Iterable[str] | Mapping[str, Any] | None = None,
+    pair_by: str | None = None,
+    family: str = "auto",
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    unet: Mapping[str, Any] | None = None,
+    checkpoints: str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Augmenter:
+    """Learn how each factor changes an image.
+
+    Args:
+        images: an (N, H, W) or (N, H, W, C) array, an (N, C, H, W) tensor, a list of paths or a map-style Dataset.
+        table: a dict of columns or a data frame, with one row per image.
+        label: the column or columns that your model predicts.
+        factors: the columns to learn, or a dict from each to "categorical", "cyclic", "ordered" or its values in
+            order. By default, every column that is not a label or `pair_by`.
+        pair_by: a column that is equal for images of the same thing, which are then compared pixel by pixel.
+        family: "auto", or the one family to use.
+        seed: the same seed gives the same augmenter. Your own random streams are left alone.
+        device: where networks train.
+        unet: settings for the U-Net family.
+        checkpoints: a folder from which an interrupted U-Net fit resumes.
+        progress: called with a task's description, the steps done and the steps in all.
+    """
+    source = open_images(images)
+    built = build_table(table, label=label, factors=factors, pair_by=pair_by)
+    folder = None if checkpoints is None else Path(checkpoints)
+    context = FitContext(seed, usable_device(device), progress, folder, unet or {})
+    return fit_table(source, built, family=family, context=context).augmenter
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).splitlines()[0]
+        raise EdtError(
+            f"The device {name!r} cannot be used ({cause}). Choose 'cpu', or one that is here."
+        ) from error
+
+
+def fit_table(
+    source: ImageSource, table: Table, *, family: str = "auto", context: FitContext | None = None
+) -> FitResult:
+    context = context or FitContext()
+    if family != "auto" and family not in FAMILIES:
+        raise unknown("family", family, ["auto", *FAMILIES])
+    if not table.learned:
+        raise EdtError(
+            " ".join(["There is no factor to learn.", *table.notes, "Name a column with --factor."])
+        )
+    UNetSettings.parse(context.unet)
+    table.require_images(len(source))
+    require_linked(table)
+    source.check(context.progress)
+    with _seeded(context):
+        sample, evidence = draw_sample(source, table, context.seed, context.progress)
+        ladders = {name: Ladder(part) for name, part in evidence.items()}
+        families = _choose_families(ladders, family, context)
+        by_axis = {table.grid.axis(name): fitted for name, fitted in families.items()}
+        readers, accuracy = train_readers(sample, table, by_axis, context.progress)
+        actions = Actions(by_axis, readers)
+        held_out = {name: ladder.held_out or ladder.train for name, ladder in ladders.items()}
+        figures = measure(actions, sample, {name: held_out[name] for name in families}, accuracy)
+    summary = summarise(table, ladders, figures)
+    return FitResult(
+        Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary), held_out
+    )
+
+
+@contextmanager
+def _seeded(context: FitContext) -> Iterator[None]:
+    """Our own random stream and gradient mode, whatever the caller's are."""
+    with (
+        torch.random.fork_rng(devices=[context.device] if context.device.type == "cuda" else []),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        seed = torch.manual_seed if context.device.type == "cuda" else torch.default_generator.manual_seed
+        seed(context.seed)
+        yield
+
+
+def _choose_families(ladders: Mapping[str, Ladder], family: str, context: FitContext) -> dict[str, Family]:
+    chosen: dict[str, Family] = {}
+    for name, ladder in ladders.items():
+        ladder.climb(FAMILIES if family == "auto" else [family], context)
+        if ladder.explained():
+            chosen[name] = ladder.final(context)
+        context.progress(f"Fitting {name}", len(ladder.attempts), len(ladder.attempts))
+    hard = {
+        name: ladder.train
+        for name, ladder in ladders.items()
+        if (family == "auto" and ladder.wants_network) or (family == NETWORK and ladder.changes_images)
+    }
+    if hard:
+        simple = {name: fitted for name, fitted in chosen.items() if name not in hard}
+        for name, network in fit_unets(hard, replace(context, fitted=simple)).items():
+            ladder = ladders[name]
+            ladder.offer(network)
+            if ladder.best and ladder.best.family is network:
+                chosen[name] = network
+    return {name: chosen[name] for name, ladder in ladders.items() if name in chosen}

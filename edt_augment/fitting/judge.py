@@ -1,0 +1,195 @@
+"""How far an action's results are from the real images of its target, and how sure that figure is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edt_augment.families.base import Act
+from edt_augment.fitting.alignment import best_shifts, shifted
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.reader import hinges_through
+
+# Bounds the work of judging a network.
+MOST_IMAGES = 2048
+
+
+@dataclass(frozen=True)
+class Score:
+    """An error, and each held-out unit's independent share in its sampling noise."""
+
+    value: float
+    influence: Tensor
+
+    @property
+    def noise(self) -> float:
+        """The standard error."""
+        return float(self.influence.norm())
+
+    def __sub__(self, other: "Score") -> "Score":
+        return Score(self.value - other.value, self.influence - other.influence)
+
+    def exceeds_noise(self, standard_errors: float) -> bool:
+        return self.value > standard_errors * self.noise
+
+
+def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    return images
+
+
+@torch.no_grad()
+def in_batches(act: Act, images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    batches = zip(images.split(128), source.split(128), target.split(128), strict=True)
+    return torch.cat([act(batch.float(), old, new) for batch, old, new in batches])
+
+
+class Judge(ABC):
+    """Scores every action on the same draws, so that the difference of two scores has little noise.
+
+    Attributes:
+        baseline: the score of doing nothing.
+    """
+
+    metric: str
+    baseline: Score
+
+    @abstractmethod
+    def score(self, act: Act, pointwise: bool = False) -> Score:
+        """`pointwise` actions may be shown true colours, which averaging a large image down would blur."""
+
+    def remaining(self, score: Score) -> float:
+        """The share of the change that is left unexplained."""
+        return max(score.value, 0) / max(self.baseline.value, 1e-12)
+
+
+def judge_for(evidence: Evidence) -> Judge:
+    return PairJudge(evidence) if evidence.exact else CellJudge(evidence)
+
+
+class PairJudge(Judge):
+    """Mean absolute error per pixel, forgiving a shift of two pixels and a minority of mismatched pairs."""
+
+    metric = "mean absolute error"
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        count = min(max(256, 8 * len(evidence.factor)), MOST_IMAGES)
+        self.first, self.second = torch.stack(evidence.draw_pairs(count), 1).unique(dim=0).unbind(1)
+        self.forgiving = False
+        strict = self._score(unchanged, evidence.images)
+        self.forgiving = True
+        # Where a small shift is all that the factor does, forgiving one would hide it.
+        self.forgiving = self._score(unchanged, evidence.images).value > 0.3 * strict.value
+        self.baseline = self._score(unchanged, evidence.images)
+
+    def score(self, act: Act, pointwise: bool = False) -> Score:
+        views = [self.evidence.images]
+        if pointwise and self.evidence.points is not self.evidence.images:
+            views.append(self.evidence.points)
+        return min((self._score(act, view) for view in views), key=lambda score: score.value)
+
+    def _score(self, act: Act, view: Tensor) -> Score:
+        source, target = self.evidence.values[self.first], self.evidence.values[self.second]
+        moved, truth = in_batches(act, view[self.first], source, target), view[self.second].float()
+        errors = _errors(moved, truth)
+        if self.forgiving:
+            aligned = _errors(shifted(moved, best_shifts(moved, truth)), truth)
+            # A little of the shift still counts, so that the more exact of two warps wins.
+            errors = errors.minimum(aligned).lerp(errors, 0.03)
+        errors = (_capped(errors, source) + _capped(errors, target)) / 2
+        # A pair and its reverse are one observation.
+        unit = torch.stack([self.first, self.second], 1).sort().values.unique(dim=0, return_inverse=True)[1]
+        return Score(float(errors.mean()), unit.bincount((errors - errors.mean()) / len(errors)))
+
+
+def _errors(moved: Tensor, truth: Tensor) -> Tensor:
+    return F.avg_pool2d(moved - truth, 2, ceil_mode=True).abs().mean((1, 2, 3))
+
+
+def _capped(errors: Tensor, values: Tensor) -> Tensor:
+    """Mismatched pairs are capped value by value, so that one badly modelled value still shows."""
+    capped = errors.clone()
+    for value in values.unique():
+        own = errors[values == value]
+        capped[values == value] = own.clamp_max(own.quantile(0.72, interpolation="nearest"))
+    return capped
+
+
+class CellJudge(Judge):
+    """Energy distance between matched cells, in their images' colour statistics and in their layouts.
+
+    It is unbiased, so a perfect action scores zero give or take the noise, however few the images.
+    """
+
+    metric = "energy distance"
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        bags = evidence.bags
+        usable = torch.tensor([len(rows) > 1 for rows in bags])[evidence.matches].all(1)
+        matches = evidence.matches[usable]
+        matches = matches[torch.randperm(len(matches))[: MOST_IMAGES // 8]]
+        each = MOST_IMAGES // max(len(matches), 1)
+        self.matches = [
+            tuple(
+                bags[bag][torch.randperm(len(bags[bag]))[:most]]
+                for bag, most in ((first, each), (second, 256))
+            )
+            for first, second in matches.tolist()
+        ]
+        self.hinges = hinges_through(evidence.points)
+        self.real = self._describe(evidence.points, evidence.images)
+        self.baseline = self.score(unchanged, pointwise=True)
+
+    def _describe(self, points: Tensor, images: Tensor) -> list[Tensor]:
+        weight, bias = self.hinges
+        stride = max(1, max(points.shape[-2:]) // 24)
+        colours = [
+            (weight @ part.float().flatten(2) + bias).relu().mean(-1).sqrt()
+            for part in points[:, :, ::stride, ::stride].split(256)
+        ]
+        layouts = torch.cat(
+            [F.adaptive_avg_pool2d(part.float(), 12).mean(1).flatten(1) for part in images.split(256)]
+        )
+        # Relative brightness: a dim light from one side shows however much the scenes differ in lightness.
+        return [torch.cat(colours), layouts / (layouts.mean(1, keepdim=True) + 0.02)]
+
+    def score(self, act: Act, pointwise: bool = False) -> Score:
+        evidence, influence = self.evidence, torch.zeros(len(self.evidence))
+        if not self.matches:
+            return Score(0.0, influence)
+        rows = torch.cat([first for first, _ in self.matches])
+        target = torch.cat([evidence.values[second[0]].expand(len(first)) for first, second in self.matches])
+        moved = in_batches(
+            act, (evidence.points if pointwise else evidence.images)[rows], evidence.values[rows], target
+        )
+        real = (
+            self.real
+            if pointwise or evidence.points is evidence.images
+            else self._describe(evidence.images, evidence.images)
+        )
+        total = 0.0
+        for generated, truth in zip(self._describe(moved, moved), real, strict=True):
+            for part, (first, second) in zip(
+                generated.split([len(first) for first, _ in self.matches]), self.matches, strict=True
+            ):
+                distance, of_first, of_second = _energy_distance(part, truth[second])
+                total += distance
+                influence.index_add_(0, first, of_first).index_add_(0, second, of_second)
+        count = len(real) * len(self.matches)
+        return Score(total / count, influence / count)
+
+
+def _energy_distance(x: Tensor, y: Tensor) -> tuple[float, Tensor, Tensor]:
+    """In units of the spread of `y`, with the influence of each row of `x` and of `y`."""
+    across = torch.cdist(x, y)
+    within_x, within_y = (torch.cdist(z, z).sum(1) / (len(z) - 1) for z in (x, y))
+    unit = within_y.mean() + 0.02
+    of_x, of_y = (across.mean(1) - within_x) / unit, (across.mean(0) - within_y) / unit
+    return (
+        float(of_x.mean() + of_y.mean()),
+        2 * (of_x - of_x.mean()) / len(x),
+        2 * (of_y - of_y.mean()) / len(y),
+    )

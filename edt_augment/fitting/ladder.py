@@ -1,0 +1,185 @@
+"""Choosing a factor's family: the simplest that explains held-out data about as well as any."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from torch import Tensor
+
+from edt_augment.families import FAMILIES, Family
+from edt_augment.families.chain import Chain, without
+from edt_augment.fitting.context import FitContext
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.judge import Score, judge_for
+
+NETWORK = "unet"
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Shares of the error of doing nothing.
+
+    Attributes:
+        solved: at or below this, nothing costlier is tried.
+        negligible: a costlier form must gain more than this.
+        network: above this, a network is tried.
+        useless: above this, the factor is not applied.
+    """
+
+    solved: float
+    negligible: float
+    network: float
+    useless: float
+
+
+PAIRS = Thresholds(solved=0.025, negligible=0.01, network=0.35, useless=0.9)
+# An energy distance grows with the square of a small difference.
+CELLS = Thresholds(solved=0.002, negligible=0.002, network=0.25, useless=0.7)
+# A costlier family must cut the error to this share of a cheaper one's, and a costlier form of one family to this.
+FAMILY_GAIN = 0.75
+FORM_GAIN = 0.93
+
+
+@dataclass(frozen=True)
+class Attempt:
+    family: Family
+    score: Score
+
+
+class Ladder:
+    """One factor's search.
+
+    Attributes:
+        attempts: everything tried so far, in order.
+        best: the one to keep among them, if any.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.train, self.held_out = evidence.split()
+        self.judge = judge_for(self.held_out or self.train)
+        self.limits = PAIRS if evidence.exact else CELLS
+        self.attempts: list[Attempt] = []
+        self.best: Attempt | None = None
+        # Doing nothing fits nothing, so all the data may say whether there is a change at all.
+        whole = self.judge if evidence.exact else judge_for(evidence)
+        self.changes_images = whole.baseline.value > 1e-4 and (
+            evidence.exact or whole.baseline.exceeds_noise(2.5)
+        )
+
+    def climb(self, names: Iterable[str], context: FitContext) -> None:
+        """Try the named families that need no network, then chains of two of them."""
+        names = [name for name in names if name != NETWORK]
+        for name in names:
+            if self._leaves_something():
+                self._offer(self._best_form(FAMILIES[name].candidates(self.train, context), context))
+        if self.best and self._leaves_something() and self._remaining() < 0.97:
+            self._extend(self.best.family, names, context)
+
+    def offer(self, family: Family) -> None:
+        """Consider a family fitted elsewhere on `train`."""
+        self._offer(self._attempt(family))
+
+    @property
+    def wants_network(self) -> bool:
+        """Without held-out data a network could not be told from one that has learned its images by heart."""
+        return bool(self.held_out) and self._leaves_something() and self._remaining() > self.limits.network
+
+    def explained(self) -> bool:
+        """Whether `best` is really better than doing nothing."""
+        if not self.best or self._remaining() > self.limits.useless:
+            return False
+        if not (self.judge.baseline - self.best.score).exceeds_noise(2):
+            return self._remaining() <= self.limits.solved
+        if self._remaining() < 0.4:
+            return True
+        # Blurring also beats doing nothing on unrelated images, but it does so whichever way it is asked to go.
+        family = self.best.family
+
+        def backwards(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+            return family(images, target, source)
+
+        return (self.judge.score(backwards, family.pointwise) - self.best.score).exceeds_noise(2)
+
+    def final(self, context: FitContext) -> Family:
+        """`best`, fitted again with the held-out data where that adds to what it knows."""
+        assert self.best is not None
+        if not self.held_out or (self.evidence.exact and self._remaining() <= self.limits.solved):
+            return self.best.family
+        family = copy.deepcopy(self.best.family).refit(self.evidence, context).requires_grad_(False)
+        # It has now seen the held-out data, so a worse score there means that the descent went astray.
+        worse = self.judge.score(family, family.pointwise) - self.best.score
+        astray = worse.exceeds_noise(2) and self.judge.remaining(worse) > self.limits.negligible
+        return self.best.family if astray else family
+
+    def _remaining(self) -> float:
+        return self.judge.remaining(self.best.score) if self.best else 1.0
+
+    def _leaves_something(self) -> bool:
+        if self.best is None:
+            return self.changes_images
+        return self._remaining() > self.limits.solved and (
+            self.evidence.exact or self.best.score.exceeds_noise(1.5)
+        )
+
+    def _attempt(self, family: Family) -> Attempt:
+        self.attempts.append(
+            Attempt(family.requires_grad_(False).eval(), self.judge.score(family, family.pointwise))
+        )
+        return self.attempts[-1]
+
+    def _beats(self, new: Attempt, old: Attempt | None, share: float, standard_errors: float) -> bool:
+        if old is None:
+            return True
+        gain = old.score - new.score
+        if self.judge.remaining(old.score) > self.limits.useless:
+            return gain.value > 0
+        return (
+            new.score.value < share * old.score.value
+            and self.judge.remaining(gain) > self.limits.negligible
+            and gain.exceeds_noise(standard_errors)
+        )
+
+    def _offer(self, attempt: Attempt | None) -> None:
+        if attempt and self._beats(attempt, self.best, FAMILY_GAIN, standard_errors=2):
+            self.best = attempt
+
+    def _best_form(self, forms: Iterator[Family], context: FitContext, bar: float = 1.0) -> Attempt | None:
+        """The simplest good form of one family. Gives up if two forms hardly get below the share `bar`."""
+        best = None
+        for count, family in enumerate(forms, 1):
+            attempt = self._attempt(family)
+            context.progress(
+                f"Fitting {self.evidence.factor.name}", len(self.attempts), len(self.attempts) + 1
+            )
+            if self._beats(attempt, best, FORM_GAIN, standard_errors=1):
+                best = attempt
+            assert best is not None
+            remaining = self.judge.remaining(best.score)
+            if remaining <= self.limits.solved or (count >= 2 and remaining > 0.93 * bar):
+                break
+        return best
+
+    def _extend(self, first: Family, names: list[str], context: FitContext) -> None:
+        """Fit another family to what `first` leaves, then choose the first again with that one undone."""
+        bar = self._remaining()
+        for name in names:
+            if name == first.name or not self._leaves_something():
+                continue
+            linked = self._best_link(first, name, context, bar)
+            if linked and self.judge.remaining(linked.score) < 0.93 * bar:
+                second = next(part for part in linked.family.parts if part is not first)
+                again = self._best_link(second, first.name, context, bar)
+                polished = (
+                    [self._attempt(copy.deepcopy(again.family).refit(self.train, context))] if again else []
+                )
+                self._offer(
+                    min(chain([linked], filter(None, [again]), polished), key=lambda a: a.score.value)
+                )
+
+    def _best_link(self, fixed: Family, name: str, context: FitContext, bar: float) -> Attempt | None:
+        forms = FAMILIES[name].candidates(without(fixed, self.train), context)
+        rungs = list(FAMILIES)
+        chains = (Chain(sorted([fixed, form], key=lambda part: rungs.index(part.name))) for form in forms)
+        return self._best_form(chains, context, bar)

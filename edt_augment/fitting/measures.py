@@ -1,0 +1,96 @@
+"""How well fitted actions obey their laws, and whether they disturb other factors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edt_augment.actions import Actions
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.judge import in_batches
+from edt_augment.fitting.readers import OUTLINE, Examples, train_reader
+from edt_augment.fitting.sampling import Sample
+from edt_augment.reader import Reader
+
+PROBES = 64
+
+
+def _random_codes(evidence: Evidence, axis: int) -> Tensor:
+    return torch.randint(len(evidence.factors[axis]), (PROBES,))
+
+
+def _probes(evidence: Evidence) -> tuple[Tensor, Tensor]:
+    rows = torch.randint(len(evidence), (PROBES,))
+    return evidence.images[rows].float(), evidence.cells[rows]
+
+
+@torch.no_grad()
+def composition_error(actions: Actions, evidence: Evidence) -> float:
+    """The mean absolute difference between going through a second value and going straight to a third."""
+    family, (images, cells) = actions.family(evidence.axis), _probes(evidence)
+    first, second, third = (
+        cells[:, evidence.axis],
+        *(_random_codes(evidence, evidence.axis) for _ in range(2)),
+    )
+    return float(
+        F.l1_loss(family(family(images, first, second), second, third), family(images, first, third))
+    )
+
+
+@torch.no_grad()
+def commutation_error(actions: Actions, evidence: Evidence) -> float | None:
+    """The largest mean absolute difference that the order of this factor and another makes."""
+    images, cells = _probes(evidence)
+    targets = {axis: _random_codes(evidence, axis) for axis in actions.axes}
+
+    def both(first: int, second: int) -> Tensor:
+        moved = actions.family(first)(images, cells[:, first], targets[first])
+        return actions.family(second)(moved, cells[:, second], targets[second])
+
+    others = [axis for axis in actions.axes if axis != evidence.axis]
+    return max(
+        (float(F.l1_loss(both(axis, evidence.axis), both(evidence.axis, axis))) for axis in others),
+        default=None,
+    )
+
+
+def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Reader]) -> dict[str, float]:
+    """For each other factor, how much less often it is recognised in generated images than in real ones.
+
+    The moves end in seen cells, where `probes` trained on real images alone can be trusted.
+    """
+    first, second = evidence.draw_pairs(8 * PROBES)
+    family = actions.family(evidence.axis)
+    moved = in_batches(family, evidence.images[first], evidence.values[first], evidence.values[second])
+    real, generated = (
+        Examples(images, evidence.cells[second]) for images in (evidence.images[second], moved)
+    )
+    return {
+        evidence.factors[axis].name: max(real.accuracy(probe, axis) - generated.accuracy(probe, axis), 0.0)
+        for axis, probe in probes.items()
+        if axis != evidence.axis
+    }
+
+
+def measure(
+    actions: Actions, sample: Sample, held_out: Mapping[str, Evidence], accuracy: Mapping[int, float]
+) -> dict[str, dict[str, Any]]:
+    figures: dict[str, dict[str, Any]] = {}
+    probes: dict[int, Reader] = {}
+    for name, evidence in held_out.items():
+        for axis, factor in enumerate(evidence.factors):
+            if axis != evidence.axis and axis not in probes:
+                probes[axis] = train_reader(
+                    Examples(sample.images, sample.cells), axis, len(factor), OUTLINE, steps=200
+                )
+        leaks = leakage(actions, evidence, probes)
+        figures[name] = {
+            "composition_error": composition_error(actions, evidence),
+            "commutation_error": commutation_error(actions, evidence),
+            "leakage": max(leaks.values(), default=None),
+            "leakage_by_factor": leaks,
+            "reader_accuracy": accuracy[evidence.axis],
+        }
+    return figures

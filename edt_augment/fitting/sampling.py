@@ -1,0 +1,95 @@
+"""Choosing the bounded set of images that a fit looks at, however large the table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment.algebra import row_ids
+from edt_augment.algebra.grid import linked_values
+from edt_augment.data.images import ImageSource
+from edt_augment.data.sample import load_small
+from edt_augment.data.table import Table
+from edt_augment.fitting.context import Progress
+from edt_augment.fitting.evidence import Evidence
+
+# Images that the factors share between them, the least that one gets, and images from all over the grid.
+EVIDENCE_BUDGET = 4800
+LEAST_BUDGET = 1200
+GENERAL_BUDGET = 1200
+LEAST_PER_CELL = 48
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Small images, as in `Evidence`, with their (N, F) cells."""
+
+    images: Tensor
+    points: Tensor
+    cells: Tensor
+
+
+def draw_sample(
+    source: ImageSource, table: Table, seed: int, progress: Progress
+) -> tuple[Sample, dict[str, Evidence]]:
+    """Images from all over the grid, and each learned factor's evidence."""
+    rng = np.random.default_rng(seed)
+    budget = max(EVIDENCE_BUDGET // len(table.learned), LEAST_BUDGET)
+    axes = {name: table.grid.axis(name) for name in table.learned}
+    plans = {name: _plan(table, axis, budget, rng) for name, axis in axes.items()}
+    general = _ranks_within(row_ids(table.codes), rng).argsort(kind="stable")
+    if len(table.grid.seen) > GENERAL_BUDGET:
+        general = rng.permutation(len(general))
+    rows = np.unique(np.concatenate([general[:GENERAL_BUDGET], *(rows for rows, _, _ in plans.values())]))
+    images, points = load_small(source, table.rows[rows], progress=progress)
+    cells = torch.from_numpy(table.codes[rows])
+    evidence = {}
+    for name, (chosen, groups, exact) in plans.items():
+        whole = Evidence(
+            table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact
+        )
+        evidence[name] = whole.select(torch.from_numpy(np.searchsorted(rows, chosen)))
+    return Sample(images, points, cells), evidence
+
+
+def _ranks_within(ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's place in a random order of the rows that share its id."""
+    order = np.lexsort((rng.random(len(ids)), ids))
+    ranks = np.empty(len(ids), np.int64)
+    ranks[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+    return ranks
+
+
+def _plan(
+    table: Table, axis: int, budget: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The rows to learn a factor from, every row's group, and whether groups hold exact pairs."""
+    values, others = table.codes[:, axis], np.delete(table.codes, axis, axis=1)
+    groups = row_ids(others if table.pair_ids is None else np.column_stack([others, table.pair_ids]))
+    bags = row_ids(np.column_stack([groups, values]))
+    _, firsts, sizes = np.unique(bags, return_index=True, return_counts=True)
+    bag_groups, bag_values = groups[firsts], values[firsts]
+    matched = np.bincount(bag_groups)[bag_groups] > 1
+    exact = table.pair_ids is not None or bool(np.mean(sizes[matched] == 1) > 0.5)
+    per_bag = 8 if exact else max(budget // int(matched.sum()), LEAST_PER_CELL)
+    costs = np.bincount(bag_groups, np.minimum(sizes, per_bag) * matched)
+    order = rng.permutation(np.flatnonzero(costs))
+    chosen = np.zeros(len(costs), bool)
+    chosen[order[: max(np.searchsorted(costs[order].cumsum(), budget, side="right"), 4)]] = True
+    _link_all(chosen, bag_groups, bag_values, len(table.factors[axis]))
+    return np.flatnonzero(chosen[groups] & (_ranks_within(bags, rng) < per_bag)), groups, exact
+
+
+def _link_all(chosen: np.ndarray, groups: np.ndarray, values: np.ndarray, size: int) -> None:
+    """Choose more groups, until the chosen ones link all the values that any do."""
+    while True:
+        component = linked_values(values[chosen[groups]], groups[chosen[groups]], size)[values]
+        lowest = np.full(len(chosen), size)
+        np.minimum.at(lowest, groups, component)
+        bridging = np.flatnonzero(component != lowest[groups])
+        if not len(bridging):
+            return
+        # A few groups for each link, so that a rare value has data to fit on and data to judge on.
+        ranks = _ranks_within(component[bridging], np.random.default_rng(0))
+        chosen[groups[bridging[ranks < 4]]] = True

@@ -1,0 +1,65 @@
+"""A fit's figures as JSON data, and each factor's verdict in plain words. See docs/fitting.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from edt_augment.data.table import Table
+from edt_augment.fitting.ladder import Ladder
+
+# The figures that only an applied factor has.
+MEASURES = ("composition_error", "commutation_error", "leakage", "leakage_by_factor", "reader_accuracy")
+
+
+def summarise(
+    table: Table, ladders: Mapping[str, Ladder], measures: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Any]:
+    """`measures` has an entry for each factor that is applied."""
+    grid = table.grid
+    return {
+        "images": len(table.rows),
+        "labels": list(table.labels),
+        "cells": {"total": grid.size, "seen": len(grid.seen), "fillable": grid.reach(list(measures)).unseen},
+        "factors": {
+            name: _search(ladder, name in measures)
+            | {"fillable_cells": grid.reach([name]).unseen if name in measures else 0}
+            | dict.fromkeys(MEASURES)
+            | dict(measures.get(name, {}))
+            for name, ladder in ladders.items()
+        },
+        "notes": list(table.notes),
+    }
+
+
+def _search(ladder: Ladder, applied: bool) -> dict[str, Any]:
+    factor, best = ladder.evidence.factor, ladder.best
+    family = best.family if best and applied else None
+    return {
+        "kind": factor.kind,
+        "values": list(factor.values),
+        "applied": applied,
+        "family": family and "+".join(part.name for part in family.parts),
+        "form": family and family.form,
+        "exact_pairs": ladder.evidence.exact,
+        "held_out": ladder.held_out is not None,
+        "metric": ladder.judge.metric,
+        "error": best and max(best.score.value, 0.0),
+        "baseline_error": max(ladder.judge.baseline.value, 0.0),
+        "tried": [{"form": a.family.form, "error": max(a.score.value, 0.0)} for a in ladder.attempts],
+        "verdict": _verdict(ladder, applied),
+    }
+
+
+def _verdict(ladder: Ladder, applied: bool) -> str:
+    if not ladder.changes_images:
+        return (
+            "Not applied: its values look alike, as far as these images can tell. Check the column, or add images; "
+            "if the same things were photographed at several values, name them with --pair-by."
+        )
+    if not (applied and ladder.best):
+        return (
+            "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
+        )
+    explained = 1 - ladder.judge.remaining(ladder.best.score)
+    data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
+    advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
+    return f"Applied: {ladder.best.family.form} explains {explained:.0%} of the change in {data}.{advice}"
