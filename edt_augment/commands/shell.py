@@ -64,7 +64,7 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite existing o
 
 
 def as_main(command: Callable[..., None]) -> Callable[..., None]:
-    """A console script for a function with typer annotations. `main(["--help"])` takes arguments in place of argv."""
+    """A console script for a function with typer annotations. It takes a list in place of `sys.argv`."""
 
     @wraps(command)
     def guarded(**options: Any) -> None:

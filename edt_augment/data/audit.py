@@ -95,7 +95,7 @@ class Audit:
 
     @cached_property
     def ties(self) -> list[Tie]:
-        """Each label against each domain, strongest first. Without labels, the learned factors against all."""
+        """Each label against each domain, strongest first. Without labels, each learned factor's ties."""
         names, labels = [factor.name for factor in self.table.factors], self.table.labels
         pairs = [(label, name) for label in labels for name in names if name not in labels] or [
             (second, first) if second not in self.table.learned else (first, second)

@@ -1,5 +1,6 @@
 """Columns of any kind of table, as distinct values and one code per row."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,7 +47,9 @@ class Column:
         spellings: dict[str, Value] = {}
         for code in np.argsort(-self.counts, kind="stable"):
             value = self.values[code]
-            spellings.setdefault(keys[code], value.strip() if isinstance(value, str) else value)
+            spellings.setdefault(
+                keys[code], unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) else value
+            )
         codes = {key: code for code, key in enumerate(spellings)}
         return self.recoded(list(spellings.values()), (codes[key] for key in keys))
 

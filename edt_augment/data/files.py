@@ -50,7 +50,7 @@ def is_image_name(name: str) -> bool:
 
 
 def read_file(file: File, at_least: int | None = None) -> Pixels:
-    """Decode a file, upright and at its own depth. A JPEG may come smaller, down to `at_least` pixels a side."""
+    """Decode a file, upright and at its own depth. A JPEG may shrink, to `at_least` pixels a side."""
     with _opened(file) as stream:
         if (bands := _read_bands(stream)) is not None:
             return bands

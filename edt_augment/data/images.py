@@ -85,8 +85,8 @@ class ImageSource:
             return _conformed(_pixels(image_of(self.items[row]), at_least), channels)
 
     def check(self, progress: "Progress | None" = None) -> None:
-        """Raise for the first missing or broken file, without decoding them all. Call it before reading."""
-        if isinstance(self.items, PathList):
+        """Raise for the first missing or broken file, decoding few of them. Call it before reading."""
+        if isinstance(self.items, PathList) or self.origin is not None:
             headers = set(self.map(self._read_header, range(len(self)), "Checking images", progress))
             self._header = _common(headers)
             if any(header.channels != self.channels for header in headers) and self.channels != 3:
@@ -101,7 +101,7 @@ class ImageSource:
         task: str = "",
         progress: "Progress | None" = None,
     ) -> Iterator[T]:
-        """`function` of each row, in order. Only files are read in threads: a user's Dataset may not allow it."""
+        """`function` of each row, in order. Only files go to threads: a Dataset may not be thread-safe."""
 
         def run(part: Sequence[int]) -> list[T]:
             return [function(row) for row in part]
@@ -154,7 +154,8 @@ def open_images(images: Any) -> ImageSource:
         return images
     if isinstance(images, str | os.PathLike | Mapping) or not hasattr(images, "__len__"):
         raise TypeError(
-            f"images must be an array, a tensor, a list of paths or a map-style Dataset, got {type(images).__name__}."
+            "images must be an array, a tensor, a list of paths or a map-style Dataset, "
+            f"got {type(images).__name__}. For a manifest or a folder, call read_data."
         )
     if not len(images):
         raise EdtError("There are no images.")
@@ -168,7 +169,8 @@ def open_images(images: Any) -> ImageSource:
         return ImageSource(PathList(name if isinstance(name, str | os.PathLike) else "" for name in images))
     if getattr(images, "dtype", object) != np.dtype(object) and getattr(images, "ndim", 3) not in (3, 4):
         raise EdtError(
-            f"images has shape {tuple(images.shape)}. Give an array (N, H, W) or (N, H, W, C), or a tensor (N, C, H, W)."
+            f"images has shape {tuple(images.shape)}. "
+            "Give an array (N, H, W) or (N, H, W, C), or a tensor (N, C, H, W)."
         )
     return ImageSource(images)
 
@@ -204,8 +206,8 @@ def _pixels(image: Any, at_least: int | None = None) -> Pixels:
     height, width, channels = array.shape
     if not array.size or channels > limits.MAX_CHANNELS or (height in (1, 3) and min(width, channels) > 4):
         raise EdtError(
-            f"It reads as {height} x {width} pixels with {channels} channels (at most {limits.MAX_CHANNELS}). "
-            "Arrays hold channels last, and tensors hold them first."
+            f"It reads as {height} x {width} pixels with {channels} channels. "
+            f"There may be up to {limits.MAX_CHANNELS}; arrays hold channels last, and tensors hold them first."
         )
     return Pixels(array)
 

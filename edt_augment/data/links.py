@@ -100,7 +100,7 @@ def require_linked(table: Table) -> None:
     wanted = "; ".join(f"({describe_link(table, link)})" for link in links[:_MOST_SHOWN])
     rest = f" and {len(links) - _MOST_SHOWN:,} more that edt-audit lists" if len(links) > _MOST_SHOWN else ""
     raise EdtError(
-        f"No data connects {listing(apart)} to the other values of {name!r}: that takes images that differ in "
-        f"{name!r} and agree in {listing(shared)}. Add images of {wanted}{rest}, "
+        f"No data connects {listing(apart)} to the other values of {name!r}: that takes images that "
+        f"differ in{name!r} and agree in {listing(shared)}. Add images of {wanted}{rest}, "
         "or drop a column that is not a factor (--ignore)."
     )

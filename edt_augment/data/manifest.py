@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +13,8 @@ import charset_normalizer
 import polars as pl
 
 from edt_augment import limits
-from edt_augment.atomic import atomic_path
 from edt_augment.data.files import is_image_name
-from edt_augment.data.order import as_number
+from edt_augment.data.spreadsheets import FORMULA_START
 from edt_augment.errors import EdtError
 
 _SEPARATORS = ",\t;|"
@@ -23,8 +22,6 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TOP_ROWS = 200
 _TOP_CHARACTERS = 2**18
 _MOST_COLUMNS = 2_000
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-_FORMULA_START = r"'*[=+\-@]"
 
 
 def read_manifest(path: Path) -> pl.DataFrame:
@@ -40,20 +37,6 @@ def read_manifest(path: Path) -> pl.DataFrame:
         raise EdtError(f"{path.name} has no rows. It needs a header, and a row for each image.")
     _require_rows(path, len(frame))
     return frame
-
-
-def write_manifest(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Write a CSV file atomically. Pass users' text through `as_cell` first."""
-    with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(header)
-        writer.writerows(rows)
-
-
-def as_cell(value: object) -> str:
-    """A value as text that no spreadsheet runs. `read_manifest` gives the value back."""
-    text = str(value)
-    return f"'{text}" if re.match(_FORMULA_START, text) and as_number(text) is None else text
 
 
 def _unreadable(path: Path, error: Exception) -> EdtError:
@@ -148,7 +131,7 @@ def _below_header(cells: pl.DataFrame, path: Path, cells_can_shift: bool) -> pl.
     if cells.is_empty():
         return cells
     cells = cells.select(
-        pl.all().str.strip_chars().str.replace(f"^'({_FORMULA_START})", "$1").replace("", None)
+        pl.all().str.strip_chars().str.replace(f"^'({FORMULA_START})", "$1").replace("", None)
     )
     cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
     if cells.is_empty():
@@ -161,15 +144,16 @@ def _below_header(cells: pl.DataFrame, path: Path, cells_can_shift: bool) -> pl.
     for column in body.get_columns()[last + 1 :] if cells_can_shift else ():
         if column.count():
             raise EdtError(
-                f"Row {column.is_not_null().arg_true()[0] + 1:,} of {path.name} has more cells than the header "
-                "has names. Name every column, and put quotation marks round a value that holds the separator."
+                f"Row {column.is_not_null().arg_true()[0] + 1:,} of {path.name} has more cells than "
+                "the header. Name every column, and put quotation marks round a value that holds a separator."
             )
     return pl.DataFrame({name: column for name, column in zip(names, body, strict=True) if name})
 
 
 def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
     plain = [name for name, dtype in frame.schema.items() if not dtype.is_nested() and dtype != pl.Binary]
-    frame = frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None))
+    floats = pl.col(pl.Float32, pl.Float64)
+    frame = frame.with_columns(floats.fill_nan(None).cast(pl.String).str.strip_suffix(".0"))
     # polars cannot cast a duration to text.
     frame = frame.with_columns(pl.selectors.duration().dt.to_string())
     return frame.cast(dict.fromkeys(plain, pl.String))

@@ -38,7 +38,7 @@ class PathList:
 
 
 def _respelled(path: Path) -> Path:
-    """The one existing path that Windows or macOS would take for `path`: they ignore case and accent encoding."""
+    """The path that Windows or macOS would take `path` for: they ignore case and how accents are stored."""
     if path == path.parent or os.access(path, os.F_OK):
         return path
     folder = _respelled(path.parent)

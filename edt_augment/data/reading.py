@@ -22,7 +22,7 @@ def read_data(
     layout: str | None = None,
     ignore: Iterable[str] | None = None,
 ) -> tuple[ImageSource, dict[str, Any]]:
-    """Read what the commands read, as the `images` and `table` arguments of `fit`. No image is opened yet.
+    """Read a manifest or a folder as the `images` and `table` of `fit`. No image is opened yet.
 
     Args:
         path: a manifest, a folder tree, or the folder of a Hugging Face dataset.

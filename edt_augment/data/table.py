@@ -1,5 +1,6 @@
 """The table of factors: each image's cell, and each column's role."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from edt_augment import limits
 from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, as_columns, encode, find_column
-from edt_augment.data.order import natural_key, order_is_evident
+from edt_augment.data.order import as_number, natural_key, order_is_evident
 from edt_augment.errors import EdtError, listing, unknown
 
 Names = str | Iterable[str] | None
@@ -98,7 +99,7 @@ def build_table(
         labels=labels,
         learned=learned,
         pair_ids=row_ids(np.stack([kept[name].codes[rows] for name in pairing], 1)) if pairing else None,
-        notes=(*chooser.notes, *notes),
+        notes=(*chooser.notes, *notes, *(note for factor, _ in coded for note in _lookalikes(factor))),
         pair_by=pairing,
         length=length,
     )
@@ -249,7 +250,8 @@ def _filled_rows(columns: Mapping[str, Column], rows: np.ndarray) -> tuple[np.nd
             raise EdtError(f"Column {name!r} is empty in every usable row. Fill it in, or leave it out.")
         if empty.any():
             notes.append(
-                f"{_rows(int(empty.sum()))} left out for an empty {name!r}, first row {rows[empty][0] + 1:,}."
+                f"{_rows(int(empty.sum()))} left out for an empty {name!r}. "
+                f"The first is row {rows[empty][0] + 1:,}."
             )
             rows = rows[~empty]
     return rows, notes
@@ -275,6 +277,17 @@ def _factor(name: str, column: Column, spec: KindSpec | None, learned: bool) -> 
             f"List them in order in place of {kind!r}, in the form {example!r}."
         )
     return _coded(Factor(name, tuple(values), kind), column)
+
+
+def _lookalikes(factor: Factor) -> list[str]:
+    """A note on values that may be one value mistyped, such as `red.` and `red`, or `dark_blue`."""
+    first: dict[object, Value] = {}
+    for value in factor.values:
+        number = as_number(value)
+        key = re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|[.,;]$", "", value_key(value)) if number is None else number
+        if (other := first.setdefault(key, value)) != value:
+            return [f"{other!r} and {value!r} look alike, but count as two values of {factor.name!r}."]
+    return []
 
 
 def _kind_and_order(name: str, spec: KindSpec) -> tuple[Kind, Sequence[Value] | None]:

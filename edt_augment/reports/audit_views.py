@@ -48,13 +48,13 @@ def advice(audit: Audit) -> str:
     """What stands between the data and a full grid, if anything."""
     if audit.links:
         return (
-            "Some values are connected to the others by no data, so their actions cannot be learned yet. "
-            f"Images of {counted(len(audit.links), 'more cell')} would connect them; one image each is the least, "
-            "and is enough only where it pairs exactly:"
+            "No data connects some values to the others, so their actions cannot be learned yet. "
+            f"Images of {counted(len(audit.links), 'more cell')} would connect them "
+            "(one each if it pairs exactly, and otherwise a few dozen):"
         )
     fixed = [factor.name for factor in audit.table.factors if factor.name not in audit.table.learned]
     if audit.fillable < audit.missing:
-        return f"The other cells need a change of {' or '.join(fixed)}. Name one with --factor to learn it as well."
+        return f"The rest need a change of {' or '.join(fixed)}, which --factor would learn as well."
     return ""
 
 
@@ -104,7 +104,7 @@ def print_audit(audit: Audit, notes: list[str], console: "Console") -> None:
         say("Counts are summed over the other factors.", "dim")
     if audit.missing:
         say(
-            f"{_MARKS['fillable']} missing, can be filled   {_MARKS['unreachable']} missing, cannot be filled",
+            "{fillable} missing, can be filled   {unreachable} missing, cannot be filled".format(**_MARKS),
             "dim",
         )
     say()

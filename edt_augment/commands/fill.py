@@ -1,0 +1,135 @@
+"""edt-fill: write the missing cells as image files and a manifest."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edt_augment.commands import shell
+from edt_augment.errors import EdtError
+from edt_augment.reports.wording import counted
+
+if TYPE_CHECKING:
+    from edt_augment.filled.folder import FillPlan
+
+
+class FileFormat(StrEnum):
+    png = "png"
+    jpg = "jpg"
+
+
+def fill(
+    data: shell.DataArgument,
+    augmenter: Annotated[Path, typer.Argument(help="An .edt file from edt-fit.", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the images and manifest.csv go.")],
+    per_cell: Annotated[
+        int | None,
+        typer.Option(min=1, help="Images for each missing cell; by default, a seen cell's median."),
+    ] = None,
+    max_images: Annotated[
+        int, typer.Option(min=1, help="The most to generate. Cells get fewer images, and then are sampled.")
+    ] = 100_000,
+    file_format: Annotated[
+        FileFormat, typer.Option("--format", help="Images with other than 1 or 3 channels are TIFF.")
+    ] = FileFormat.png,
+    workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default, one per core.")] = None,
+    seed: Annotated[int, typer.Option(help="Chooses the source images and the random outcomes.")] = 0,
+    image_column: shell.ImageColumnOption = None,
+    root: shell.RootOption = None,
+    layout: shell.LayoutOption = None,
+    json: shell.JsonOption = False,
+    force: shell.ForceOption = False,
+) -> None:
+    """Write the missing cells as image files and a manifest. If it is stopped, run it again to go on."""
+    from edt_augment.data import read_data
+
+    shell.require_writable(out / "manifest.csv", force=True)
+    if layout is not None and out.resolve().is_relative_to(data.resolve()):
+        raise EdtError(
+            f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
+        )
+    source, columns = read_data(data, image_column=image_column, root=root, layout=layout)
+
+    import torch
+
+    from edt_augment.filled import folder
+    from edt_augment.filled.filler import Filler
+    from edt_augment.fitting.context import silent
+    from edt_augment.processes import Processes
+
+    filler = Filler(augmenter, columns, training_only=True)
+    processes = Processes.join(torch.device("cpu"))
+    # The same arithmetic, and so the same files, however many processes share the work.
+    torch.set_num_threads(1)
+    if workers is None:
+        workers = len(_cores()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    with shell.progress_bars() as bars:
+        progress = bars if processes.is_main else silent
+        source.check(progress)
+        plan = folder.FillPlan(
+            filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
+        )
+        manifest, path = plan.manifest(), out / folder.MANIFEST
+        if path.exists() and path.read_bytes() != manifest:
+            if data.is_file() and path.samefile(data):
+                raise EdtError(f"{str(path)!r} is the input. Choose another folder for --out.")
+            shell.require_writable(path, force)
+        written = folder.write_images(plan, processes.share(range(len(plan))), workers, progress)
+    # Summing also waits for every process, so the manifest never names a file that is not there.
+    written = int(processes.sum(torch.tensor(written)))
+    if processes.is_main:
+        folder.finish(plan, manifest, remove_older=force)
+        summary = _summary(plan, path, written)
+        shell.print_json(summary) if json else _print_summary(summary)
+
+
+def _cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _summary(plan: "FillPlan", manifest: Path, written: int) -> dict[str, Any]:
+    table, reach = plan.filler.table, plan.filler.reach
+    notes = list(table.notes)
+    if plan.bounded:
+        notes.append("--max-images cut this short. Raise it, or use FilledDataset, which needs no files.")
+    return {
+        "manifest": str(manifest),
+        "real_images": len(table.rows),
+        "generated_images": len(plan.sources),
+        "files_kept": len(plan) - written,
+        "per_cell": plan.per_cell,
+        "cells": {
+            "filled": len(plan.cells),
+            "fillable": reach.unseen,
+            "unreachable": table.grid.size - reach.size,
+        },
+        "notes": notes,
+    }
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    cells = summary["cells"]
+    lines = [
+        f"Filled {cells['filled']:,} of {counted(cells['fillable'] + cells['unreachable'], 'missing cell')}"
+        + (f" with {counted(summary['per_cell'], 'image')} each." if cells["filled"] else ".")
+    ]
+    if cells["unreachable"]:
+        lines.append(
+            f"{counted(cells['unreachable'], 'cell')} would take a change that the augmenter has not learned."
+        )
+    if summary["files_kept"]:
+        lines.append(f"Kept {counted(summary['files_kept'], 'file')} from an earlier run.")
+    lines += summary["notes"]
+    lines.append(
+        f"Wrote {summary['manifest']}: {summary['real_images']:,} real and "
+        f"{summary['generated_images']:,} generated images."
+    )
+    print(shell.printable("\n".join(lines)))
+
+
+main = shell.as_main(fill)
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""A Dataset over every cell that an augmenter can reach."""
+
+import os
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torch.utils.data import Dataset, get_worker_info
+
+from edt_augment import limits
+from edt_augment.augmenter import Augmenter
+from edt_augment.data import open_images
+from edt_augment.data.images import image_of
+from edt_augment.data.links import cell_values
+from edt_augment.errors import EdtError
+from edt_augment.filled.filler import Cell, Filler
+from edt_augment.filled.labels import Labeller
+from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
+from edt_augment.formats import to_unit_tensor
+
+# An epoch grows to hold every cell once, unless that makes it this many times the data's length.
+_MOST_GROWTH = 10
+_UNSET = -1
+
+
+class FilledDataset(Dataset):
+    """Yields `(image, label)` from every reachable cell equally often, seen or not.
+
+    A missing cell's images are made from real ones in the nearest seen cells. Each pass of a DataLoader
+    draws afresh, and one seed repeats a run; `set_epoch` pins the draws to an epoch's number.
+
+    Args:
+        dataset: anything that `fit` takes as images. Images come out in the form they have there, and files
+            as PIL images, or as float tensors where PIL cannot hold them.
+        augmenter: an augmenter, or the path of its file.
+        table: the factors of each image in `dataset`.
+        transform: a torchvision or albumentations pipeline, applied last.
+        weights: how often to visit cells, as `{factor: {value: weight}}`, `{cell tuple: weight}` or a
+            function of a cell's `{factor: value}`. What a dict does not name has weight 1.
+        length: the samples in an epoch. By default that of `dataset`, rounded up to a multiple of the cells.
+
+    Attributes:
+        factors: the grid's axes.
+        notes: the rows that were left out, and why.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        augmenter: Augmenter | str | os.PathLike[str],
+        table: Any,
+        transform: Callable[..., Any] | None = None,
+        *,
+        weights: Weights | None = None,
+        length: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.transform, self.seed = transform, seed
+        self._source = open_images(dataset)
+        self._filler = filler = Filler(augmenter, table, training_only=True)
+        filler.table.require_images(len(self._source))
+        self.factors, self.notes = filler.table.factors, filler.table.notes
+        # A Hugging Face dataset's source holds its images alone.
+        self._labelled = dataset if hasattr(dataset, "features") else self._source.items
+        self._label = Labeller(self._labelled, table, filler.table)
+
+        cells, rows = filler.reach.size, len(filler.table.rows)
+        if length is None:
+            length = -(-rows // cells) * cells if cells <= _MOST_GROWTH * rows else rows
+        elif length < 1:
+            raise EdtError(f"length is the number of samples in an epoch, so it cannot be {length}.")
+        else:
+            limits.require_at_most(limits.MAX_ROWS, length, "An epoch", "samples", "Run more epochs instead.")
+        self._schedule = (
+            EvenSchedule(cells, seed)
+            if weights is None
+            else WeightedSchedule(cell_weights(weights, filler.table.grid, filler.reach), length, seed)
+        )
+        # In shared memory, because persistent workers see no other change.
+        self._epoch = torch.tensor(_UNSET).share_memory_()
+        self._fetches = torch.zeros(length, dtype=torch.int32).share_memory_()
+
+    def __len__(self) -> int:
+        return len(self._fetches)
+
+    def set_epoch(self, epoch: int) -> None:
+        """From now on each sample depends on `seed`, `epoch` and its index alone, in every process."""
+        if epoch < 0:
+            raise EdtError(f"Epochs count from 0, so {epoch} is none.")
+        self._epoch.fill_(epoch)
+
+    def describe(self, index: int) -> dict[str, Any]:
+        """The `factors` of `self[index]`, its `source` row in the dataset, and whether it is `generated`."""
+        cell, source = self._plan(self._step(index, fetch=False))
+        table = self._filler.table
+        return {
+            "factors": cell_values(self.factors, cell),
+            "source": int(table.rows[source]),
+            "generated": tuple(table.codes[source]) != cell,
+        }
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return self._sample(self._step(index, fetch=get_worker_info() is not None))
+
+    def __getitems__(self, indices: list[int]) -> list[tuple[Any, Any]]:
+        return [self._sample(self._step(index, fetch=True)) for index in indices]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._epoch.share_memory_()
+        self._fetches.share_memory_()
+
+    def _step(self, index: int, fetch: bool) -> int:
+        """The sample's place in the endless schedule. Without an epoch, its loader's fetches are counted."""
+        index, epoch = range(len(self))[index], int(self._epoch)
+        if epoch == _UNSET:
+            fetches = self._fetches.numpy()
+            # Each rank counts its own fetches, so ranks take turns at the epochs' numbers.
+            epoch = int(fetches[index]) * int(os.environ.get("WORLD_SIZE", 1)) + int(
+                os.environ.get("RANK", 0)
+            )
+            fetches[index] += fetch
+        return epoch * len(self) + index
+
+    def _plan(self, step: int) -> tuple[Cell, int]:
+        number, visit = self._schedule[step]
+        cell = self._filler.reach[number]
+        return cell, self._filler.source_for(cell, visit, self.seed)
+
+    def _sample(self, step: int) -> tuple[Any, Any]:
+        cell, source = self._plan(step)
+        table, random = self._filler.table, Random(f"{self.seed} {step}")
+        row = int(table.rows[source])
+        item = self._labelled[row]
+        image = image_of(item) if self._labelled is self._source.items else None
+        if isinstance(image, PIL.Image.Image | np.ndarray | torch.Tensor):
+            image = self._filler.generate(image, source, cell, random)
+        else:
+            image = _as_loaded(
+                self._filler.generate(self._filler.read(self._source, row), source, cell, random)
+            )
+        return self._transformed(image), self._label(cell, table.codes[source], item)
+
+    def _transformed(self, image: Any) -> Any:
+        if self.transform is None:
+            return image
+        if any(kind.__module__.startswith("albumentations") for kind in type(self.transform).__mro__):
+            array = image.movedim(0, -1).numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
+            return self.transform(image=array)["image"]
+        return self.transform(image)
+
+
+def _as_loaded(array: np.ndarray) -> PIL.Image.Image | torch.Tensor:
+    if array.dtype == np.uint8 and array.shape[2] in (1, 3):
+        return PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+    return to_unit_tensor(array)

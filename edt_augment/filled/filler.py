@@ -1,0 +1,99 @@
+"""Making an image of any reachable cell from a real one."""
+
+import os
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from edt_augment.algebra import row_ids, value_key
+from edt_augment.augmenter import Augmenter, load
+from edt_augment.data import ImageSource, code_table
+from edt_augment.data.columns import as_columns
+from edt_augment.data.links import LinkedGrid
+from edt_augment.errors import EdtError, unknown
+from edt_augment.filled.schedule import spread
+from edt_augment.sampler import outcome
+
+Cell = tuple[int, ...]
+_CACHED_CELLS = 10_000
+
+
+class Filler:
+    """A user's table, coded as an augmenter codes it. The table need not be the one it was fitted on.
+
+    Attributes:
+        table: over the augmenter's labels and learned factors, and those of its others that `columns` has.
+        reach: the cells that the table's images lead to.
+    """
+
+    def __init__(
+        self, augmenter: Augmenter | str | os.PathLike[str], columns: Any, training_only: bool = False
+    ) -> None:
+        self.augmenter = augmenter = augmenter if isinstance(augmenter, Augmenter) else load(augmenter)
+        if not augmenter.learned:
+            raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
+        columns = as_columns(columns)
+        needed = {*augmenter.learned, *augmenter.labels}
+        present = set(map(value_key, columns))
+        factors = [f for f in augmenter.factors if f.name in needed or value_key(f.name) in present]
+        self.table = table = code_table(
+            columns, factors, labels=augmenter.labels, extend=True, training_only=training_only
+        )
+        for known, found in zip(factors, table.factors, strict=True):
+            if known.name in augmenter.learned and len(found) > len(known):
+                raise unknown(f"value of {known.name!r}:", found.values[len(known)], known.values)
+
+        islands = {name: augmenter.grid.components(name) for name in augmenter.learned}
+        self.reach = LinkedGrid(table.grid, islands).reach(augmenter.learned)
+        self._label_axes = [table.grid.axis(name) for name in table.labels]
+        self._axes = {table.grid.axis(name): augmenter.grid.axis(name) for name in augmenter.learned}
+        self._by_cell = np.argsort(row_ids(table.codes), kind="stable")
+        self._cell_starts = table.grid.counts.cumsum() - table.grid.counts
+        self._pools: dict[Cell, tuple[np.ndarray, np.ndarray]] = {}
+
+    def source_for(self, cell: Cell, visit: int, seed: int) -> int:
+        """The table's row to start from. Visits use every image of the nearest cells before any twice."""
+        seen, starts = self._pool(cell)
+        place = spread(visit, int(starts[-1]), f"{seed} {cell}")
+        which = np.searchsorted(starts, place, side="right") - 1
+        return int(self._by_cell[self._cell_starts[seen[which]] + place - starts[which]])
+
+    def _pool(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
+        if cell in self._pools:
+            return self._pools[cell]
+        grid, seen = self.table.grid, self.reach.nearest(cell)
+        # Of equally near cells, those that already have the label: an imperfect action cannot make it wrong.
+        relabelled = (grid.seen[seen] != cell)[:, self._label_axes].sum(1)
+        seen = seen[relabelled == relabelled.min()]
+        pool = seen, np.append(0, grid.counts[seen].cumsum())
+        if len(self._pools) < _CACHED_CELLS:
+            self._pools[cell] = pool
+        return pool
+
+    def read(self, images: ImageSource, row: int) -> np.ndarray:
+        """An image with the augmenter's channels. Grey may become RGB, but no colour is thrown away."""
+        if images.channels > self.augmenter.channels:
+            raise EdtError(
+                f"The images have {images.channels} channels, and the augmenter was fitted on images with "
+                f"{self.augmenter.channels}. Fit one on images like these."
+            )
+        return images.read(row, channels=self.augmenter.channels)
+
+    def generate(self, image: Any, source: int, cell: Cell, random: Random) -> Any:
+        """Move the image of the table's row `source` to `cell`.
+
+        A domain's action runs even where its value stays, so that its traces do not give the cell away.
+        """
+        codes = self.table.codes[source].tolist()
+        axes = {
+            theirs: ours
+            for ours, theirs in self._axes.items()
+            if ours not in self._label_axes or codes[ours] != cell[ours]
+        }
+        return self.augmenter.applier.apply(
+            image,
+            {theirs: cell[ours] for theirs, ours in axes.items()},
+            {theirs: codes[ours] for theirs, ours in axes.items()},
+            {theirs: outcome(self.augmenter, theirs, random.random()) for theirs in axes},
+        )
