@@ -2,12 +2,15 @@
 
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import torch
 
 Content = TypeVar("Content")
+# A process may wait for another to finish a whole training run.
+LONGEST_WAIT = timedelta(days=7)
 
 
 def launched_as_main() -> bool:
@@ -17,7 +20,7 @@ def launched_as_main() -> bool:
 
 @dataclass(frozen=True)
 class Processes:
-    """This process's place among its peers. Each of them must call `sum` and `from_main` in the same order."""
+    """This process's place among its peers, which must all make the same exchanges in the same order."""
 
     device: "torch.device"
     rank: int = 0
@@ -30,7 +33,7 @@ class Processes:
             return cls(device)
         from accelerate import PartialState
 
-        state = PartialState(cpu=device.type == "cpu")
+        state = PartialState(cpu=device.type == "cpu", timeout=LONGEST_WAIT)
         return cls(state.device, state.process_index, state.num_processes)
 
     @property
@@ -47,6 +50,14 @@ class Processes:
         from accelerate.utils import reduce
 
         return reduce(tensor.to(self.device), "sum").to(tensor.device)
+
+    def gather(self, items: list[Content]) -> list[Content]:
+        """Every process's `items`, joined in the order of their ranks."""
+        if self.count == 1:
+            return items
+        from accelerate.utils import gather_object
+
+        return gather_object(items)
 
     def from_main(self, content: Content) -> Content:
         """The main process's `content`, in every process."""

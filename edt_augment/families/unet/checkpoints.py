@@ -36,7 +36,7 @@ class Checkpoint:
     def __init__(self, folder: Path | None, learners: Sequence[Learner], processes: Processes) -> None:
         self.learners, self.processes = learners, processes
         name = fingerprint(learners)
-        if processes.sum(torch.tensor(int(name != processes.from_main(name)))):
+        if len(set(processes.gather([name]))) > 1:
             raise EdtError(
                 "The processes were given different images, settings or seeds, so they cannot share one U-Net "
                 "fit. Make the same call in each, or set the U-Net setting processes to 'one'."

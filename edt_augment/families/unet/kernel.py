@@ -1,6 +1,7 @@
 """One pass of a U-Net over a batch, at any image size."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from edt_augment.kernels.base import Kernel
 
 # The mask's sigmoid is stretched by this much at each end, so that it reaches exactly 0 and 1.
 MASK_MARGIN = 0.02
+# The offset learns more slowly than the tint, which keeps shading and texture.
+OFFSET_SCALE = 0.3
 # Keeps the detail of dark regions, which is mostly noise, from being amplified without bound.
 DARK = 0.15
 # A CPU is fastest on parts of a batch that stay in its cache.
@@ -24,6 +27,7 @@ class Outcome:
     images: Tensor
     moved: Tensor
     painted: Tensor
+    logits: Tensor
     flow: Tensor | None
 
 
@@ -68,21 +72,34 @@ class UNetPass(Kernel):
         flow, paint = self.network(view, source, target, self.moves)
         if flow is not None:
             moved = _fetched(images, frame.spread_flow(flow))
-        mask, tint, offset = paint.contiguous().split([1, images.shape[1], images.shape[1]], 1)
-        mask = self._clipped((mask - 1).sigmoid() * (1 + 2 * MASK_MARGIN) - MASK_MARGIN)
-        tint = 1 + tint
+        logits, tint, offset = paint.contiguous().split([1, images.shape[1], images.shape[1]], 1)
+        mask = self._clipped((logits - 1).sigmoid() * (1 + 2 * MASK_MARGIN) - MASK_MARGIN)
+        tint, offset = 1 + tint, OFFSET_SCALE * offset
         if frame.coarse:
             # Flat paint would cover fine detail, so it follows each pixel's brightness relative to its region's.
             view = view if flow is None else _fetched(view, resized(flow, self.size))
             relative = offset / (_brightness(view) + DARK)
             tint, offset = tint + relative, DARK * relative
         painted = torch.addcmul(frame.spread(offset), frame.spread(tint), _brightness(moved))
-        return Outcome(self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, flow)
+        return Outcome(self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, logits, flow)
 
     def _clipped(self, values: Tensor) -> Tensor:
-        """While training, the gradient passes the limits, so that a value stuck beyond one can return."""
+        return _LenientClip.apply(values) if self.network.training else values.clamp(0, 1)
+
+
+class _LenientClip(torch.autograd.Function):
+    """A clip to [0, 1] whose gradient leads a value back from beyond a limit, but never further out."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
         clipped = values.clamp(0, 1)
-        return clipped.detach() + (values - values.detach()) if self.network.training else clipped
+        context.save_for_backward(values - clipped)
+        return clipped
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (excess,) = context.saved_tensors
+        return gradient * (gradient * excess >= 0)
 
 
 def _brightness(images: Tensor) -> Tensor:

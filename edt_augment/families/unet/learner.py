@@ -2,33 +2,46 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from edt_augment.errors import EdtError
 from edt_augment.families.unet.distances import Critic
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.families.unet.network import STRIDE
-from edt_augment.families.unet.objective import Objective, Peer, images_per_comparison
+from edt_augment.families.unet.objective import YOUTH, Objective, Peer, images_per_comparison
 from edt_augment.families.unet.settings import UNetSettings
-from edt_augment.families.unet.stopping import PROGRESS, Course, check
+from edt_augment.families.unet.stopping import PROGRESS, Check, Course, check
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.kernels.subject import locate
+from edt_augment.precision import computes_in_bfloat16
 from edt_augment.processes import Processes
 
 DEFAULT_SIZES = {"image": 64, "object": 40}
 CPU_BATCH, GPU_BATCH = 16, 64
+AVERAGE_DECAY = 0.98
+# A fit that ends this many times worse than its best check goes back to that.
+RELAPSE = 1.1
+# The generator's share of the learning rate, so that the critic stays ahead of it.
+GAN_RATE = 0.25
 CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 30, 50
 # The checks in which the values must be seen to matter. A GAN's critic has to learn first.
 TRIAL_CHECKS, GAN_TRIAL_CHECKS = 3, 6
 
 
 class Learner:
-    """Each step's draws follow from the seed and the step's number alone, so a checkpoint needs no random state."""
+    """A step's draws follow from the seed and its number alone, so a checkpoint needs no random state.
+
+    Attributes:
+        average: a running average of the weights. It is steadier, so it is what is judged and returned.
+        best: the average as it was at the best check.
+    """
 
     def __init__(
         self, evidence: Evidence, settings: UNetSettings, steps: int, seed: int, processes: Processes
@@ -43,13 +56,19 @@ class Learner:
         distance = settings.distance_for(evidence.factor.name, evidence.exact)
         critic = Critic(evidence.factors, evidence.channels, settings.width) if distance == "gan" else None
         self.networks = nn.ModuleList([self.family, *([critic] if critic else [])]).to(processes.device)
+        self.average = deepcopy(self.family).requires_grad_(False).eval()
+        self.average.settings = self.family.settings
+        self.best = deepcopy(self.average)
+        self.kept = nn.ModuleList([*self.networks, self.average, self.best])
         batch_size = _batch_size(settings, images_per_comparison(distance), processes)
         self.objective = Objective(self.family, critic, distance, batch_size, settings, processes)
         self.optimiser = torch.optim.Adam(
-            self.networks.parameters(), betas=(0.5 if critic else 0.9, 0.99), foreach=True
+            [{"params": network.parameters()} for network in self.networks],
+            betas=(0.5 if critic else 0.9, 0.99),
+            foreach=True,
         )
         self.bfloat16 = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and _computes_in_bfloat16(processes.device)
+            settings.precision == "auto" and computes_in_bfloat16(processes.device)
         )
 
     @property
@@ -68,21 +87,24 @@ class Learner:
         self._pool_gradients()
         for network in self.networks:
             nn.utils.clip_grad_norm_(network.parameters(), 0.5, foreach=True)
-        self.optimiser.param_groups[0]["lr"] = self.settings.learning_rate * course.rate
+        shares = (1.0,) if self.objective.critic is None else (GAN_RATE * min(course.step / YOUTH, 1), 1.0)
+        for group, share in zip(self.optimiser.param_groups, shares, strict=True):
+            group["lr"] = self.settings.learning_rate * course.rate * share
         self.optimiser.step()
         course.step += 1
+        follow = get_ema_multi_avg_fn(min(course.step / (course.step + 8), AVERAGE_DECAY))
+        follow(list(self.average.parameters()), list(self.family.parameters()), course.step)
         if course.step % self.check_every == 0 and course.step <= course.cooling_from:
             self._check()
+        if course.over:
+            self._finish()
 
     def _check(self) -> None:
-        self._reseed(1)
-        result = self.processes.from_main(check(self.family, self.held_out, self.processes.device))
-        if not math.isfinite(result.error):
-            raise EdtError(
-                f"The U-Net for {self.family.factor.name!r} diverged. Fit it with a lower learning_rate."
-            )
+        result = self._judged()
         gan = self.objective.critic is not None
         self.course.record(result, self.settings.patience, GAN_TRIAL_CHECKS if gan else TRIAL_CHECKS)
+        if self.course.errors[-1] == min(self.course.errors):
+            self.best.load_state_dict(self.average.state_dict())
         # A flow that adds nothing only costs time and sharpness; but early on, it may yet come to.
         settled = (
             result.error < result.nothing / 2
@@ -90,6 +112,22 @@ class Learner:
         )
         if settled and result.unmoved < result.error * (1 + PROGRESS):
             self.family.settings["moves"] = False
+
+    def _finish(self) -> None:
+        if self.course.abandoned:
+            # Values that make no difference get no action, rather than a blur.
+            self.family.settings["moves"] = False
+            self.average.network.close_mask()
+        elif self._judged().share > RELAPSE * min(self.course.errors, default=math.inf):
+            self.average.load_state_dict(self.best.state_dict())
+
+    def _judged(self) -> Check:
+        self._reseed(1)
+        result = self.processes.from_main(check(self.average, self.held_out, self.processes.device))
+        if not math.isfinite(result.error):
+            name = self.family.factor.name
+            raise EdtError(f"The U-Net for {name!r} diverged. Fit it with a lower learning_rate.")
+        return result
 
     def _pool_gradients(self) -> None:
         if self.processes.count > 1:
@@ -103,16 +141,11 @@ class Learner:
         torch.default_generator.manual_seed(int(entropy.generate_state(1)[0]))
 
     def result(self) -> UNetFamily:
-        """The family, on the CPU. One whose values made no difference does nothing, rather than blur."""
-        if self.course.abandoned:
-            self.family.settings["moves"] = False
-            self.family.network.close_mask()
-        self.family.zero_grad()
-        return self.family.cpu().requires_grad_(False).eval()
+        return self.average.cpu()
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Everything that changes during training: tensors, and JSON data."""
-        tensors = {f"weights/{name}": tensor for name, tensor in self.networks.state_dict().items()}
+        tensors = {f"weights/{name}": tensor for name, tensor in self.kept.state_dict().items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             tensors |= {f"adam/{index}/{name}": tensor for name, tensor in moments.items()}
         return tensors, {"course": asdict(self.course), "family": self.family.settings}
@@ -125,10 +158,10 @@ class Learner:
                     weights[name] = tensor
                 case ["adam", index, name]:
                     adam["state"].setdefault(int(index), {})[name] = tensor
-        self.networks.load_state_dict(weights)
+        self.kept.load_state_dict(weights)
         self.optimiser.load_state_dict(adam)
         self.course = Course(**notes["course"])
-        self.family.settings = notes["family"]
+        self.family.settings.update(notes["family"])
 
 
 def _untrained(evidence: Evidence, settings: UNetSettings) -> UNetFamily:
@@ -167,12 +200,3 @@ def _batch_size(settings: UNetSettings, sample: int, processes: Processes) -> in
             f"in each of {processes.count} process(es). Make it at least {least}."
         )
     return settings.batch_size
-
-
-def _computes_in_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Older versions of torch cannot say.
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -31,6 +31,7 @@ FLOW_COST_FOR_PAIRS, FLOW_COST_FOR_CELLS = 0.01, 0.3
 RESTRAINT = 0.15
 # Steps over which the terms that doing nothing would satisfy are brought in.
 YOUTH = 200
+AJAR = 0.02
 # The largest shift of both images of a pair, as a share of their side.
 JITTER = 1 / 16
 
@@ -105,11 +106,13 @@ class Objective:
     def _guidance(self, outcome: Outcome, real: Tensor, maturity: float) -> Tensor:
         """(B,) terms that steer each part of the edit towards the smallest change that explains the data."""
         paired, moved = self.distance in PIXEL_DISTANCES, outcome.moved.detach()
-        costs = moved.new_zeros(())
         if paired:
             # The paint learns wherever it is needed. Otherwise the mask shuts on bad paint, which stays bad.
             needed = (real - moved).abs().amax(1, keepdim=True)
             costs = (1 - 0.9 * maturity) * needed * (outcome.painted - real).abs()
+        else:
+            # Nothing says where paint is needed, so the mask is held ajar until the paint is good.
+            costs = (1 - maturity) * AJAR * outcome.logits.square().mean((1, 2, 3), keepdim=True)
         if self.distance == "l1":
             costs = costs + maturity * RESTRAINT * (outcome.images - moved).abs()
         costs = costs.expand_as(moved).mean((1, 2, 3))

@@ -29,6 +29,10 @@ class Check:
     nothing: float
     values_matter: bool
 
+    @property
+    def share(self) -> float:
+        return self.error / max(self.nothing, 1e-8)
+
 
 @torch.no_grad()
 def check(family: UNetFamily, evidence: Evidence, device: torch.device) -> Check:
@@ -91,7 +95,7 @@ class Course:
 
     def record(self, result: Check, patience: int, trial_checks: int) -> None:
         """Cut the fit short if it has levelled off, or if `trial_checks` have not shown that the values matter."""
-        self.errors.append(result.error / max(result.nothing, 1e-8))
+        self.errors.append(result.share)
         self.values_matter |= result.values_matter
         if not patience:
             return

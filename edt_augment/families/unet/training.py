@@ -57,6 +57,6 @@ def _network_peers(learner: Learner, learners: Sequence[Learner]) -> list[Peer]:
     others = [other for other in learners if other is not learner and other.reliability]
     weights = [other.reliability**2 for other in others]
     return [
-        Peer(other.evidence.axis, other.family, weight / max(sum(weights), 1))
+        Peer(other.evidence.axis, other.average, weight / max(sum(weights), 1))
         for other, weight in zip(others, weights, strict=True)
     ]
