@@ -10,6 +10,7 @@ from torch.nn import functional
 from edt_augment.errors import EdtError, unknown
 
 SMALL = "small"
+SMALLEST_SIDE = 8
 
 
 class Classifier(nn.Module):
@@ -74,8 +75,6 @@ class TimmBackbone(nn.Module):
         import timm
 
         super().__init__()
-        if ":" not in name and not timm.is_model(name):
-            raise unknown("model", name, [SMALL, *timm.list_models()])
         try:
             self.model = timm.create_model(name, pretrained=pretrained, num_classes=0)
         except (OSError, RuntimeError) as error:
@@ -94,14 +93,22 @@ class TimmBackbone(nn.Module):
         return self.model((images - self.mean) / self.std)
 
 
+def require_model(name: str, pretrained: bool) -> None:
+    if name == SMALL:
+        if pretrained:
+            raise EdtError("The small model has no pretrained weights. Name a timm model, such as resnet18.")
+        return
+    import timm
+
+    # A name with a colon, such as hf-hub:owner/model, is not in timm's own list.
+    if ":" not in name and not timm.is_model(name):
+        raise unknown("model", name, [SMALL, *timm.list_models()])
+
+
 def create_classifier(name: str, classes: int, shape: Sequence[int], pretrained: bool = False) -> Classifier:
     """`"small"`, or any timm name, for images of `shape` (C, H, W)."""
     channels, size = shape[0], min(shape[1:])
     if name == SMALL:
-        if pretrained:
-            raise EdtError(
-                "The small classifier has no pretrained weights. Name a timm model, such as resnet18."
-            )
         return small_classifier(classes, channels, size)
     backbone = TimmBackbone(name, pretrained, size)
     try:

@@ -131,7 +131,7 @@ def fit_cyclegan(
 
     Args:
         values: (N,) each example's value.
-        groups: (N,) if given, two values are compared only within the groups that they share, if they share any.
+        groups: (N,) if given, two values that share some groups are compared only within those.
         batch_size: images of each of the two values in a step.
         identity: the identity loss's weight, as a share of `cycle`.
     """

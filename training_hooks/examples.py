@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.algebra import row_ids
+from edt_augment.formats import to_unit
 from training_hooks.precision import autocast
 
 Balance = Literal["class", "domain", "cell"]
@@ -45,7 +46,7 @@ class Batch:
 class Examples:
     """
     Attributes:
-        images: (N, C, H, W) uint8, in memory or mapped from a file.
+        images: (N, C, H, W), uint8 or floats in [0, 1], in memory or mapped from a file.
         cells: (N, F) int64 codes.
         label_axis: the column of `cells` that is predicted. The others together are the domain.
         rows: which of the images belong to this set, if not all; `cells` then has one row for each of these.
@@ -84,7 +85,7 @@ class Examples:
         images = self.images[positions if self.rows is None else self.rows[positions]].to(device)
         cells = self.cells[positions].to(device)
         return Batch(
-            images.contiguous(memory_format=torch.channels_last).float().div_(255),
+            to_unit(images.contiguous(memory_format=torch.channels_last)),
             cells[:, self.label_axis],
             self.domains[positions].to(device),
             cells,

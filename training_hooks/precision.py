@@ -4,13 +4,10 @@ from functools import cache
 
 import torch
 
+from edt_augment.precision import computes_in_bfloat16
 
-@cache
-def _has_fast_bfloat16(device_type: str) -> bool:
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+_pays = cache(computes_in_bfloat16)
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=_has_fast_bfloat16(device.type))
+    return torch.autocast(device.type, torch.bfloat16, enabled=_pays(device))

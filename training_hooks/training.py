@@ -1,5 +1,6 @@
 """The one training loop that every method goes through."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,14 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
-from training_hooks.classifier import SMALL, Classifier, create_classifier
+from training_hooks.classifier import SMALL, Classifier, create_classifier, require_model
 from training_hooks.examples import BalancedBatches, Batch, Examples
 from training_hooks.methods.base import Augmented, Method
 from training_hooks.scores import CellScores
 
 WARM_UP = 0.1
+# Two domains, with enough of each for a covariance.
+SMALLEST_BATCH = 4
 
 MethodFactory = Callable[[Classifier, Examples], Method]
+
+
+class DivergedError(EdtError):
+    """The loss is no longer a number."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,14 @@ class Recipe:
     learning_rate: float | None = None
     device: str = "cpu"
 
+    def __post_init__(self) -> None:
+        require_model(self.model, self.pretrained)
+        if self.steps < 1 or self.batch_size < SMALLEST_BATCH or not 0 <= self.peak_rate < math.inf:
+            raise EdtError(
+                f"Training takes 1 step or more, of {SMALLEST_BATCH} images or more, at a positive "
+                f"learning rate; not {self.steps} of {self.batch_size} at {self.peak_rate}."
+            )
+
     @property
     def peak_rate(self) -> float:
         if self.learning_rate is not None:
@@ -45,6 +60,9 @@ class Recipe:
         return 0.2 if self.model == SMALL else 0.05
 
 
+DEFAULT_RECIPE = Recipe()
+
+
 def augmented(augment: Callable[[Batch], Tensor]) -> MethodFactory:
     """The method that trains on `augment(batch)`, floats in [0, 1], in place of `batch.images`."""
     return partial(Augmented, augment=augment)
@@ -53,7 +71,7 @@ def augmented(augment: Callable[[Batch], Tensor]) -> MethodFactory:
 def train(
     examples: Examples,
     method: MethodFactory = Method,
-    recipe: Recipe = Recipe(),
+    recipe: Recipe = DEFAULT_RECIPE,
     seed: int = 0,
     on_step: Callable[[int], None] | None = None,
 ) -> Method:
@@ -76,7 +94,9 @@ def train(
             if on_step:
                 on_step(step + 1)
         if not loss.isfinite():
-            raise EdtError(f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one.")
+            raise DivergedError(
+                f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one."
+            )
         learner.eval().finish(examples)
     return learner
 

@@ -22,7 +22,7 @@ class IRM(Method):
     search: ClassVar[Ranges] = {"weight": (0.1, 1e5), "warm_up": (0.01, 0.9)}
 
     def __init__(
-        self, model: Classifier, examples: Examples, weight: float = 100, warm_up: float = 0.1
+        self, model: Classifier, examples: Examples, weight: float = 10, warm_up: float = 0.5
     ) -> None:
         super().__init__(model, examples)
         self.weight, self.warm_up = weight, warm_up
@@ -71,12 +71,12 @@ class CORAL(Method):
 
 
 class DANN(Method):
-    """Domain-adversarial training (Ganin et al., 2016), by gradient reversal: every step trains both sides."""
+    """Domain-adversarial training (Ganin et al., 2016), by gradient reversal."""
 
     balance = "domain"
     search: ClassVar[Ranges] = {"weight": (0.01, 100)}
 
-    def __init__(self, model: Classifier, examples: Examples, weight: float = 1) -> None:
+    def __init__(self, model: Classifier, examples: Examples, weight: float = 0.1) -> None:
         super().__init__(model, examples)
         self.weight = weight
         self.adversary = nn.Sequential(

@@ -1,0 +1,122 @@
+"""edt-compare: does filling the missing cells beat what you would otherwise use?"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from edt_augment.commands import shell
+from edt_augment.errors import EdtError
+from edt_augment.processes import launched_as_main
+
+METHODS_HELP = (
+    "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "
+    "trivialaugment, cyclegan, edt; or all. Settings follow a colon, as in colorjitter:hue=0.5."
+)
+
+
+def compare(
+    data: shell.DataArgument,
+    label: Annotated[list[str], Option("--label", metavar="COLUMN", help="The column to classify.")],
+    test: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Test images, laid out like DATA; by default, cells are held out."),
+    ] = None,
+    methods: Annotated[str, Option(metavar="NAMES", help=METHODS_HELP)] = "erm,edt",
+    model: Annotated[str, Option(metavar="NAME", help="small, or any timm model.")] = "small",
+    pretrained: Annotated[bool, Option("--pretrained", help="Start from the timm model's weights.")] = False,
+    steps: Annotated[int, Option(metavar="N", help="Training steps in each run.")] = 2500,
+    batch_size: Annotated[int, Option(metavar="N", help="Images in each step.")] = 64,
+    learning_rate: Annotated[
+        float | None, Option(metavar="RATE", help="The peak; by default 0.01 for small, 0.001 for timm.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(
+            metavar="PX",
+            min=8,
+            max=2048,
+            help="The longer side; by default up to 64 for small, 224 for timm.",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", min=1, max=1000, help="Runs of each method.")] = 1,
+    seed: Annotated[
+        int, Option(metavar="N", min=0, max=2**32, help="The first seed; it also picks the held-out cells.")
+    ] = 0,
+    trials: Annotated[
+        int, Option(metavar="N", min=1, max=1000, help="Settings that each method tries on validation data.")
+    ] = 1,
+    factor: shell.FactorOption = None,
+    pair_by: shell.PairByOption = None,
+    family: Annotated[
+        str, Option(metavar="NAME", help="EDT's family: auto, colour, gain, warp or unet.")
+    ] = "auto",
+    augmenter: Annotated[
+        Path | None,
+        Option(metavar="FILE.edt", help="One fitted on DATA, for EDT to use; by default it fits its own."),
+    ] = None,
+    ignore: shell.IgnoreOption = None,
+    image_column: shell.ImageColumnOption = None,
+    root: shell.RootOption = None,
+    layout: shell.LayoutOption = None,
+    device: Annotated[str, Option(metavar="NAME", help="Where to train, such as cuda.")] = "cpu",
+    runs: Annotated[Path, Option(metavar="FOLDER", help="Keeps finished runs, to resume from.")] = Path(
+        "edt-runs"
+    ),
+    out: Annotated[
+        Path | None,
+        Option("--out", "--html", metavar="PAGE.html", help="The page; by default, in the runs folder."),
+    ] = None,
+    json: shell.JsonOption = False,
+    force: shell.ForceOption = False,
+) -> None:
+    """Train one classifier per method, and report its accuracy on the combinations that training lacked."""
+    from edt_augment.data import read_data
+    from training_hooks.compare.comparison import compare_methods
+    from training_hooks.compare.runs import fingerprint
+    from training_hooks.compare.views import print_comparison, write_comparison_page
+    from training_hooks.training import Recipe
+
+    if len(label) > 1:
+        raise EdtError("edt-compare trains classifiers of one label. Run it once for each.")
+    if out is not None and launched_as_main():
+        shell.require_writable(out, force)
+    recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device)
+    training, testing = (
+        path and read_data(path, image_column=image_column, root=root, layout=layout, ignore=ignored)
+        for path, ignored in ((data, ignore), (test, None))
+    )
+    with shell.progress_bars() as progress:
+        comparison = compare_methods(
+            *training,  # type: ignore[misc]
+            label=label[0],
+            test=testing,
+            methods=methods,
+            recipe=recipe,
+            size=size,
+            seeds=seeds,
+            seed=seed,
+            trials=trials,
+            factors=shell.parse_factors(factor),
+            pair_by=pair_by,
+            family=family,
+            augmenter=augmenter,
+            runs=runs,
+            progress=progress,
+        )
+    if not launched_as_main():
+        return
+    result = comparison.as_json()
+    page = out or runs / f"comparison-{fingerprint(result)}.html"
+    write_comparison_page(page, comparison, data.resolve().name)
+    if json:
+        shell.print_json(result | {"page": str(page)})
+    else:
+        print_comparison(comparison, shell.console())
+        print(shell.printable(f"Wrote {page}"))
+
+
+main = shell.as_main(compare)
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""A whole comparison: split, tune, train and gather."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edt_augment.augmenter import Augmenter
+from edt_augment.data import open_images, require_linked
+from edt_augment.errors import EdtError, unknown
+from edt_augment.families import FAMILIES
+from edt_augment.families.unet import UNetSettings
+from edt_augment.fitting.context import Progress, silent
+from edt_augment.fitting.fit import usable_device
+from edt_augment.processes import Processes
+from training_hooks.compare.entries import Entry, parse_methods
+from training_hooks.compare.results import Comparison
+from training_hooks.compare.runs import Run, Runner, Split
+from training_hooks.compare.splits import load_split, plan_tables, validation_split
+from training_hooks.equivariance import as_augmenter
+from training_hooks.training import DEFAULT_RECIPE, DivergedError, Recipe
+
+
+def compare_methods(
+    images: Any,
+    table: Any,
+    *,
+    label: str,
+    test: tuple[Any, Any] | None = None,
+    methods: str | Iterable[str] = ("erm", "edt"),
+    recipe: Recipe = DEFAULT_RECIPE,
+    size: int | None = None,
+    seeds: int = 1,
+    seed: int = 0,
+    trials: int = 1,
+    factors: Iterable[str] | Mapping[str, Any] | None = None,
+    pair_by: str | None = None,
+    family: str = "auto",
+    unet: Mapping[str, Any] | None = None,
+    augmenter: Augmenter | str | os.PathLike[str] | None = None,
+    runs: str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Comparison:
+    """Train a classifier of `label` with each method, and score it on the cells that training lacked.
+
+    Under torchrun or accelerate, the processes share out the runs and each returns the whole result.
+
+    Args:
+        images, table, factors, pair_by, family, unet: as for `edt_augment.fit`.
+        test: the test images and their table. Without them, whole cells of `table` are held out.
+        methods: names, each with any settings, as in "colorjitter:hue=0.5"; or "all".
+        size: the longer side of the images in training.
+        seeds, seed: how many runs each method gets, and the first one's seed.
+        trials: how many settings each method tries on validation data, its defaults included.
+        augmenter: a fitted one for EDT to use. It must not have seen any cell that is scored as unseen.
+        runs: a folder in which finished runs are kept, and looked for.
+    """
+    entries = parse_methods(methods)
+    if min(seeds, trials) < 1:
+        raise EdtError(f"seeds and trials must be at least 1, not {seeds} and {trials}.")
+    if augmenter is not None and (test is None or trials > 1):
+        raise EdtError(
+            "A given augmenter has seen the images that would be held out. Give test images and one trial, "
+            "or leave it out, and it is fitted on the training part."
+        )
+    if family != "auto" and family not in FAMILIES:
+        raise unknown("family", family, ["auto", *FAMILIES])
+    UNetSettings.parse(unet or {})
+    processes = Processes.join(usable_device(recipe.device))
+    recipe = replace(recipe, device=str(processes.device))
+    given = None if augmenter is None else as_augmenter(augmenter)
+    source = open_images(images)
+    test_source = source if test is None else open_images(test[0])
+    training, testing = plan_tables(table, test and test[1], label, factors, pair_by, given, seed)
+    training.require_images(len(source))
+    testing.require_images(len(test_source))
+    if given is None and any(entry.method == "edt" for entry in entries.values()):
+        require_linked(training)
+
+    with tempfile.TemporaryDirectory() if runs is None else nullcontext(runs) as place:
+        folder = Path(place)
+        folder.mkdir(parents=True, exist_ok=True)
+        split = load_split(source, training, test_source, testing, recipe.model, size, folder, progress)
+        runner = Runner(source, recipe, folder, progress, family, unet or {}, given, processes.rank)
+        if trials > 1:
+            entries = _tuned(entries, trials, seed, validation_split(split, seed), runner, processes)
+        jobs = [(name, number) for number in range(seed, seed + seeds) for name in entries]
+        own = [
+            ((name, number), runner.run(split, entries[name], number, f"{name}, seed {number}"))
+            for name, number in processes.share(jobs)
+        ]
+    done: dict[tuple[str, int], Run] = dict(processes.gather(own))
+    return Comparison(
+        training,
+        testing,
+        replace(recipe, device=processes.device.type),
+        tuple(split.train.images.shape[2:]),
+        trials,
+        entries,
+        {name: {number: done[name, number] for number in range(seed, seed + seeds)} for name in entries},
+    )
+
+
+def _tuned(
+    entries: Mapping[str, Entry], trials: int, seed: int, split: Split, runner: Runner, processes: Processes
+) -> dict[str, Entry]:
+    """Each method's best settings, by the mean accuracy of the validation cells; the earliest, in a tie."""
+    drawn: dict[str, Sequence[Entry]] = {
+        name: entry.trials(trials, runner.recipe.peak_rate, seed) for name, entry in entries.items()
+    }
+
+    def score(name: str, trial: int) -> float:
+        try:
+            return runner.run(
+                split, drawn[name][trial], seed, f"{name}, trial {trial + 1}"
+            ).scores.by_cell.mean()
+        except DivergedError:
+            return -1
+
+    jobs = [(name, trial) for name in entries for trial in range(trials)]
+    scores = dict(processes.gather([(job, score(*job)) for job in processes.share(jobs)]))
+    return {name: drawn[name][max(range(trials), key=lambda trial: scores[name, trial])] for name in entries}

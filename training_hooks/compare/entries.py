@@ -1,0 +1,65 @@
+"""The methods that a user names, with their settings."""
+
+import inspect
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from edt_augment.errors import EdtError, unknown
+from training_hooks.methods import METHODS
+
+# A trial's learning rate is within this factor of the recipe's, for every method.
+RATE_RANGE = 3.0
+_UPPER_LIMITS = {"hue": 0.5, "p": 1, "share": 1, "warm_up": 1}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method and the settings that differ from its defaults. `learning_rate` is a setting of them all."""
+
+    method: str
+    settings: Mapping[str, float] = field(default_factory=dict)
+
+    def trials(self, count: int, rate: float, seed: int) -> list["Entry"]:
+        """Itself, then random draws of the settings that it leaves open."""
+        rng = np.random.default_rng(seed)
+        ranges = {"learning_rate": (rate / RATE_RANGE, rate * RATE_RANGE), **METHODS[self.method].search}
+        draws = (
+            {name: float(f"{math.exp(rng.uniform(*np.log(ends))):.2g}") for name, ends in ranges.items()}
+            for _ in range(count - 1)
+        )
+        return [self, *(replace(self, settings={**draw, **self.settings}) for draw in draws)]
+
+
+def parse_methods(methods: str | Iterable[str]) -> dict[str, Entry]:
+    """Entries by name, from the likes of `"erm, colorjitter:hue=0.5, edt"` or `"all"`."""
+    texts = methods.split(",") if isinstance(methods, str) else methods
+    names = ["".join(text.lower().split()) for text in texts if text.strip()]
+    if not names:
+        raise EdtError(f"Name at least one method: all, {', '.join(METHODS)}.")
+    return {name: _parse(name) for given in names for name in (METHODS if given == "all" else [given])}
+
+
+def _parse(text: str) -> Entry:
+    method, *pairs = text.split(":")
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    parameters = inspect.signature(METHODS[method]).parameters
+    known = ["learning_rate", *(name for name, it in parameters.items() if it.default is not it.empty)]
+    settings = {}
+    for name, _, number in (pair.partition("=") for pair in pairs):
+        if name not in known:
+            raise unknown(f"setting of {method}:", name, known)
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        least, most = 1e-6 if name == "alpha" else 0, _UPPER_LIMITS.get(name, 1e9)
+        if not least <= value <= most:
+            raise EdtError(
+                f"In {text!r}, give {name} a number from {least:g} to {most:g}: {method}:{name}=0.5."
+            )
+        settings[name] = value
+    return Entry(method, settings)

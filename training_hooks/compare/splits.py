@@ -1,0 +1,101 @@
+"""Which rows a comparison trains on, and which it scores."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from edt_augment.augmenter import Augmenter
+from edt_augment.data import ImageSource, Table, build_table, code_table
+from edt_augment.data.links import describe_cell
+from edt_augment.errors import EdtError, listing
+from edt_augment.fitting.context import Progress
+from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation
+from training_hooks.compare.loading import load_images, training_shape
+from training_hooks.compare.runs import Split
+from training_hooks.examples import Examples
+from training_hooks.scores import among
+
+
+def plan_tables(
+    columns: Any,
+    test_columns: Any,
+    label: str,
+    factors: Any,
+    pair_by: str | None,
+    augmenter: Augmenter | None,
+    seed: int,
+) -> tuple[Table, Table]:
+    """The training and the test table. A value has the same code in both, and in the `augmenter`."""
+    if augmenter is None:
+        training = build_table(columns, label=label, factors=factors, pair_by=pair_by)
+    else:
+        name = augmenter.factors[augmenter.grid.axis(label)].name
+        training = code_table(columns, augmenter.factors, labels=[name], training_only=True)
+    if len(training.labels) != 1:
+        raise EdtError(
+            "A comparison trains classifiers of one label. Name one, and run it again for each other."
+        )
+    classes = training.factors[training.grid.axis(training.labels[0])]
+    if len(classes) == 1:
+        raise EdtError(f"The label {classes.name!r} has one value, so there is nothing to classify.")
+    if test_columns is None:
+        training, testing = hold_out_cells(training, seed)
+        if not len(testing.rows):
+            raise EdtError(
+                "No cell can be held out: without any one of them, a value would be lost or cut off from the "
+                "others. Give images of missing combinations with --test."
+            )
+        return training, replace(testing, notes=())
+    try:
+        testing = code_table(test_columns, training.factors, labels=training.labels, extend=True)
+    except EdtError as error:
+        names = listing(factor.name for factor in training.factors)
+        raise EdtError(f"The test table needs the columns {names}. {error}") from error
+    if augmenter is not None:
+        _require_unseen_by(augmenter, training, testing)
+    return training, testing
+
+
+def _require_unseen_by(augmenter: Augmenter, training: Table, testing: Table) -> None:
+    cells = testing.grid.seen
+    leaked = cells[among(cells, augmenter.grid.seen) & ~among(cells, training.grid.seen)]
+    if len(leaked):
+        raise EdtError(
+            f"The augmenter was fitted on images of ({describe_cell(testing.factors, leaked[0])}), which is "
+            "scored as unseen. Fit it on the training images alone, or leave it out."
+        )
+
+
+def load_split(
+    source: ImageSource,
+    training: Table,
+    test_source: ImageSource,
+    testing: Table,
+    model: str,
+    size: int | None,
+    scratch: Path,
+    progress: Progress,
+) -> Split:
+    for each in {source, test_source}:
+        each.check(progress)
+    shape = training_shape(source, training.rows, model, size)
+    axis = training.grid.axis(training.labels[0])
+    train, test = (
+        Examples(load_images(each, table.rows, shape, scratch, progress), torch.from_numpy(table.codes), axis)
+        for each, table in ((source, training), (test_source, testing))
+    )
+    return Split(training, train, test)
+
+
+def validation_split(split: Split, seed: int) -> Split:
+    """The training part, split again."""
+    rest, held = hold_out_validation(split.table, seed)
+    if not len(held.rows):
+        raise EdtError("No training image can be spared to tune on. Use one trial.")
+    train, test = (
+        split.train.select(torch.from_numpy(np.isin(split.table.rows, part.rows))) for part in (rest, held)
+    )
+    return Split(rest, train, test)

@@ -1,0 +1,142 @@
+"""ℓ3: acting on an image and then predicting should equal predicting and then acting."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edt_augment.actions import Actions
+from edt_augment.augmenter import Augmenter, load
+from edt_augment.errors import EdtError, listing
+from edt_augment.formats import to_unit
+from edt_augment.sampler import Draw, Sampler
+from training_hooks.predictions import Prediction, as_prediction
+
+# A tensor for the one label, a sequence in the order of `outputs`, or a dict by factor name.
+Outputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+
+
+class EquivarianceLoss:
+    """The ℓ3 loss of a model with one output for each factor that it predicts.
+
+    `loss(model, images, cells)` draws an action for each image. It is the error on the changed images, plus
+    `consistency` times the distance between the predictions for them and the changed predictions for the
+    originals. Without `cells` it is the second term alone, which needs no labels.
+
+    Args:
+        augmenter: an augmenter, or the path of its file.
+        factors: the factors to act on; by default, all that are learned, labels included.
+        outputs: the factors that the model's outputs stand for, in order; by default, the labels. A model
+            that returns a dict names them itself.
+        positions: for a regressed factor, each value's target. By default they are evenly spaced over [0, 1],
+            or over one period of length 1 if the factor is cyclic.
+        p: the chance that an image is changed.
+    """
+
+    def __init__(
+        self,
+        augmenter: Augmenter | str | os.PathLike[str],
+        factors: str | Sequence[str] | None = None,
+        *,
+        consistency: float = 1.0,
+        outputs: Sequence[str] | None = None,
+        positions: Mapping[str, Sequence[float]] | None = None,
+        p: float = 1.0,
+    ) -> None:
+        self.augmenter = as_augmenter(augmenter)
+        self.sampler = Sampler(self.augmenter, self.augmenter.learned if factors is None else factors, p)
+        if not consistency >= 0:
+            raise EdtError(f"consistency is a weight, 0 or more, not {consistency}.")
+        self.consistency = consistency
+        self.outputs = tuple(self.augmenter.labels if outputs is None else outputs)
+        self.positions = dict(positions or {})
+        for name, places in self.positions.items():
+            size = len(self.augmenter.factors[self.augmenter.grid.axis(name)])
+            if len(places) != size:
+                raise EdtError(f"{name!r} has {size} values but {len(places)} positions. Give one for each.")
+
+    def __call__(
+        self,
+        model: Callable[[Tensor], Outputs],
+        images: Tensor,
+        cells: Tensor | None = None,
+        actions: Actions | None = None,
+    ) -> Tensor:
+        """
+        Args:
+            images: (B, C, H, W), uint8 or floats in [0, 1]. The model is given floats.
+            cells: (B, F) codes, in the order of `augmenter.factors`.
+            actions: a copy of `augmenter.actions` to use in its place, which the gradient then reaches.
+        """
+        images, applier = to_unit(images), self.augmenter.applier
+        if cells is None:
+            if not self.consistency:
+                raise EdtError("Without cells there is only the consistency term, so its weight cannot be 0.")
+            known = applier.read_batch(images, self.sampler.axes)
+        elif cells.shape != (len(images), len(self.augmenter.factors)):
+            raise EdtError(
+                f"cells has shape {tuple(cells.shape)}. Give each image a code for each of "
+                f"{listing(factor.name for factor in self.augmenter.factors)}."
+            )
+        else:
+            known = dict(enumerate(cells.to(images.device, torch.long).unbind(1)))
+        draw, active = self.sampler.draw_batch(images, known)
+        if actions is None:
+            changed = applier.apply_batch(images, *draw, active)
+        else:
+            changed = _act(actions, images, draw, active)
+        # One pass, or batch normalisation would tell the two halves apart.
+        outputs = model(torch.cat([changed, images]) if self.consistency else changed)
+        loss = self.inconsistency(outputs, draw) if self.consistency else 0
+        return loss if cells is None else loss + self._error(outputs, draw)  # type: ignore[return-value]
+
+    def inconsistency(self, outputs: Outputs, draw: Draw) -> Tensor:
+        """The weighted consistency term, from outputs for the changed images and then the originals."""
+        unmoved = torch.zeros_like(next(iter(draw.target.values())))
+        terms = [
+            prediction.inconsistency(
+                *((draw.source[axis], draw.target[axis]) if axis in draw.target else (unmoved, unmoved))
+            )
+            for axis, prediction in self._predictions(outputs).items()
+        ]
+        return self.consistency * torch.stack(terms).sum(0).mean()
+
+    def _error(self, outputs: Outputs, draw: Draw) -> Tensor:
+        errors = []
+        for axis, prediction in self._predictions(outputs).items():
+            codes = draw.target.get(axis, draw.source[axis])
+            errors.append(
+                prediction.error(torch.cat([codes, draw.source[axis]]) if self.consistency else codes)
+            )
+        return torch.stack(errors).sum(0).mean()
+
+    def _predictions(self, outputs: Any) -> dict[int, Prediction]:
+        if not isinstance(outputs, Mapping):
+            tensors = [outputs] if isinstance(outputs, Tensor) else outputs
+            if len(tensors) != len(self.outputs):
+                raise EdtError(
+                    f"The model gives {len(tensors)} output(s) for the factors {list(self.outputs)}. "
+                    "Name them in outputs=, or return a dict by factor name."
+                )
+            outputs = dict(zip(self.outputs, tensors, strict=True))
+        axes = {name: self.augmenter.grid.axis(name) for name in outputs}
+        return {
+            axis: as_prediction(self.augmenter.factors[axis], outputs[name], self.positions.get(name))
+            for name, axis in axes.items()
+        }
+
+
+def as_augmenter(augmenter: Augmenter | str | os.PathLike[str]) -> Augmenter:
+    if not isinstance(augmenter, Augmenter | str | os.PathLike):
+        raise TypeError(f"Expected an Augmenter or the path of one, not {type(augmenter).__name__}.")
+    return augmenter if isinstance(augmenter, Augmenter) else load(augmenter)
+
+
+def _act(actions: Actions, images: Tensor, draw: Draw, active: Tensor | None) -> Tensor:
+    changed = images
+    for axis in actions.axes:
+        if axis in draw.target:
+            changed = actions.family(axis)(changed, draw.source[axis], draw.target[axis], draw.noise[axis])
+    return changed if active is None else torch.where(active[:, None, None, None], changed, images)

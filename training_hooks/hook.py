@@ -1,0 +1,221 @@
+"""On-device filling, its losses and its figures, for a training loop of the user's own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from edt_augment.algebra import Value
+from edt_augment.augmenter import Augmenter
+from edt_augment.errors import EdtError, listing
+from edt_augment.sampler import Draw
+from training_hooks.cg_penalty import CGPenalty
+from training_hooks.equivariance import EquivarianceLoss, Outputs, as_augmenter
+from training_hooks.meter import CellMeter
+
+AnyBatch = TypeVar("AnyBatch")
+_IMAGE_KEYS = ("pixel_values", "image", "images", "img")
+_LABEL_KEYS = ("labels", "label", "target", "targets")
+
+
+class FillingHook:
+    """Adds EDT to a training loop::
+
+        hook = FillingHook("colour.edt")
+        for batch in loader:
+            images, labels = hook.fill(batch)
+            logits = model(images)
+            loss = cross_entropy(logits, labels) + hook.loss(model, logits)
+
+    A batch is `(images, labels)`, `(images, labels, values)`, or a dict with such keys as "image" or
+    "pixel_values", "label" or "labels", and "factors". `values` maps factor names to the images' values; the
+    domains that it lacks are read from the images.
+
+    Args:
+        augmenter: an augmenter, or the path of its file.
+        factors: the factors to change; by default, the domains. If the label is among them, it is rewritten.
+        p: the chance that an image is changed.
+        mean, std: what the images were normalised by, if they were.
+        classes: the label's value for each class index. Needed where their order is not evident.
+        consistency: the weight of ℓ3's consistency term. Above 0, `fill` returns a batch of twice the
+            length: the changed images, then the originals.
+        cg: a penalty for the model's CG layers.
+    """
+
+    def __init__(
+        self,
+        augmenter: Augmenter | str | os.PathLike[str],
+        factors: str | Sequence[str] | None = None,
+        p: float = 1.0,
+        *,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        classes: Sequence[Value] | None = None,
+        consistency: float = 0.0,
+        cg: CGPenalty | None = None,
+    ) -> None:
+        self.augmenter = as_augmenter(augmenter)
+        chosen = self.augmenter.domains if factors is None else factors
+        self.equivariance = EquivarianceLoss(self.augmenter, chosen, consistency=consistency, p=p)
+        if (mean is None) != (std is None):
+            raise EdtError("Give both mean and std, as Normalize was given them, or neither.")
+        self._statistics = None if mean is None else torch.tensor([mean, std]).float().view(2, -1, 1, 1)
+        self.classes, self.cg = classes, cg
+        self._class_codes: Tensor | None = None
+        self._draw: Draw | None = None
+        self._meter = CellMeter()
+
+    @torch.no_grad()
+    def fill(self, batch: AnyBatch) -> AnyBatch:
+        """The batch with a new cell for each image, in the same form and on the same device."""
+        parts, (image_key, label_key, values_key) = _opened(batch)
+        sampler, images, values = self.equivariance.sampler, parts[image_key], parts.get(values_key, {})
+        unit = self._unnormalised(images)
+        known = sampler.code_columns(values, len(images), images.device)
+        relabel = any(name in self.augmenter.labels and name not in values for name in sampler.names) or (
+            len(self.augmenter.labels) == 1 and self.augmenter.labels[0] in sampler.names
+        )
+        if relabel:
+            known[self._label_axis] = self._label_codes(parts.get(label_key)).to(images.device)
+        self._draw, active = sampler.draw_batch(unit, known)
+        filled = parts | {
+            image_key: self._normalised(self.augmenter.applier.apply_batch(unit, *self._draw, active))
+        }
+        if relabel:
+            labels = parts[label_key]
+            filled[label_key] = self._codes(labels.device).argsort()[
+                self._draw.target[self._label_axis].to(labels.device)
+            ]
+        if values:
+            filled[values_key] = sampler.updated_columns(values, self._draw.target, (len(images),))
+        if self.equivariance.consistency:
+            filled = _joined(filled, parts, len(images))
+        return _closed(filled, batch)
+
+    def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
+        """What to add to the task's loss, given the outputs for the batch that `fill` last returned."""
+        loss = torch.zeros(()) if self.cg is None else self.cg(model)
+        if not self.equivariance.consistency:
+            return loss
+        if self._draw is None:
+            raise EdtError("The consistency term needs a filled batch. Call fill before each call of loss.")
+        draw, self._draw = self._draw, None
+        if isinstance(outputs, Tensor) and self._label_axis in draw.target and outputs.shape[-1] > 1:
+            outputs = outputs[:, self._codes(outputs.device).argsort()]
+        return loss + self.equivariance.inconsistency(outputs, draw)
+
+    @torch.no_grad()
+    def observe(self, batch: Any, logits: Tensor) -> None:
+        """Count a validation batch, as it came from the loader, with a classifier's logits for it."""
+        self._meter.update(*self.outcomes(batch, logits))
+
+    def outcomes(self, batch: Any, logits: Tensor) -> tuple[dict[int, Tensor], Tensor]:
+        """Each image's codes by axis, as far as given or readable, and whether it was got right."""
+        parts, (image_key, label_key, values_key) = _opened(batch)
+        cells = {}
+        for axis, factor in enumerate(self.augmenter.factors):
+            if (column := parts.get(values_key, {}).get(factor.name)) is not None:
+                cells[axis] = torch.tensor([factor.code(value) for value in column])
+        cells[self._label_axis] = self._label_codes(parts.get(label_key))
+        unknown = [axis for axis in self.augmenter.actions.axes if axis not in cells]
+        cells |= self.augmenter.applier.read_batch(self._unnormalised(parts[image_key]), unknown)
+        predicted = logits.flatten() > 0 if logits.numel() == len(logits) else logits.argmax(1)
+        correct = predicted == parts[label_key].to(logits.device)
+        return {axis: codes.to(logits.device) for axis, codes in cells.items()}, correct
+
+    def report(self) -> dict[str, float]:
+        """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes."""
+        return self._meter.report(self.augmenter.grid.seen)
+
+    @property
+    def _label_axis(self) -> int:
+        if len(self.augmenter.labels) != 1:
+            raise EdtError(
+                f"Class indices stand for one label, and this augmenter has {len(self.augmenter.labels)}. "
+                "Give the labels among the batch's values, or use EquivarianceLoss."
+            )
+        return self.augmenter.grid.axis(self.augmenter.labels[0])
+
+    def _codes(self, device: torch.device) -> Tensor:
+        """The label's code for each class index."""
+        if self._class_codes is None:
+            factor = self.augmenter.factors[self._label_axis]
+            names = [str(value) for value in factor.values]
+            # Indices that are the values themselves, or that follow their alphabetical order, are evident.
+            if self.classes is None and names not in (sorted(names), [str(i) for i in range(len(names))]):
+                raise EdtError(
+                    f"It is unclear which class index stands for which of {listing(factor.values)}. "
+                    "List them in your order, as in classes=dataset.classes."
+                )
+            codes = [
+                factor.code(value) for value in (factor.values if self.classes is None else self.classes)
+            ]
+            if sorted(codes) != list(range(len(factor))):
+                raise EdtError(
+                    f"classes must list each value of {factor.name!r} once: {listing(factor.values)}."
+                )
+            self._class_codes = torch.tensor(codes)
+        self._class_codes = self._class_codes.to(device)
+        return self._class_codes
+
+    def _label_codes(self, labels: Any) -> Tensor:
+        if not isinstance(labels, Tensor) or labels.ndim != 1 or labels.is_floating_point():
+            raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
+        codes = self._codes(labels.device)
+        if labels.is_cpu and not ((labels >= 0) & (labels < len(codes))).all():
+            raise EdtError(f"The batch's labels must be class indices from 0 to {len(codes) - 1}.")
+        return codes[labels.long()]
+
+    def _unnormalised(self, images: Tensor) -> Tensor:
+        if self._statistics is None:
+            return images
+        if not images.is_floating_point():
+            raise EdtError(f"{images.dtype} images are not normalised. Leave out mean and std.")
+        self._statistics = self._statistics.to(images.device)
+        mean, std = self._statistics
+        return (images * std.to(images.dtype)).add_(mean)
+
+    def _normalised(self, unit: Tensor) -> Tensor:
+        return unit if self._statistics is None else unit.sub_(self._statistics[0]).div_(self._statistics[1])
+
+
+def images_of(batch: Any) -> Tensor:
+    parts, (image_key, _, _) = _opened(batch)
+    return parts[image_key]
+
+
+def _opened(batch: Any) -> tuple[dict[Any, Any], tuple[Any, Any, Any]]:
+    """The batch's parts by key or position, and the keys of its images, labels and values."""
+    if isinstance(batch, Mapping):
+        parts = dict(batch)
+        image, label = (
+            next((key for key in keys if key in parts), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
+        )
+        keys: tuple[Any, Any, Any] = image, label, "factors"
+    else:
+        parts = dict(enumerate(batch if isinstance(batch, tuple | list) else [batch]))
+        keys = 0, 1, 2 if isinstance(parts.get(2), Mapping) else None
+    if not isinstance(images := parts.get(keys[0]), Tensor) or images.ndim != 4:
+        raise TypeError(
+            f"A batch must hold (B, C, H, W) images first, or under one of {listing(_IMAGE_KEYS)}."
+        )
+    return parts, keys
+
+
+def _closed(parts: dict[Any, Any], like: Any) -> Any:
+    if isinstance(like, Mapping):
+        return parts
+    if isinstance(like, Tensor):
+        return parts[0]
+    return like._make(parts.values()) if hasattr(like, "_make") else type(like)(parts.values())
+
+
+def _joined(first: Any, second: Any, length: int) -> Any:
+    """Two batches as one. What is not given for each image stays as it is."""
+    if isinstance(first, Mapping):
+        return {key: _joined(first[key], second[key], length) for key in first}
+    if isinstance(first, Tensor) and first.shape[:1] == (length,):
+        return torch.cat([first, second])
+    return first + second if isinstance(first, list | tuple) and len(first) == length else first  # type: ignore[operator]

@@ -1,0 +1,56 @@
+"""The hook in the Hugging Face Trainer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import Trainer
+from transformers.trainer_utils import EvalLoopOutput
+
+from training_hooks.hook import FillingHook
+from training_hooks.meter import CellMeter
+
+
+class FillingTrainer(Trainer):
+    """A `Trainer` that fills each training batch, adds the hook's losses, and logs the cell figures.
+
+    It takes the Trainer's arguments, and `filling=`. The model must return its mean loss and its logits.
+    """
+
+    loss_is_scaled_for_ga = False
+
+    def __init__(self, *arguments: Any, filling: FillingHook, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.filling = filling
+        self._meter: CellMeter | None = None
+
+    def compute_loss(
+        self, model: nn.Module, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        batch = self.filling.fill(inputs) if model.training else inputs
+        arguments = {key: value for key, value in batch.items() if key != "factors"}
+        loss, outputs = super().compute_loss(model, arguments, return_outputs=True)
+        if model.training:
+            loss = loss + self.filling.loss(model, _logits(outputs))
+        elif self._meter is not None:
+            # This drops the images that were repeated to give each process a whole batch.
+            outcomes = self.accelerator.gather_for_metrics(self.filling.outcomes(batch, _logits(outputs)))
+            if self.is_world_process_zero():
+                self._meter.update(*outcomes)
+        return (loss, outputs) if return_outputs else loss
+
+    def evaluation_loop(
+        self, *arguments: Any, metric_key_prefix: str = "eval", **options: Any
+    ) -> EvalLoopOutput:  # type: ignore[override]
+        self._meter = meter = CellMeter()
+        output = super().evaluation_loop(*arguments, metric_key_prefix=metric_key_prefix, **options)  # type: ignore[misc]
+        self._meter = None
+        figures = {
+            f"{metric_key_prefix}_{name}": value
+            for name, value in meter.report(self.filling.augmenter.grid.seen).items()
+        }
+        return output._replace(metrics=(output.metrics or {}) | figures)
+
+
+def _logits(outputs: Any) -> Tensor:
+    return outputs["logits"] if isinstance(outputs, Mapping) else outputs[1]
