@@ -1,0 +1,119 @@
+"""The Reynolds operator, and orthonormal bases of the weights that a group fixes."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor, nn
+
+from edt_augment.errors import EdtError
+from edt_augment.invariance.elements import TOLERANCE, as_matrices, require_dense
+from edt_augment.invariance.group import Group
+
+MAX_WEIGHTS = 1 << 26
+
+
+class Basis(nn.Module):
+    """`dim` orthonormal vectors of length `size`. Calling it takes (..., dim) coefficients to (..., size)."""
+
+    size: int
+    dim: int
+
+    def matrix(self) -> Tensor:
+        """The vectors as the columns of a (size, dim) float64 matrix."""
+        require_dense(self.dim, "Writing out this basis")
+        return self(torch.eye(self.dim, dtype=torch.float64, device=next(self.buffers()).device)).T
+
+    def extra_repr(self) -> str:
+        return f"size={self.size}, dim={self.dim}"
+
+
+class OrbitBasis(Basis):
+    """The normalised indicators of a permutation group's orbits, held as one orbit number per coordinate."""
+
+    orbit: Tensor
+    lengths: Tensor
+
+    def __init__(self, permutations: np.ndarray) -> None:
+        super().__init__()
+        orbit = torch.from_numpy(orbit_numbers(permutations)).long()
+        self.register_buffer("orbit", orbit, persistent=False)
+        self.register_buffer("lengths", orbit.bincount(), persistent=False)
+        self.size, self.dim = len(orbit), len(self.lengths)
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        return (coefficients * self.lengths.to(coefficients.dtype).rsqrt()).index_select(-1, self.orbit)
+
+
+class DenseBasis(Basis):
+    """Explicit vectors. They are saved with their coefficients, as a solver's choice varies between machines."""
+
+    vectors: Tensor
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        super().__init__()
+        self.size, self.dim = vectors.shape
+        self.register_buffer("vectors", torch.from_numpy(np.ascontiguousarray(vectors)))
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        return coefficients @ self.vectors.to(coefficients.dtype).T
+
+
+def orbit_numbers(permutations: np.ndarray) -> np.ndarray:
+    """Number the classes of coordinates that (n, d) permutations connect, in order of their first member."""
+    count, degree = permutations.shape
+    starts = np.arange(0, permutations.size + 1, count, dtype=np.int32)
+    edges = csr_array((np.ones(permutations.size), permutations.T.flatten(), starts), (degree, degree))
+    return connected_components(edges, directed=False)[1]
+
+
+def fixed_vectors(matrices: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the vectors which every one of (n, d, d) matrices leaves unchanged."""
+    moved = (matrices - np.eye(matrices.shape[1])).reshape(-1, matrices.shape[1])
+    values, vectors = np.linalg.eigh(moved.T @ moved)
+    return vectors[:, values < TOLERANCE**2 * max(values[-1], 1)]
+
+
+def reynolds(group: Group) -> Tensor:
+    """The mean of the group's matrices: a (d, d) float64 projection onto the vectors that it fixes."""
+    if not group.is_permutation:
+        return torch.from_numpy(group.elements.mean(0))
+    require_dense(group.degree, "The Reynolds operator")
+    orbit = orbit_numbers(group.generators)
+    return torch.from_numpy((orbit[:, None] == orbit) / np.bincount(orbit)[orbit])
+
+
+def invariant_basis(group: Group) -> Basis:
+    """A basis of the w for which w·x is the same all over each orbit: the left 1-eigenspace of `reynolds`.
+
+    >>> invariant_basis(Group.named("rot90", (3, 28, 28))).dim
+    588
+    """
+    if group.is_permutation:
+        return OrbitBasis(group.generators)
+    require_dense(group.degree, "The basis of a matrix group")
+    return DenseBasis(fixed_vectors(group.generators.transpose(0, 2, 1)))
+
+
+def equivariant_basis(group_in: Group, group_out: Group) -> Basis:
+    """A basis of the row-major (out, in) matrices W with `T_out @ W == W @ T_in`.
+
+    The two groups' generators are paired by position.
+    """
+    inputs, outputs = group_in.generators, group_out.generators
+    if len(inputs) != len(outputs):
+        raise EdtError(
+            f"Generators are paired by position, but the input group has {len(inputs)} and the output group "
+            f"{len(outputs)}. Give the output one for each, the identity where it should not move."
+        )
+    size = group_in.degree * group_out.degree
+    if size > MAX_WEIGHTS:
+        raise EdtError(
+            f"An equivariant map is limited to {MAX_WEIGHTS:,} weights, got {size:,}. Use a convolution."
+        )
+    if group_in.is_permutation and group_out.is_permutation:
+        pairs = outputs[:, :, None] * group_in.degree + inputs[:, None, :]
+        return OrbitBasis(pairs.reshape(len(pairs), size))
+    require_dense(size, "An equivariant basis of a matrix group")
+    paired = zip(as_matrices(outputs), as_matrices(inputs), strict=True)
+    return DenseBasis(fixed_vectors(np.stack([np.kron(out, np.linalg.inv(into).T) for out, into in paired])))

@@ -1,0 +1,105 @@
+"""Layers that learn which invariances to keep, when trained with `training_hooks.CGPenalty`."""
+
+from collections.abc import Hashable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edt_augment.errors import EdtError
+from edt_augment.invariance.lattice import Block, Lattice, candidate_list
+from edt_augment.invariance.layers import BasisConv2d, BasisLayer, BasisLinear, kernel_shape
+
+
+class CGLayer(BasisLayer):
+    """A layer whose basis is a `Lattice`: it can express any weights, and tells which blocks they use."""
+
+    basis: Lattice
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.basis.blocks
+
+    def block_norms(self) -> Tensor:
+        """The Euclidean norm of each block's coefficients. Its gradient at zero is zero."""
+        parts = self.coefficients.split([block.dim for block in self.blocks], dim=-1)
+        return torch.stack([torch.linalg.vector_norm(part) for part in parts])
+
+    @torch.no_grad()
+    def shares(self) -> dict[frozenset[Hashable], float]:
+        """Each block's norm relative to the layer's, by what the block is invariant to."""
+        relative = F.normalize(self.block_norms(), dim=0).tolist()
+        return {block.invariant_to: share for block, share in zip(self.blocks, relative, strict=True)}
+
+    @torch.no_grad()
+    def prune(self, threshold: float = 0.01) -> None:
+        """Zero the blocks whose share is below `threshold`. The penalty only makes them small."""
+        for block, share in zip(self.blocks, self.shares().values(), strict=True):
+            if share < threshold:
+                self.coefficients[..., block.columns] = 0
+
+    @property
+    def invariant_to(self) -> frozenset[Hashable]:
+        """The candidates that fix the weights exactly."""
+        used = [names for names, share in self.shares().items() if share > 0]
+        return frozenset.intersection(*used or [self.blocks[0].invariant_to])
+
+
+class CGLinear(BasisLinear, CGLayer):
+    """(..., lattice.size) to (..., out_features)."""
+
+    def __init__(self, lattice: Lattice, out_features: int, bias: bool = True) -> None:
+        if not isinstance(lattice, Lattice):
+            raise TypeError(
+                f"CGLinear needs a Lattice, such as Lattice.named(names, shape), got {lattice!r}."
+            )
+        super().__init__(lattice, out_features, bias)
+
+
+class CGConv2d(BasisConv2d, CGLayer):
+    """A convolution with a lattice on its kernels.
+
+    >>> CGConv2d(3, 8, 3, ["rot90", "rgb", "vflip"], padding=1)(torch.rand(2, 3, 8, 8)).shape
+    torch.Size([2, 8, 8, 8])
+
+    Args:
+        candidates: names of image groups ("rgb" belongs in the first layer only), or a `Lattice` on the
+            flattened (k, k) or (C, k, k) kernel.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        candidates: Sequence[str] | Lattice,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = True,
+    ) -> None:
+        if not isinstance(candidates, Lattice):
+            names = "+".join(["identity", *candidate_list(candidates)])
+            candidates = Lattice.named(candidates, kernel_shape(names, in_channels, kernel_size))
+        super().__init__(candidates, in_channels, out_channels, kernel_size, stride, padding, bias)
+
+
+class CGSequence(CGLayer):
+    """(..., length, features) to (..., out_features), with every exchange of two positions as a candidate.
+
+    Args:
+        in_features: if given, each feature has its own coefficients. Otherwise the features are summed.
+    """
+
+    def __init__(self, length: int, out_features: int, in_features: int | None = None) -> None:
+        features = in_features or 1
+        super().__init__(Lattice.sequence(length), (out_features, features), length * features, biases=1)
+        self.in_features = in_features
+
+    def forward(self, sequences: Tensor) -> Tensor:
+        expected = (self.basis.size, self.in_features or sequences.shape[-1])
+        if sequences.shape[-2:] != expected:
+            raise EdtError(
+                f"Expected (..., length, features) ending in {expected}, got {tuple(sequences.shape)}."
+            )
+        flat = sequences.sum(-1) if self.in_features is None else sequences.transpose(-1, -2).flatten(-2)
+        return F.linear(flat, self.weight.flatten(1)) + self.bias

@@ -1,0 +1,219 @@
+"""A backbone that is shown each input's orbit, behind timm's interface."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from edt_augment.errors import EdtError
+from edt_augment.invariance.backbone import reset_classifier
+from edt_augment.invariance.normalisation import Normalisation
+
+if TYPE_CHECKING:
+    from edt_augment.invariance.head import GInvariantHead
+
+PREFIX = "backbone."
+# Past this many pixels a pass, a CPU spends its time fetching memory.
+CPU_PIXELS = 1 << 18
+# Methods that would return one view's result, such as forward_intermediates, are left out on purpose.
+_DELEGATED = frozenset(
+    {
+        "embed_dim",
+        "feature_info",
+        "get_classifier",
+        "head_hidden_size",
+        "in_chans",
+        "num_classes",
+        "num_features",
+        "set_grad_checkpointing",
+        "set_input_size",
+    }
+)
+
+
+class OrbitOutputs(NamedTuple):
+    """(B, views, D) values to pool and, for attention, the pre-logits that weigh them."""
+
+    values: Tensor
+    features: Tensor | None
+
+
+class TurnedFeatures(NamedTuple):
+    """The backbone's features for the two shapes that quarter turns give an oblong image."""
+
+    upright: Any
+    turned: Any
+
+
+class InvariantModel(nn.Module):
+    """What `GInvariantHead.swap` returns: `backbone`, with its own classifier, and `head`, which pools.
+
+    Pooling logits equals pooling features for a linear classifier, and it also keeps the predictions of
+    models whose classifier is distilled, normalised or an MLP.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        head: "GInvariantHead",
+        normalisation: Normalisation,
+        chunk_size: int | None,
+    ) -> None:
+        super().__init__()
+        if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
+            raise EdtError(f"chunk_size must be a whole number of views, 1 or more, got {chunk_size!r}.")
+        like = next(backbone.parameters(), torch.empty(0))
+        self.backbone: Any = backbone
+        self.head = head.to(like.device, like.dtype).train(backbone.training)
+        self.normalisation = normalisation
+        self.chunk_size = chunk_size
+        self.training = backbone.training
+        if hasattr(backbone, "pretrained_cfg"):
+            self.pretrained_cfg = self.default_cfg = _prefixed_config(
+                self.backbone.pretrained_cfg, normalisation
+            )
+
+    def views(self, images: Tensor) -> list[Tensor]:
+        """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
+        orbit = self.head.orbit
+        normalisation = self.normalisation.around(orbit, images)
+        plain = normalisation.undo(images)
+        if self.head.pool == "canonical":
+            return [normalisation.apply(orbit.single(plain))]
+        return [normalisation.apply(part.flatten(0, 1)) for part in orbit(plain)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            raise EdtError("Got features in place of images. Call GInvariantHead.swap on the whole model.")
+        limit = self._views_per_pass(x)
+        if limit is None:
+            return self._pooled(x, None)
+        run: Callable[..., Tensor] = self._pooled
+        if self.chunk_size and torch.is_grad_enabled():
+            # Chunks would save nothing if each one's activations were kept for the backward pass.
+            run = partial(checkpoint, self._pooled, use_reentrant=False)
+        # Whole orbits stay together, so that no pose gets batch statistics of its own.
+        chunks = -(-len(x) // max(limit // self.head.views, 1))
+        return torch.cat([run(images, limit) for images in x.tensor_split(max(chunks, 1))])
+
+    def _views_per_pass(self, images: Tensor) -> int | None:
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return None
+        if self.chunk_size or self.training or images.device.type != "cpu" or torch.compiler.is_compiling():
+            return self.chunk_size
+        return max(CPU_PIXELS // images.shape[-2:].numel(), 1)
+
+    def _pooled(self, images: Tensor, limit: int | None) -> Tensor:
+        parts = []
+        for views in self.views(images):
+            batches = [views] if limit is None else views.split(limit)
+            parts.append(_joined([self._outputs(batch) for batch in batches], 0))
+        return self._pool(parts)
+
+    def _outputs(self, views: Tensor) -> OrbitOutputs:
+        if self.head.pool == "attention":
+            return self._head_outputs(self._run(self.backbone.forward_features, views), pre_logits=False)
+        return OrbitOutputs(_vectors(self._run(self.backbone, views)), None)
+
+    def _head_outputs(self, features: Any, pre_logits: bool) -> OrbitOutputs:
+        values = _vectors(self.backbone.forward_head(features, pre_logits=pre_logits))
+        if self.head.pool != "attention":
+            return OrbitOutputs(values, None)
+        weigh_by = values if pre_logits else _vectors(self.backbone.forward_head(features, pre_logits=True))
+        return OrbitOutputs(values, weigh_by)
+
+    def _run(self, function: Callable[[Tensor], Any], views: Tensor) -> Any:
+        try:
+            return function(views)
+        except (AssertionError, RuntimeError) as error:
+            if not any(word in str(error).lower() for word in ("size", "shape", "height", "width")):
+                raise
+            raise EdtError(
+                f"The backbone cannot take a view of shape {tuple(views.shape[1:])}: {error} "
+                "Resize the images to a size it takes. With 'rot90' it must also take that size turned."
+            ) from error
+
+    def _pool(self, parts: list[OrbitOutputs]) -> Tensor:
+        views = self.head.views // len(parts)
+        by_image = [
+            OrbitOutputs(
+                values.unflatten(0, (-1, views)),
+                None if features is None else features.unflatten(0, (-1, views)),
+            )
+            for values, features in parts
+        ]
+        return self.head(_joined(by_image, 1))
+
+    def forward_features(self, x: Tensor) -> Any:
+        """The backbone's unpooled features of every view, in one pass. They are not yet invariant."""
+        parts = [self._run(self.backbone.forward_features, views) for views in self.views(x)]
+        return parts[0] if len(parts) == 1 else TurnedFeatures(*parts)
+
+    def forward_head(self, x: Any, pre_logits: bool = False) -> Tensor:
+        """Invariant (B, classes) logits, or (B, D) pre-logits, from the result of `forward_features`."""
+        parts = x if isinstance(x, TurnedFeatures) else [x]
+        return self._pool([self._head_outputs(part, pre_logits) for part in parts])
+
+    def reset_classifier(self, num_classes: int) -> None:
+        reset_classifier(self.backbone, num_classes)
+        self.head.num_classes = num_classes
+
+    def no_weight_decay(self) -> set[str]:
+        return {PREFIX + name for name in getattr(self.backbone, "no_weight_decay", set)()}
+
+    def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
+        """Maps a parameter's or module's name to the backbone's own layer number; the head is in the last."""
+        from timm.models import group_modules, group_parameters
+        from timm.optim import auto_group_layers
+
+        if hasattr(self.backbone, "group_matcher"):
+            matcher = self.backbone.group_matcher(coarse=coarse)
+            layers = group_modules(self.backbone, matcher, reverse=True)
+            layers |= group_parameters(self.backbone, matcher, reverse=True)
+        else:
+            layers = auto_group_layers(self.backbone)
+        prefixed = {PREFIX + name: layer for name, layer in layers.items()}
+        last = max(layers.values())
+        return lambda name: prefixed.get(name, last)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.backbone, name) if name in _DELEGATED else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        backbone = self.__dict__.get("_modules", {}).get("backbone")
+        # `model.fc = Linear(...)` would be accepted and never used, and `model.head = ...` would undo the swap.
+        foreign = isinstance(value, nn.Module) and not hasattr(value, "orbit")
+        if backbone is not None and foreign and (name == "head" or name in backbone._modules):
+            raise EdtError(f"After swap, use model.reset_classifier(n), or assign to model.backbone.{name}.")
+        super().__setattr__(name, value)
+
+
+def _vectors(output: Any) -> Tensor:
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise EdtError(
+            f"The backbone must give one (B, D) tensor to pool over the orbit, but gave {got}. "
+            "Keep its global_pool, and do not use features_only or distilled training."
+        )
+    return output
+
+
+def _joined(parts: list[OrbitOutputs], axis: int) -> OrbitOutputs:
+    if len(parts) == 1:
+        return parts[0]
+    features = [part.features for part in parts if part.features is not None]
+    return OrbitOutputs(
+        torch.cat([part.values for part in parts], axis), torch.cat(features, axis) if features else None
+    )
+
+
+def _prefixed_config(config: dict[str, Any], normalisation: Normalisation) -> dict[str, Any]:
+    """The timm config with the wrapper's layer names, and with the normalisation that the head assumes."""
+    config = {**config, "mean": normalisation.mean, "std": normalisation.std}
+    for key in ("classifier", "first_conv"):
+        if names := config.get(key):
+            config[key] = PREFIX + names if isinstance(names, str) else tuple(PREFIX + name for name in names)
+    return config

@@ -1,0 +1,64 @@
+"""The per-channel normalisation that a model's inputs have been through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from edt_augment.errors import EdtError
+from edt_augment.invariance.orbit import Orbit
+
+Statistic = float | Sequence[float] | Tensor | None
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """(image - mean) / std. Plain numbers, which casting a model to another dtype cannot round."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    @classmethod
+    def of(cls, model: nn.Module, mean: Statistic = None, std: Statistic = None) -> "Normalisation":
+        """The given statistics, or else a swapped model's, or else those of its timm data config, or else none."""
+        if (mean is None) != (std is None):
+            raise EdtError("Give both mean and std, or neither. For images in [0, 1], pass mean=0, std=1.")
+        if mean is None:
+            if isinstance(known := getattr(model, "normalisation", None), cls):
+                return known
+            config = getattr(model, "pretrained_cfg", {})
+            mean, std = config.get("mean", 0.0), config.get("std", 1.0)
+        found = cls(*(tuple(torch.as_tensor(x, dtype=torch.float64).flatten().tolist()) for x in (mean, std)))
+        if not all(value > 0 for value in found.std):
+            raise EdtError(f"std must be positive, got {found.std}.")
+        return found
+
+    def around(self, orbit: Orbit, images: Tensor) -> "Normalisation":
+        """What to undo before `orbit` acts on these images, and to apply again afterwards."""
+        if not isinstance(images, Tensor) or not images.is_floating_point():
+            got = images.dtype if isinstance(images, Tensor) else type(images).__name__
+            raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
+        if images.ndim != 4:
+            raise EdtError(f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}.")
+        return self if orbit.recolours(images) else Normalisation()
+
+    def _statistics(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if len(self.mean) not in (1, images.shape[-3]) or len(self.std) not in (1, images.shape[-3]):
+            raise EdtError(
+                f"The images have {images.shape[-3]} channels, but mean={self.mean} and std={self.std}. "
+                "Pass the mean and std that your pipeline normalises with."
+            )
+        return images.new_tensor(self.mean)[:, None, None], images.new_tensor(self.std)[:, None, None]
+
+    def undo(self, images: Tensor) -> Tensor:
+        if (self.mean, self.std) == ((0,), (1,)):
+            return images
+        mean, std = self._statistics(images)
+        return images * std + mean
+
+    def apply(self, images: Tensor) -> Tensor:
+        if (self.mean, self.std) == ((0,), (1,)):
+            return images
+        mean, std = self._statistics(images)
+        return (images - mean) / std

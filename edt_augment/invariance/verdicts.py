@@ -1,0 +1,86 @@
+"""Deciding from validation results which invariances to keep, and the table that says so."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edt_augment.errors import EdtError
+from edt_augment.invariance.group import Group
+from edt_augment.invariance.model import InvariantModel
+
+
+@dataclass(frozen=True)
+class Row:
+    """One subset of the candidates: the order of its group, its validation accuracy, and what came of it."""
+
+    invariances: tuple[str, ...]
+    order: int
+    accuracy: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What `select_invariance` found. Printing it gives the table.
+
+    Attributes:
+        invariances: the names of the chosen candidates.
+        group: the group that they generate, for `GInvariantHead.swap`.
+        model: a trained model that is invariant to it, in eval mode.
+        accuracy: that model's validation accuracy.
+        rows: every subset that was tried.
+    """
+
+    invariances: tuple[str, ...]
+    group: Group
+    model: InvariantModel = field(repr=False)
+    accuracy: float
+    rows: tuple[Row, ...]
+
+    def __str__(self) -> str:
+        names = [_joined(row.invariances) for row in self.rows]
+        width = max(len("Invariant to"), *map(len, names))
+        lines = [f"{'Invariant to':<{width}}  Order  Accuracy  Verdict"]
+        for name, row in zip(names, self.rows, strict=True):
+            lines.append(f"{name:<{width}}  {row.order:>5}  {row.accuracy:>8.1%}  {row.verdict}")
+        lines.append(
+            f"Chosen: {_joined(self.invariances)}. Trained on alone, it validates at {self.accuracy:.1%}."
+        )
+        return "\n".join(lines)
+
+
+def _joined(names: tuple[str, ...]) -> str:
+    return "+".join(names) or "nothing"
+
+
+def judge(
+    options: Mapping[tuple[str, ...], Group], correct: np.ndarray, labels: np.ndarray, tolerance: float
+) -> list[Row]:
+    """A row per option, from (options, N) flags of right answers. Exactly one row is "chosen"."""
+    accuracy = correct.mean(1)
+    best = int(accuracy.argmax())
+    counts = np.bincount(labels)
+    guess = counts.max() / len(labels)
+    if accuracy[best] <= guess + 2 * np.sqrt(guess * (1 - guess) / len(labels)):
+        raise EdtError(
+            f"The best validation accuracy, {accuracy[best]:.1%}, is not clearly above always guessing the commonest "
+            f"class ({guess:.1%}), so it says nothing about invariance. Raise steps, change lr, or validate on more "
+            "images with the classes in balance."
+        )
+    verdicts = []
+    for right, score in zip(correct, accuracy, strict=True):
+        lost, gained = (
+            np.bincount(labels, correct[best] & ~right),
+            np.bincount(labels, right & ~correct[best]),
+        )
+        # Merging two classes among many barely moves the accuracy, but one of the two loses half or more.
+        ruined = np.flatnonzero(lost - gained > np.maximum(0.35 * counts, 3 * np.sqrt(lost + gained)))
+        if score < accuracy[best] - tolerance:
+            verdicts.append(f"costs {100 * (accuracy[best] - score):.1f} points")
+        else:
+            verdicts.append(f"loses class {ruined[0]}" if len(ruined) else "allowed")
+    orders = [group.order for group in options.values()]
+    allowed = [position for position, verdict in enumerate(verdicts) if verdict == "allowed"]
+    verdicts[max(allowed, key=lambda position: (orders[position], accuracy[position]))] = "chosen"
+    return [Row(*fields) for fields in zip(options, orders, accuracy.tolist(), verdicts, strict=True)]
