@@ -184,7 +184,7 @@ def image_of(item: Any) -> Any:
         return image_of(named[0] if named else tuple(item.values()))
     if isinstance(item, tuple | list) and item:
         pictures = [part for part in item if isinstance(part, Image.Image) or getattr(part, "ndim", 0) >= 2]
-        return pictures[0] if pictures else item[0]
+        return image_of(pictures[0] if pictures else item[0])
     return item
 
 
@@ -207,7 +207,7 @@ def _pixels(image: Any, at_least: int | None = None) -> Pixels:
     if not array.size or channels > limits.MAX_CHANNELS or (height in (1, 3) and min(width, channels) > 4):
         raise EdtError(
             f"It reads as {height} x {width} pixels with {channels} channels. "
-            f"There may be up to {limits.MAX_CHANNELS}; arrays hold channels last, and tensors hold them first."
+            f"Arrays hold channels last and tensors hold them first, up to {limits.MAX_CHANNELS}."
         )
     return Pixels(array)
 

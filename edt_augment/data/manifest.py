@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -65,23 +64,33 @@ def _read_delimited(path: Path) -> pl.DataFrame:
     limits.require_at_most(
         _MOST_COLUMNS, width - 1, path.name, "columns", "Keep the images and their factors."
     )
-    if f'{separator} "' in text[:_TOP_CHARACTERS]:
-        text = re.sub(rf'("(?:[^"]|"")*")|(?<={re.escape(separator)}) +(?=")', r"\1", text)
-    try:
-        cells = pl.read_csv(
-            text.encode(),
-            has_header=False,
-            separator=separator,
-            schema={f"column_{number}": pl.String for number in range(width)},
-            missing_columns="insert",
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-        )
-    except pl.exceptions.ComputeError as error:
-        raise EdtError(
-            f'{path.name} has a quotation mark that is not closed. Write a cell such as 5" as "5""".'
-        ) from error
+    data = text.encode()
+    del text
+    cells = pl.read_csv(
+        _requoted(data, separator, path) if b'"' in data else data,
+        has_header=False,
+        separator=separator,
+        schema={f"column_{number}": pl.String for number in range(width)},
+        missing_columns="insert",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+    )
     return _below_header(cells, path, cells_can_shift=True)
+
+
+def _requoted(data: bytes, separator: str, path: Path) -> bytes:
+    """polars takes only standard quoting, but people also type `5" screen` and `a, "b"`."""
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8")
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    result = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+    try:
+        csv.writer(result, delimiter=separator, lineterminator="\n").writerows(rows)
+    except csv.Error as error:
+        raise EdtError(
+            f"{path.name} has a stray quotation mark in or before line {rows.line_num:,} ({error}). "
+            "Close it, or remove it."
+        ) from error
+    return result.detach().getvalue()
 
 
 def _top_widths(text: str, separator: str) -> list[int]:

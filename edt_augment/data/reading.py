@@ -34,7 +34,8 @@ def read_data(
     source, columns = read_listing(path, image_column=image_column, root=root, layout=layout, ignore=ignore)
     if source is None:
         raise EdtError(
-            f"No column of {Path(path).name} holds image paths. Name one with --image-column: {listing(columns)}."
+            f"No column of {Path(path).name} holds image paths. "
+            f"Name one with --image-column: {listing(columns)}."
         )
     return source, columns
 

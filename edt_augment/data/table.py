@@ -208,7 +208,7 @@ class _Chooser:
         copies: dict[str, str] = {}
         for name in reversed(self._unnamed):
             for other in self.columns:
-                # Two domains that go together under unrelated names are confounded, which the user must hear of.
+                # Domains that go together under unrelated names are confounded, which is an error.
                 related = other in fixed or set(roles.name_words(name)) & set(roles.name_words(other))
                 usable = other != name and other not in copies
                 if related and usable and roles.follows_from(self.columns[name], self.columns[other]):

@@ -1,0 +1,190 @@
+"""Time and memory of the commands and calls that read and write users' data.
+
+python -m tests.benchmarks.data_scale {audit,fit,fill,calls} [--folder SCRATCH]
+"""
+
+import argparse
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+
+
+def measure(title, command, *arguments):
+    """Run a command, and print its time and the peak memory of its largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [BIN / command, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed on {arguments}")
+    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    print(f"{title:58} {wall:6.2f} s  {cpu:6.2f} CPU-s  {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+
+
+def prepare(folder, part):
+    """Inputs are made in another process, because a child's peak memory starts at its parent's."""
+    if not (folder / part).exists():
+        subprocess.run([sys.executable, "-m", __spec__.name, f"write-{part}", "--folder", folder], check=True)
+    return folder / part
+
+
+def write_manifests(folder):
+    import numpy as np
+    import polars as pl
+
+    rng, rows = np.random.default_rng(0), 1_000_000
+    paths = pl.format("images/shard_{}/img_{}.jpg", pl.int_range(rows) // 1000, pl.int_range(rows)).alias(
+        "image"
+    )
+    label = rng.integers(1000, size=rows)
+    usual = pl.DataFrame(
+        {
+            "label": label,
+            "camera": np.char.add("camera ", ((label + rng.integers(4, size=rows)) % 20).astype(str)),
+            "light": rng.choice(["day", "dusk", "night"], rows),
+        }
+    ).with_columns(paths)
+    spare = usual.with_columns(
+        id=pl.int_range(rows),
+        sharpness=rng.random(rows).round(6),
+        caption=pl.format("a photo of class {}, by {}", "label", "camera"),
+        split=rng.choice(["train", "val"], rows, p=[0.9, 0.1]),
+    )
+    usual.head(1000).write_csv(folder / "small.csv")
+    usual.write_csv(folder / "usual.csv")
+    usual.write_parquet(folder / "usual.parquet")
+    usual.write_ndjson(folder / "usual.jsonl")
+    spare.write_csv(folder / "spare.csv")
+    names = ["label", *(f"factor_{number}" for number in range(11))]
+    twelve = pl.DataFrame(rng.integers(10, size=(rows, 12)), schema=names, orient="row")
+    twelve.with_columns(paths).write_csv(folder / "twelve.csv")
+
+
+def write_shapes(folder):
+    from edt_augment.demo import demo_data, write_manifest
+
+    for count in (10_000, 100_000):
+        write_manifest(folder, str(count), *demo_data(per_cell=count // 10, seed=1))
+
+
+def write_photos(folder):
+    """200 JPEG files of 1600 x 1200 px: the demo's shapes, enlarged, with grain."""
+    import cv2
+    import numpy as np
+
+    from edt_augment.demo import demo_data
+
+    images, table = demo_data(per_cell=20, seed=2)
+    grain = np.random.default_rng(0).integers(0, 12, (1200, 1600, 3), dtype=np.uint8)
+    names = [f"{index}.jpg" for index in range(len(images))]
+    for name, image in zip(names, images, strict=True):
+        cv2.imwrite(folder / name, cv2.add(cv2.resize(image[..., ::-1], (1600, 1200)), grain))
+    with (folder / "photos.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([["image", *table], *zip(names, *table.values(), strict=True)])
+
+
+def audit(folder):
+    manifests = prepare(folder, "manifests")
+    for command in ("edt-audit", "edt-fill"):
+        measure(f"{command} --help", command, "--help")
+    for name in ("small.csv", "usual.csv", "usual.parquet", "usual.jsonl", "spare.csv", "twelve.csv"):
+        options = ("--label", "label", "--out", folder / "audit.html", "--force")
+        measure(f"edt-audit {name}", "edt-audit", manifests / name, *options)
+
+
+def fit(folder):
+    shapes, photos = prepare(folder, "shapes"), prepare(folder, "photos")
+    for manifest in (shapes / "10000.csv", shapes / "100000.csv", photos / "photos.csv"):
+        options = ("--label", "shape", "--out", folder / f"{manifest.stem}.edt", "--force")
+        measure(f"edt-fit {manifest.name}", "edt-fit", manifest, *options)
+
+
+def fill(folder):
+    """Run after `fit`."""
+    runs = [
+        ("shapes/10000.csv", "--workers", 0),
+        ("shapes/10000.csv", "--workers", 2),
+        ("photos/photos.csv", "--workers", 0, "--format", "jpg"),
+        ("photos/photos.csv", "--workers", 2, "--format", "jpg"),
+    ]
+    for name, *options in runs:
+        shutil.rmtree(folder / "filled", ignore_errors=True)
+        title = " ".join(map(str, ["edt-fill", name, *options]))
+        measure(title, "edt-fill", folder / name, folder / "10000.edt", "--out", folder / "filled", *options)
+
+
+def calls(folder):
+    """Run after `fit`. Reading is timed in turns with torchvision's way to the same small tensors."""
+    import torch
+    from torchvision.datasets.folder import pil_loader
+    from torchvision.transforms.v2 import functional
+
+    import edt_augment as edt
+    from edt_augment.data import build_table, read_data
+    from edt_augment.data.sample import load_small
+    from edt_augment.demo import demo_data
+
+    def best(**functions):
+        times = {name: [] for name in functions}
+        for _ in range(3):
+            for name, function in functions.items():
+                start = time.perf_counter()
+                function()
+                times[name].append(time.perf_counter() - start)
+        return {name: min(each) for name, each in times.items()}
+
+    def report(title, count, **functions):
+        rates = (f"{name} {count / seconds:,.0f}/s" for name, seconds in best(**functions).items())
+        print(f"{title:34}", *rates, sep="  ", flush=True)
+
+    def read(name, count):
+        source, columns = read_data(folder / name)
+        rows, size = range(count), load_small(source, [0])[0].shape[2:]
+        part = edt.data.open_images([source.path(row) for row in rows])
+
+        def peer():
+            images = (functional.resize(pil_loader(source.path(row)), size) for row in rows)
+            return torch.stack([functional.pil_to_tensor(image) for image in images]).half() / 255
+
+        report(name, count, check=part.check, load_small=lambda: load_small(source, rows), torchvision=peer)
+        return source, columns
+
+    read("photos/photos.csv", 60)
+    source, columns = read("shapes/10000.csv", 3000)
+    augmenter, (images, table) = edt.load(folder / "10000.edt"), demo_data(seed=3)
+    datasets = {
+        "arrays": edt.FilledDataset(images, augmenter, table, length=2000),
+        "files": edt.FilledDataset(source, augmenter, columns, length=2000),
+    }
+    report("FilledDataset, 32 px", 2000, **{name: lambda d=d: list(d) for name, d in datasets.items()})
+    million = {name: column * 834 for name, column in table.items()}
+    report("build_table, rows", len(million["shape"]), lists=lambda: build_table(million, label="shape"))
+
+
+def main():
+    writers = {"write-manifests": write_manifests, "write-shapes": write_shapes, "write-photos": write_photos}
+    parts = {part.__name__: part for part in (audit, fit, fill, calls)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="{audit,fit,fill,calls}")
+    parser.add_argument("--folder", type=Path, help="keep the generated inputs here, for later runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.folder or Path(scratch)
+        for part in options.parts:
+            if part in writers:
+                (inputs := folder / part.removeprefix("write-")).mkdir(parents=True)
+                writers[part](inputs)
+            else:
+                parts[part](folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+import csv
+import errno
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import tifffile
+from PIL import Image
+
+from edt_augment.commands.fill import main
+from edt_augment.data import build_table, read_data
+from edt_augment.demo import write_manifest
+from tests.benchmarks.handmade import handmade
+from tests.commands.running import run, run_json
+from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
+
+MODULE = ["-m", "edt_augment.commands.fill"]
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_swatches(tmp_path)
+    recolouring().save("colour.edt")
+
+
+def arguments(out="filled", *more):
+    return ["train.csv", "colour.edt", "--out", out, *more]
+
+
+def rows(out="filled"):
+    with Path(out, "manifest.csv").open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def files(out):
+    return {path.relative_to(out): path.read_bytes() for path in Path(out).rglob("*") if path.is_file()}
+
+
+def test_the_manifest_fills_the_grid_and_names_each_source(capsys):
+    summary = run_json(main, capsys, *arguments())
+    assert (summary["real_images"], summary["generated_images"]) == (20, 16)
+    assert Counter((row["animal"], row["colour"]) for row in rows()) == {
+        (a, c): 4 for a in ANIMALS for c in COLOURS
+    }
+    for row in rows():
+        animal, colour, source = read_swatch(Image.open(Path("filled", row["image"])))
+        assert (animal, colour) == (row["animal"], row["colour"])
+        real = f"../train/{source:05}.png"
+        assert (row["generated"], row["source_image"]) == (
+            ("false", "") if row["image"] == real else ("true", real)
+        )
+    table = build_table(read_data("filled")[1], label="animal")
+    assert table.learned == ("colour",) and len(table.grid.seen) == 9
+
+
+def test_values_stay_text_in_cells_and_file_names(tmp_path, capsys):
+    images, table = swatches()
+    names = {"cat": "=1+1", "dog": "../../x", "fox": "<script>", "red": "-30", "green": "@a", "blue": "'+b"}
+    table = {name: [names[value] for value in column] for name, column in table.items()}
+    (tmp_path / "train.csv").unlink()
+    write_manifest(
+        tmp_path, "odd", images, table | {"colour": [f"'{v}" if "'" in v else v for v in table["colour"]]}
+    )
+    recolouring(table).save("colour.edt")
+    before = set(tmp_path.iterdir())
+    run_json(main, capsys, "odd.csv", "colour.edt", "--out", "filled")
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "filled"}
+    assert not any(cell.startswith(("=", "+", "@")) for row in rows() for cell in row.values())
+    assert all(set(str(path)) <= set("abcdefghijklmnopqrstuvwxyz0123456789-_/.") for path in files("filled"))
+    source, columns = read_data("filled")
+    source.check()
+    assert {*columns["animal"], *columns["colour"]} == set(names.values())
+
+
+def test_a_killed_run_resumes_to_the_same_files(capsys):
+    options = ("--per-cell", "400", "--workers", "2")
+    process = subprocess.Popen(
+        [sys.executable, *MODULE, *arguments("killed", *options)], start_new_session=True
+    )
+    while process.poll() is None and not any(Path("killed").glob("*/*/0*.png")):
+        time.sleep(0.005)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert not Path("killed/manifest.csv").exists()
+    assert 0 < run_json(main, capsys, *arguments("killed", *options))["files_kept"] < 1600
+    run_json(main, capsys, *arguments("whole", "--per-cell", "400", "--workers", "0"))
+    assert files("killed") == files("whole")
+
+
+def test_two_ranks_write_the_same_files_as_one(capsys):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    result = subprocess.run(
+        [sys.executable, *launcher, *MODULE, *arguments("two")],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Wrote") == 1 and "Kept" not in result.stdout
+    run_json(main, capsys, *arguments("one"))
+    assert files("two") == files("one")
+
+
+def test_other_settings_need_force_and_leave_no_stale_images(capsys):
+    run_json(main, capsys, *arguments())
+    Path("filled/notes.txt").write_text("mine")
+    first = files("filled")
+    assert run_json(main, capsys, *arguments())["files_kept"] == 16
+    status, _, error = run(main, capsys, *arguments("filled", "--per-cell", "1"))
+    assert status == 1 and "--force" in error and files("filled") == first
+    run_json(main, capsys, *arguments("filled", "--per-cell", "1", "--force"))
+    assert len(files("filled")) == 4 + 2 and Path("filled/notes.txt").read_text() == "mine"
+
+
+def test_a_changed_source_image_is_not_resumed_from(capsys):
+    run_json(main, capsys, *arguments())
+    Path("filled/manifest.csv").unlink()
+    Image.new("RGB", (8, 8)).save("train/00000.png")
+    assert run_json(main, capsys, *arguments())["files_kept"] == 0
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_full_disk_leaves_no_manifest_and_no_partial_file(workers, capsys, monkeypatch):
+    def full(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    status, _, error = run(main, capsys, *arguments("filled", "--per-cell", "20", "--workers", workers))
+    assert status == 1 and "No space left" in error and "Traceback" not in error
+    assert not files("filled")
+
+
+def test_a_huge_grid_is_sampled_within_the_bound(tmp_path, capsys):
+    cells = np.concatenate([np.eye(12, dtype=int) * value for value in range(10)])
+    table = {f"f{axis}": cells[:, axis].tolist() for axis in range(12)}
+    write_manifest(tmp_path, "huge", swatches(24)[0], table)
+    recolouring(table, label="f0", learned=list(table)).save("huge.edt")
+    command = ("huge.csv", "huge.edt", "--out", "filled")
+    summary = run_json(main, capsys, *command, "--max-images", "30")
+    assert summary["cells"] == {"filled": 30, "fillable": 10**12 - 109, "unreachable": 0}
+    assert "--max-images" in summary["notes"][0]
+    assert "Raise --max-images" in run(main, capsys, *command, "--per-cell", "1")[2]
+
+
+def test_bands_and_depth_survive_from_images_inside_the_manifest(capsys):
+    image = np.random.default_rng(0).integers(0, 65536, (8, 8, 5), dtype=np.uint16)
+    tifffile.imwrite("a.tif", image, photometric="minisblack", planarconfig="contig")
+    pl.DataFrame({"image": [Path("a.tif").read_bytes()], "label": [0], "gain": ["a"]}).write_parquet(
+        "a.parquet"
+    )
+    handmade("gain", channels=5).save("gain.edt")
+    run_json(main, capsys, "a.parquet", "gain.edt", "--out", "filled")
+    real, *generated = read_data("filled")[0]
+    assert np.array_equal(real, image) and generated
+    assert all((each.shape, each.dtype) == (image.shape, np.uint16) for each in generated)
+
+
+def test_a_missing_image_stops_it_before_anything_is_written(capsys):
+    Path("train/00006.png").unlink()
+    status, _, error = run(main, capsys, *arguments())
+    assert status == 1 and "row 7 of train.csv" in error and not Path("filled").exists()

@@ -1,0 +1,174 @@
+import copy
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch.utils.data import DataLoader, DistributedSampler
+from torchvision.transforms import v2
+
+from edt_augment import EdtError, FilledDataset
+from edt_augment.data import read_data
+from edt_augment.filled.schedule import spread
+from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
+
+IMAGES, TABLE = swatches()
+AUGMENTER = recolouring()
+
+
+def filled(images=IMAGES, table=TABLE, **options):
+    return FilledDataset(images, AUGMENTER, table, **options)
+
+
+def contents(dataset):
+    return [read_swatch(image) for image, _ in dataset]
+
+
+def one_pass(loader):
+    return [read_swatch(image) for images, _ in loader for image in images]
+
+
+@given(st.integers(1, 300), st.integers(0, 10**6))
+def test_consecutive_steps_visit_each_number_once(size, start):
+    assert sorted(spread(start + step, size, "salt") for step in range(size)) == list(range(size))
+
+
+def test_every_cell_comes_equally_often_with_the_right_label():
+    dataset = filled()
+    assert len(dataset) == 27
+    assert Counter(content[:2] for content in contents(dataset)) == {
+        (a, c): 3 for a in ANIMALS for c in COLOURS
+    }
+    for index, (image, label) in enumerate(dataset):
+        animal, colour, source = read_swatch(image)
+        assert label == ANIMALS.index(animal)
+        assert dataset.describe(index) == {
+            "factors": {"animal": animal, "colour": colour},
+            "source": source,
+            "generated": TABLE["colour"][source] != colour,
+        }
+
+
+def test_a_seen_cell_uses_each_of_its_own_images_in_turn():
+    sources = [source for *cell, source in contents(filled(length=36)) if cell == ["cat", "green"]]
+    assert sorted(sources) == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("own_targets", [None, {"red": 7, "green": 5, "blue": 6}])
+def test_a_label_action_rewrites_the_label(own_targets):
+    data = IMAGES
+    if own_targets:
+        data = [(image, own_targets[colour]) for image, colour in zip(IMAGES, TABLE["colour"], strict=True)]
+    dataset = FilledDataset(data, recolouring(label="colour"), TABLE)
+    expected = own_targets or {colour: code for code, colour in enumerate(COLOURS)}
+    assert any(dataset.describe(index)["generated"] for index in range(len(dataset)))
+    assert all(label == expected[read_swatch(image)[1]] for image, label in dataset)
+
+
+def test_labels_keep_their_numbers_when_a_class_is_absent():
+    rows = [row for row, animal in enumerate(TABLE["animal"]) if animal != "dog"]
+    part = {name: [column[row] for row in rows] for name, column in TABLE.items()}
+    assert {label for _, label in filled(IMAGES[rows], part)} == {0, 2}
+    numbered = TABLE | {"animal": [{"cat": 3, "dog": 5, "fox": 8}[animal] for animal in TABLE["animal"]]}
+    assert {label for _, label in FilledDataset(IMAGES, recolouring(numbered), numbered)} == {3, 5, 8}
+
+
+def test_targets_that_are_not_the_label_are_not_passed_off_as_it():
+    assert {label for _, label in filled([(image, row) for row, image in enumerate(IMAGES)])} == {0, 1, 2}
+
+
+def test_a_table_of_one_colour_still_reaches_every_colour():
+    dataset = filled(IMAGES[:4], {name: column[:4] for name, column in TABLE.items()})
+    assert {content[:2] for content in contents(dataset)} == {("cat", colour) for colour in COLOURS}
+
+
+def test_rows_for_testing_are_never_used():
+    dataset = filled(table=TABLE | {"split": ["train", "test"] * 10}, length=90)
+    assert {source % 2 for *_, source in contents(dataset)} == {0}
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"colour": {"red": 3, "blue": 0}},
+        {(animal, colour): weight for animal in ANIMALS for colour, weight in (("red", 3), ("blue", 0))},
+        lambda cell: {"red": 3, "green": 1, "blue": 0}[cell["colour"]],
+    ],
+)
+def test_weights_set_how_often_cells_come(weights):
+    counts = Counter(content[:2] for content in contents(filled(weights=weights, length=48)))
+    assert counts == {(animal, colour): n for animal in ANIMALS for colour, n in (("red", 12), ("green", 4))}
+
+
+def test_twelve_factors_of_ten_values_are_sampled_evenly():
+    cells = np.concatenate([np.eye(12, dtype=int) * value for value in range(10)])
+    table = {f"f{axis}": cells[:, axis] for axis in range(12)}
+    augmenter = recolouring(table, label="f0", learned=list(table))
+    dataset = FilledDataset(np.repeat(IMAGES, 6, 0), augmenter, table, length=1000)
+    drawn = np.array([list(dataset.describe(index)["factors"].values()) for index in range(1000)])
+    assert all(60 < count < 140 for column in drawn.T for count in np.bincount(column, minlength=10))
+    assert dataset[5][1] == drawn[5, 0]
+
+
+@pytest.mark.parametrize("context", [None, "fork", "spawn"])
+def test_epochs_reach_persistent_workers(context):
+    dataset = filled()
+    workers = {"num_workers": 1 + (context == "fork"), "persistent_workers": True} if context else {}
+    loader = DataLoader(dataset, batch_size=4, multiprocessing_context=context, **workers)
+    unpinned = [one_pass(loader), one_pass(loader)]
+    assert unpinned[0] != unpinned[1]
+    for epoch in (1, 0, 1):
+        dataset.set_epoch(epoch)
+        assert one_pass(loader) == unpinned[epoch] == contents(dataset)
+
+
+def test_a_seed_repeats_a_run_and_a_copy_has_its_own_epoch():
+    dataset = filled(seed=1)
+    twin = copy.deepcopy(dataset)
+    twin.set_epoch(1)
+    assert contents(dataset) == contents(filled(seed=1))
+    assert contents(filled(seed=2)) != contents(dataset) != contents(twin)
+
+
+def test_ranks_share_one_epoch_between_them():
+    def share(rank):
+        dataset = filled(length=36)
+        sampler = DistributedSampler(dataset, num_replicas=2, rank=rank)
+        dataset.set_epoch(3)
+        sampler.set_epoch(3)
+        return one_pass(DataLoader(dataset, batch_size=5, sampler=sampler))
+
+    whole = filled(length=36)
+    whole.set_epoch(3)
+    assert sorted(share(0) + share(1)) == sorted(contents(whole))
+
+
+def test_images_keep_their_form_and_both_libraries_transform_them(tmp_path):
+    expected = filled()[1][0]
+    source, columns = read_data(write_swatches(tmp_path))
+    for pictures in (filled(source, columns), filled(list(map(Image.fromarray, IMAGES)))):
+        assert isinstance(pictures[1][0], Image.Image) and np.array_equal(pictures[1][0], expected)
+    tensors = filled(torch.from_numpy(IMAGES).permute(0, 3, 1, 2), transform=v2.RandomVerticalFlip(1))
+    assert np.array_equal(tensors[1][0].permute(1, 2, 0), expected[::-1])
+    albumentations = pytest.importorskip("albumentations")
+    flipped = filled(source, columns, transform=albumentations.Compose([albumentations.VerticalFlip(p=1)]))
+    assert np.array_equal(flipped[1][0], expected[::-1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"images": IMAGES[:5]}, "5 images but 20 rows"),
+        ({"table": {"animal": TABLE["animal"]}}, "Unknown column 'colour'"),
+        ({"table": TABLE | {"colour": ["rde"] * 20}}, "Did you mean 'red'"),
+        ({"weights": {"colour": {"red": -1}}}, "negative"),
+        ({"weights": {"red": 2}}, "value: weight"),
+        ({"length": 0}, "length"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(EdtError, match=message):
+        filled(**options)
