@@ -13,7 +13,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.errors import EdtError
 from edt_augment.kernels.placement import Placement
 from edt_augment.references import embed, resolve
-from edt_augment.sampler import Sampler
+from edt_augment.sampler import Draw, Sampler
 
 try:
     import albumentations
@@ -32,8 +32,8 @@ _ANNOTATIONS = frozenset({"mask", "masks", "mask3d", "masks3d", "bboxes", "keypo
 class RandomFactorAction(albumentations.DualTransform):
     """Give the image a new, uniformly drawn value of each domain factor.
 
-    It takes HW or HWC arrays of uint8, uint16 or floats in [0, 1], and goes before `Normalize`. All the images
-    of one call share a draw. A warp also moves masks, boxes and keypoints.
+    It takes HW or HWC arrays of uint8, uint16 or floats in [0, 1], and goes before `Normalize`. The images of
+    one call share a draw. A warp also moves masks, boxes and keypoints.
 
     Present values are read from the image, unless the call gives them:
     `pipeline(image=image, factors={"colour": "red"})["factors"]` holds the new values.
@@ -83,14 +83,29 @@ class RandomFactorAction(albumentations.DualTransform):
     if _IS_X:
 
         def sample_parameters(self, params: Any, data: dict[str, Any], targets: Any, sampling: Any) -> Any:
-            return albumentations.SampledParams(params=self._draw(data, sampling.py_random))
+            return albumentations.SampledParams(params=self._params(data, sampling.py_random))
 
     else:
 
         def get_params_dependent_on_data(
             self, params: dict[str, Any], data: dict[str, Any]
         ) -> dict[str, Any]:
-            return self._draw(data, self.py_random)
+            return self._params(data, self.py_random)
+
+        def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
+            image, values = data.get("image"), data.get("factors")
+            alone = image is not None and len(data) == 1 + (values is not None)
+            if args or not alone or self.replay_mode or self.deterministic:
+                return super().__call__(*args, force_apply=force_apply, **data)
+            # The usual call skips the dispatch over targets, which costs as much as a small image's action.
+            self.params: dict[str, Any] = {}
+            if self.should_apply(force_apply):
+                draw = self._draw(image, values, self.py_random)
+                self.params = _recorded(draw, None)
+                data["image"] = self._sampler.augmenter.applier.apply(image, *draw)
+                if values is not None:
+                    data["factors"] = self._sampler.updated(values, draw.target)
+            return data
 
         def should_apply(self, force_apply: bool = False) -> bool:
             # Compose gives all its children one seed, and every worker starts each epoch from the same state.
@@ -102,22 +117,21 @@ class RandomFactorAction(albumentations.DualTransform):
                 self._stream = (stream, seed)
             return super().should_apply(force_apply)
 
-    def _draw(self, data: Mapping[str, Any], stream: random.Random) -> dict[str, Any]:
-        sampler, applier = self._sampler, self.augmenter.applier
-        values = data.get("factors")
+    def _draw(self, image: np.ndarray, values: Mapping[str, Any] | None, stream: random.Random) -> Draw:
+        sampler = self._sampler
         known = {} if values is None else sampler.codes(values)
-        target, source, noise = sampler.draw([stream.random() for _ in range(sampler.uniforms)], known)
+        draw = sampler.draw([stream.random() for _ in range(sampler.uniforms)], known)
+        if len(known) < len(draw.target):
+            draw.source.update(sampler.augmenter.applier.read(image, draw.target.keys() - known.keys()))
+        return draw
+
+    def _params(self, data: Mapping[str, Any], stream: random.Random) -> dict[str, Any]:
         image = self._first_image(data)
-        if len(source) < len(target):
-            source = source | applier.read(image, target.keys() - source.keys())
-        placement = None
-        if not _ANNOTATIONS.isdisjoint([self._additional_targets.get(key, key) for key in data]):
-            placement = applier.placement(image, target, source, noise)
-        # Plain data, so that a replay can be stored as JSON.
-        return {
-            "actions": [[axis, source[axis], target[axis], noise[axis]] for axis in target],
-            "warp": None if placement is None else [placement.first().tolist(), placement.border],
-        }
+        draw = self._draw(image, data.get("factors"), stream)
+        kinds = {self._additional_targets.get(key, key) for key in data}
+        # A replay may bring annotations that its recording lacked.
+        annotated = self.deterministic or kinds & _ANNOTATIONS
+        return _recorded(draw, self.augmenter.applier.placement(image, *draw) if annotated else None)
 
     def _first_image(self, data: Mapping[str, Any]) -> np.ndarray:
         for key in (*_LEADING, *data):
@@ -168,6 +182,15 @@ class RandomFactorAction(albumentations.DualTransform):
         moved[:, 3] = np.arctan2(down, across) % (2 * np.pi)
         moved[:, 4] *= np.sqrt(abs(np.linalg.det(matrix)))
         return moved
+
+
+def _recorded(draw: Draw, placement: Placement | None) -> dict[str, Any]:
+    """A draw as plain data, so that a replay can be stored as JSON."""
+    target, source, noise = draw
+    return {
+        "actions": [[axis, source[axis], target[axis], noise[axis]] for axis in target],
+        "warp": None if placement is None else [placement.first().tolist(), placement.border],
+    }
 
 
 def _placement(warp: list[Any]) -> Placement:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import cv2
@@ -23,10 +24,12 @@ from edt_augment.formats import (
     from_array,
     from_unit,
     from_unit_tensor,
+    full_precision,
     to_array,
     to_unit,
     to_unit_tensor,
 )
+from edt_augment.kernels.array_batches import run_each
 from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS, ArraySequence
@@ -35,8 +38,9 @@ CPU = torch.device("cpu")
 CACHED_ACTIONS = 4096
 # An action's random outcomes are this many quantiles, so that their tables can be cached.
 OUTCOMES = 16
-# Below this many pixels, a batch is faster in torch than image by image with actions that are not cached.
+# A large batch of small images is faster in torch, unless its actions are cached and cost little per call.
 SMALL_IMAGE = 96 * 96
+SMALL_BATCH = 8
 
 # Each is keyed by a factor's axis. The batched kind holds (B,) tensors.
 Codes = Mapping[int, int]
@@ -125,16 +129,15 @@ class Applier:
         self._check_channels(images.shape[1])
         if not len(images) or not target:
             return images.clone()
-        if suits_arrays(images) and self._is_faster_singly(images, tuple(target), noise is not None):
-            return self._apply_singly(images, target, source, noise, active)
-        with torch.autocast(images.device.type, enabled=False):
+        if suits_arrays(images) and self._is_faster_on_arrays(images, tuple(target), noise is not None):
+            return self._apply_on_arrays(images, target, source, noise, active)
+        with full_precision(images.device):
             unit = self._unit(images)
             kernels = self._batch_kernels(images.device, target, source, noise)
             result = run(kernels, unit[:, : self.channels])
             if unit.shape[1] > self.channels:
                 result = torch.cat([result, self._moved_alpha(kernels, unit)], 1)
-        result = from_unit(result, images.dtype)
-        return result if active is None else torch.where(active[:, None, None, None], result, images)
+        return _where(active, from_unit(result, images.dtype), images)
 
     def read_batch(self, images: Tensor, axes: Iterable[int], frames: int = 1) -> dict[int, Tensor]:
         """Codes on the device of (B, C, H, W) `images`; one for each run of `frames`."""
@@ -143,7 +146,7 @@ class Applier:
         if not axes or not len(images):
             return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
         actions = self._actions_on(images.device)
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images.device):
             unit = self._unit(images.detach())
             if unit.shape[1] > self.channels:
                 unit = unit[:, :-1] * unit[:, -1:]
@@ -154,16 +157,14 @@ class Applier:
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
     ) -> Placement | None:
         """Where `apply_batch` puts each image's pixels; None if they stay."""
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images.device):
             kernels = self._batch_kernels(images.device, target, source, noise)
             if not any(kernel.is_warp for kernel in kernels):
                 return None
             return placements(kernels, self._unit(images.detach())[:, : self.channels])
 
     def _array(self, image: Any) -> np.ndarray:
-        # Workers already run side by side, and torch limits only its own threads there.
-        if get_worker_info() is not None and cv2.getNumThreads() > 1:
-            cv2.setNumThreads(0)
+        _limit_threads()
         array = to_array(image)
         if array.shape[2] != self.channels:
             self._check_channels(array.shape[2])
@@ -210,7 +211,7 @@ class Applier:
 
     def _sequence_of(self, changes: tuple) -> ArraySequence:
         # Kernels are cached per factor too, since many factors make more cells than any cache holds.
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(CPU):
             return ArraySequence([k for change in changes for k in self._kernels(*change)], self.channels)
 
     @torch.no_grad()
@@ -219,7 +220,7 @@ class Applier:
     ) -> list[Kernel]:
         family = self._actions_on(CPU).family(axis)
         drawn = None if noise is None else torch.tensor([noise], dtype=torch.float32)
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(CPU):
             return folded(family.kernels(torch.tensor([source]), torch.tensor([target]), drawn))
 
     def _array_reader(self, axis: int) -> ArrayReader:
@@ -272,34 +273,61 @@ class Applier:
             moved = self.apply_batch(
                 images[rows], {a: targets[a][rows] for a in axes}, {a: sources[a][rows] for a in axes}
             )
-            result = torch.where(rows[:, None, None, None], moved[(rows.cumsum(0) - 1).clamp_min(0)], result)
+            result = _where(rows, moved[(rows.cumsum(0) - 1).clamp_min(0)], result)
         return result.reshape(image.shape)
 
-    def _is_faster_singly(self, images: Tensor, axes: tuple[int, ...], random: bool) -> bool:
-        if len(images) == 1:
+    def _is_faster_on_arrays(self, images: Tensor, axes: tuple[int, ...], random: bool) -> bool:
+        if images.shape[1] > self.channels:
+            return False
+        kernels = [kernel for axis in axes for kernel in self._kernels(axis, 0, 1, None)]
+        if any(kernel.needs_torch for kernel in kernels):
+            return False
+        if images.shape[2] * images.shape[3] >= SMALL_IMAGE or len(images) < SMALL_BATCH:
             return True
-        if any(kernel.needs_torch for axis in axes for kernel in self._kernels(axis, 0, 1, None)):
+        if any(getattr(kernel, "border", None) == "background" for kernel in kernels):
             return False
         families = [self.actions.family(axis) for axis in axes]
         actions = math.prod(len(each.factor) ** 2 * (outcomes(each) if random else 1) for each in families)
-        return actions <= CACHED_ACTIONS or images.shape[2] * images.shape[3] >= SMALL_IMAGE
+        return actions <= CACHED_ACTIONS
 
-    def _apply_singly(
+    def _apply_on_arrays(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None, active: Tensor | None
     ) -> Tensor:
-        def rows(columns: Columns) -> list[dict[int, Any]]:
-            values = zip(*(columns[axis].tolist() for axis in target), strict=True)
-            return [dict(zip(target, row, strict=True)) for row in values]
+        _limit_threads()
+        by_factor = [
+            zip(
+                repeat(axis),
+                source[axis].tolist(),
+                target[axis].tolist(),
+                noise[axis].tolist() if noise else repeat(None),
+            )
+            for axis in self.actions.axes
+            if axis in target
+        ]
+        sequences = list(map(self._sequence, zip(*by_factor, strict=True)))
+        if active is not None:
+            unchanged = self._sequence(())
+            sequences = [
+                each if on else unchanged for each, on in zip(sequences, active.tolist(), strict=True)
+            ]
+        if images.dtype in (torch.uint8, torch.uint16, torch.float32):
+            return run_each(sequences, images)
+        return _where(active, run_each(sequences, to_unit(images)).to(images.dtype), images)
 
-        noises = [None] * len(images) if noise is None else rows(noise)
-        chosen = [True] * len(images) if active is None else active.tolist()
-        draws = zip(images.detach(), chosen, rows(target), rows(source), noises, strict=True)
-        return torch.stack([self.apply(image, *draw) if wanted else image for image, wanted, *draw in draws])
+
+def _where(active: Tensor | None, changed: Tensor, images: Tensor) -> Tensor:
+    return changed if active is None else torch.where(active[:, None, None, None], changed, images)
+
+
+def _limit_threads() -> None:
+    """Workers already run side by side, and torch limits only its own threads there."""
+    if get_worker_info() is not None and cv2.getNumThreads() > 1:
+        cv2.setNumThreads(0)
 
 
 def outcomes(family: Family) -> int:
     """How many levels of noise to draw from."""
-    return OUTCOMES if any(getattr(part, "varies", True) for part in family.parts) else 1
+    return OUTCOMES if family.varies else 1
 
 
 def suits_arrays(image: Tensor) -> bool:

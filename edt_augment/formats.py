@@ -3,6 +3,7 @@
 An *array* here is contiguous, (H, W, C), and uint8, uint16 or float32 in [0, 1].
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cv2
@@ -23,7 +24,7 @@ RANGE_ADVICE = (
     "first, as ToDtype(torch.float32, scale=True) does."
 )
 _TENSOR_WHITE = {torch.uint8: 255.0, torch.uint16: 65535.0}
-_ONE_AS_BITS = np.float32(1).view(np.uint32)
+_ONE_AS_BITS = int(np.float32(1).view(np.uint32))
 _PLAIN_MODES = {"RGB", "L", "RGBA", "LA", "I;16", "I;16B", "I;16L", "F"}
 
 
@@ -56,12 +57,26 @@ def from_unit(images: Tensor, dtype: torch.dtype) -> Tensor:
     return (images if dtype.is_floating_point else (images * _TENSOR_WHITE[dtype]).round_()).to(dtype)
 
 
+def full_precision(device: torch.device) -> AbstractContextManager:
+    """Turns autocast off: its 8 bits would show as bands in a colour, and as whole pixels in a warp."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
 def to_depth(array: np.ndarray, dtype: np.dtype, gain: float = 1.0) -> np.ndarray:
     """An array at another depth, multiplied by `gain`. Integers are rounded and saturate."""
     if array.dtype == dtype and gain == 1:
         return array
     scale = gain * WHITE[dtype] / WHITE[array.dtype]
-    return cv2.addWeighted(array, scale, array, 0, 0, dtype=DEPTHS[dtype]).reshape(array.shape)
+    rows = array.reshape(len(array), -1)
+    return cv2.addWeighted(rows, scale, rows, 0, 0, None, DEPTHS[dtype]).reshape(array.shape)
+
+
+def clip_to_unit(array: np.ndarray, below: bool = True) -> np.ndarray:
+    """Clip a float32 array in place, at 1 and, if it may be `below`, at 0."""
+    cv2.threshold(array, 1, 1, cv2.THRESH_TRUNC, array)
+    if below:
+        cv2.threshold(array, 0, 0, cv2.THRESH_TOZERO, array)
+    return array
 
 
 def check_range(low: float, high: float) -> None:
@@ -74,7 +89,7 @@ def to_array(image: Any) -> np.ndarray:
     if isinstance(image, np.ndarray):
         array = image
     elif isinstance(image, Tensor):
-        array = _interleaved((image.float() if image.is_floating_point() else image).numpy())
+        array = interleaved((image.float() if image.is_floating_point() else image).numpy())
     elif isinstance(image, PIL.Image.Image):
         array = np.asarray(_plain(image))
     else:
@@ -87,20 +102,30 @@ def to_array(image: Any) -> np.ndarray:
         if array.dtype.kind != "f" and array.dtype.newbyteorder() != UINT16:
             raise _depth_error(array.dtype)
         array = array.astype(FLOAT32 if array.dtype.kind == "f" else UINT16)
+    return checked(array)
+
+
+def checked(array: np.ndarray) -> np.ndarray:
+    """The numbers made contiguous and, if floats, held to [0, 1]."""
     array = np.ascontiguousarray(array)
-    # As integers, the floats in [0, 1] come before all others, so one pass checks both ends and NaN.
-    if array.dtype == FLOAT32 and array.view(np.uint32).max() > _ONE_AS_BITS:
-        check_range(array.min(), array.max())
-        array = array.clip(0, 1)
+    if array.dtype == FLOAT32:
+        # As integers, the floats in [0, 1] come before all others, so one pass checks both ends and NaN.
+        bits = array.view(np.uint32)
+        if bits.item(bits.argmax()) > _ONE_AS_BITS:
+            check_range(array.min(), array.max())
+            return array.clip(0, 1)
     return array
 
 
 def from_array(array: np.ndarray, like: Any) -> Any:
     """Undo `to_array(like)`: the same kind, dtype, rank and memory layout."""
     if isinstance(like, np.ndarray):
-        return array.reshape(like.shape).astype(like.dtype, copy=False)
+        array = array[..., 0] if like.ndim == 2 else array
+        return array if array.dtype == like.dtype else array.astype(like.dtype)
     if isinstance(like, Tensor):
-        planes = _planar(array) if like.is_contiguous() else array.transpose(2, 0, 1)
+        planes = array.transpose(2, 0, 1)
+        if like.stride(0) != 1 or like.is_contiguous():
+            planes = split_into(array, np.empty(planes.shape, array.dtype))
         return torch.from_numpy(planes).to(like.dtype)
     image = PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
     # A palette's transparency would be misread on the converted image.
@@ -116,19 +141,28 @@ def _plain(image: PIL.Image.Image) -> PIL.Image.Image:
     return image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB")
 
 
-def _interleaved(planes: np.ndarray) -> np.ndarray:
-    if 1 < len(planes) <= 4 and planes.flags.c_contiguous and planes.dtype in WHITE and planes.size:
+def interleaved(planes: np.ndarray) -> np.ndarray:
+    """(C, H, W) to (H, W, C)."""
+    if _suits_opencv(planes):
         return cv2.merge([planes[channel] for channel in range(len(planes))])
     return planes.transpose(1, 2, 0)
 
 
-def _planar(array: np.ndarray) -> np.ndarray:
-    height, width, channels = array.shape
-    if not 1 < channels <= 4:
-        return np.ascontiguousarray(array.transpose(2, 0, 1))
-    planes = np.empty((channels, height, width), array.dtype)
-    cv2.split(array, [planes[channel] for channel in range(channels)])
+def split_into(array: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """Write (H, W, C) into (C, H, W)."""
+    if _suits_opencv(planes):
+        cv2.split(array, [planes[channel] for channel in range(len(planes))])
+    else:
+        planes[:] = array.transpose(2, 0, 1)
     return planes
+
+
+def _suits_opencv(planes: np.ndarray) -> bool:
+    return (
+        1 < len(planes) <= 4
+        and planes.strides[2] == planes.itemsize < planes.nbytes
+        and planes.dtype in WHITE
+    )
 
 
 def _depth_error(dtype: object) -> EdtError:

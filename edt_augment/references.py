@@ -19,7 +19,7 @@ def embed(augmenter: Augmenter) -> str:
 
 
 def resolve(reference: str) -> Augmenter:
-    """Load a path or what `embed` gave. Recent ones are shared: a replay rebuilds its transforms each time."""
+    """Load a path or what `embed` gave. Recent ones are shared: every replay rebuilds its transform."""
     if reference.startswith(PREFIX):
         return _unpack(reference)
     if not Path(reference).is_file():

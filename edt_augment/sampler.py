@@ -58,16 +58,14 @@ class Sampler:
         self.names = tuple(dict.fromkeys(names))
         self.axes = tuple(sorted(augmenter.learned_axis(name) for name in self.names))
         self._factors = augmenter.factors
-        self._axis_of = {factor.name: axis for axis, factor in enumerate(self._factors)}
+        self._names = {axis: self._factors[axis].name for axis in self.axes}
+        self._wanted = frozenset(self.names)
+        # How many random numbers a draw takes.
+        self.uniforms = 2 * len(self.axes)
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
         self._choices = [
             (axis, len(self._factors[axis]), outcomes(augmenter.actions.family(axis))) for axis in self.axes
         ]
-
-    @property
-    def uniforms(self) -> int:
-        """How many random numbers a draw takes."""
-        return 2 * len(self.axes)
 
     def draw(self, uniforms: Sequence[float], known: dict[int, int]) -> Draw:
         """One image's action, from numbers in [0, 1) and the codes that are `known`."""
@@ -101,7 +99,7 @@ class Sampler:
         for axis, values, levels in choices:
             drawn = torch.randint(values, (count,), **options)
             target[axis] = drawn if active is None else torch.where(active, drawn, source[axis])
-            noise[axis] = _quantile(torch.rand(count, **options), levels)
+            noise[axis] = (torch.randint(levels, (count,), **options) + 0.5) / levels
         return Draw(target, source, noise), active
 
     def batch(
@@ -133,16 +131,16 @@ class Sampler:
 
     def given(self, values: Mapping[str, Any]) -> dict[int, str]:
         """The keys of a user's `values` that name a factor to change, by axis."""
-        found = {self._axis_of[name]: name for name in self.names if name in values}
-        if len(found) < len(self.names):
-            # A misspelt key would keep its old value while the image changed.
-            for name in values:
-                self.augmenter.grid.axis(name)
-        return found
+        if values.keys() >= self._wanted:
+            return self._names
+        # A misspelt key would keep its old value while the image changed.
+        for name in values:
+            self.augmenter.grid.axis(name)
+        return {axis: name for axis, name in self._names.items() if name in values}
 
     def codes(self, values: Mapping[str, Any]) -> dict[int, int]:
         """The codes in one image's `values`."""
-        if not isinstance(values, Mapping):
+        if not isinstance(values, (dict, Mapping)):
             raise TypeError(
                 f"factors must map each factor's name to its value, not be {type(values).__name__}."
             )
@@ -181,8 +179,8 @@ def outcome(augmenter: Augmenter, axis: int, uniform: float) -> float:
     return _quantile(uniform, outcomes(augmenter.actions.family(axis)))
 
 
-def _quantile(uniform: Any, levels: int) -> Any:
-    return (uniform * levels // 1 + 0.5) / levels
+def _quantile(uniform: float, levels: int) -> float:
+    return (int(uniform * levels) + 0.5) / levels
 
 
 def _like(value: Any, given: Any) -> Any:
@@ -224,7 +222,9 @@ def _code_column(factor: Factor, given: Any, count: int, device: torch.device) -
             factor.code(given.flatten()[~found][0])
         codes = matches.byte().argmax(1)
     else:
-        codes = torch.tensor([factor.code(value) for value in _listed(given)], dtype=torch.long)
+        listed = _listed(given)
+        code_of = {value: factor.code(value) for value in dict.fromkeys(listed)}
+        codes = torch.from_numpy(np.array([code_of[value] for value in listed], np.int64))
     if len(codes) not in (1, count):
         raise EdtError(f"{len(codes)} values of {factor.name!r} came with {count} images. Give one for each.")
     return codes.to(device, non_blocking=codes.is_cpu).expand(count)
@@ -235,7 +235,9 @@ def _value_column(factor: Factor, codes: Tensor, given: Any, shape: Sequence[int
         numbers = _numbers(factor, given)[codes.to(given.device)]
         return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
     examples = _listed(given)
-    column = [_like(factor.values[code], examples[0]) for code in codes.tolist()]
+    drawn = codes.tolist()
+    value_of = {code: _like(factor.values[code], examples[0]) for code in set(drawn)}
+    column = [value_of[code] for code in drawn]
     if isinstance(given, np.ndarray):
         return np.array(column).reshape(shape)
     if isinstance(given, list | tuple):

@@ -19,6 +19,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.errors import EdtError
 from edt_augment.sampler import Draw, Sampler
 
+_IMAGES = (Tensor, PIL.Image.Image, np.ndarray)
 _ANNOTATIONS = (tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 
 
@@ -77,18 +78,14 @@ class RandomFactorAction(v2.Transform):
 
     def forward(self, *inputs: Any) -> Any:
         sample = inputs if len(inputs) > 1 else inputs[0]
-        # The two usual samples skip the walk through a tree, which costs more than the action itself.
-        if _is_one_image(sample):
-            draw = self._draw_one({})
-            return sample if draw is None else self.augmenter.applier.apply(sample, *draw)
+        # The two usual samples skip the walk through a tree, which costs more than the action.
+        if isinstance(sample, _IMAGES) and not isinstance(sample, _ANNOTATIONS):
+            return self._act(sample, {})[0]
         if type(sample) is dict and len(sample) == 2 and _has_values(sample):
-            image, values = sample.get("image"), sample["factors"]
-            if _is_one_image(image):
-                draw = self._draw_one(self._sampler.codes(values))
-                if draw is None:
-                    return dict(sample)
-                image = self.augmenter.applier.apply(image, *draw)
-                return sample | {"image": image, "factors": self._sampler.updated(values, draw.target)}
+            image = sample.get("image")
+            if isinstance(image, _IMAGES) and not isinstance(image, _ANNOTATIONS):
+                image, values = self._act(image, sample["factors"])
+                return sample | {"image": image, "factors": values}
         return super().forward(tree_map(_hide_values, sample, is_leaf=_has_values))
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
@@ -107,8 +104,8 @@ class RandomFactorAction(v2.Transform):
         annotated = any(isinstance(leaf, _ANNOTATIONS) for leaf in flat_inputs)
         if isinstance(image, Tensor) and image.ndim < 3:
             raise EdtError(
-                f"The sample's first plain tensor is taken for its image, but has shape {tuple(image.shape)}. "
-                "Put the image first, or wrap it in tv_tensors.Image."
+                f"The sample's first plain tensor is taken for its image, but has shape "
+                f"{tuple(image.shape)}. Put the image first, or wrap it in tv_tensors.Image."
             )
         if _is_one_image(image):
             return self._params_for_one(image, values, annotated)
@@ -130,6 +127,15 @@ class RandomFactorAction(v2.Transform):
         result = applier.apply_batch(images, *_per_frame(draw, params["active"], _frames(inpt)))
         result = result.reshape(inpt.shape)
         return tv_tensors.wrap(result, like=inpt) if isinstance(inpt, tv_tensors.TVTensor) else result
+
+    def _act(self, image: Any, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+        if not _is_one_image(image):
+            params = self._params_for_batch(image, values, annotated=False)
+            return self.transform(image, params), params["values"]
+        draw = self._draw_one(self._sampler.codes(values))
+        if draw is None:
+            return image, values
+        return self.augmenter.applier.apply(image, *draw), self._sampler.updated(values, draw.target)
 
     def _draw_one(self, known: dict[int, int]) -> Draw | None:
         sampler = self._sampler

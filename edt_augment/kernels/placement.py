@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment.formats import full_precision
 from edt_augment.kernels.affine import OPENCV_BORDERS, TORCH_BORDERS
 from edt_augment.kernels.base import Kernel, folded
 
@@ -78,7 +79,7 @@ class Placement(NamedTuple):
 def placements(kernels: Iterable[Kernel], images: Tensor) -> Placement | None:
     """The movement of the kernels together, or None if none of them is a warp."""
     remaining, total = folded(kernels), None
-    with torch.autocast(images.device.type, enabled=False):
+    with full_precision(images.device):
         while any(kernel.is_warp for kernel in remaining):
             kernel = remaining.pop(0)
             maps = kernel.placement(images)

@@ -29,7 +29,9 @@ def _key(*arguments: object) -> tuple:
 
 
 @remembered
-def interpolation_weights(knots: int, samples: int) -> np.ndarray:
-    """The (samples, knots) matrix that interpolates linearly, from end to end."""
-    distances = np.linspace(0, knots - 1, samples)[:, None] - np.arange(knots)
-    return (1 - np.abs(distances)).clip(0).astype(np.float32)
+def interpolation_weights(knots: int, samples: int, centred: bool = False) -> np.ndarray:
+    """The (samples, knots) matrix that interpolates linearly: end to end, or between pixels' centres."""
+    places = np.linspace(0, knots - 1, samples)
+    if centred:
+        places = ((np.arange(samples) + 0.5) * knots / samples - 0.5).clip(0, knots - 1)
+    return (1 - np.abs(places[:, None] - np.arange(knots))).clip(0).astype(np.float32)

@@ -9,6 +9,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
 from edt_augment.families.warp.family import WarpFamily
+from edt_augment.formats import to_unit
 from edt_augment.kernels.affine import warp_maps
 from edt_augment.reader import Reader
 
@@ -75,7 +76,7 @@ def family(form, factor, channels):
 
 def reader(values, channels, **settings):
     result = Reader(
-        values, channels, **{"side": 32, "averaged": False, "layout": False, "width": 64} | settings
+        values, channels, **{"side": 16, "averaged": False, "layout": False, "width": 64} | settings
     )
     result.hinge_weight.normal_()
     result.hinge_bias.uniform_(-0.5, 0.5)
@@ -93,3 +94,11 @@ def handmade(*forms, channels=3, alpha=False, labels=("label",), values=VALUES):
         readers = {axis: reader(len(values), channels) for axis in families}
     cells = np.array([[code % 2] + [code] * len(forms) for code in range(len(values))])
     return Augmenter(Grid(factors, cells), labels, Actions(families, readers), channels, alpha)
+
+
+def in_levels(image):
+    """Any kind of image as (H, W, C) floats from 0 to 255."""
+    if isinstance(image, torch.Tensor):
+        return to_unit(image.detach()).reshape(image.shape[-3:]).permute(1, 2, 0).numpy() * 255
+    array = np.atleast_3d(image)
+    return array * (255 / (np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1))

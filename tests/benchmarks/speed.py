@@ -25,7 +25,7 @@ from torchvision.transforms import v2
 from edt_augment import albumentations as edt_albumentations
 from edt_augment import torchvision as edt_torchvision
 from edt_augment.formats import from_unit, to_unit
-from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, VALUES, WARP_FORMS, handmade
+from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, VALUES, WARP_FORMS, handmade, in_levels
 
 SIZES = (32, 224, 1024)
 DTYPES = ("uint8", "float32")
@@ -63,6 +63,9 @@ def race(calls, rounds=ROUNDS):
     turns = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
+            # The other contestants have emptied the processor's caches.
+            for _ in range(repeats[name] // 2):
+                call()
             start = time.perf_counter()
             for _ in range(repeats[name]):
                 call()
@@ -159,9 +162,15 @@ def warmed(form):
     return augmenter
 
 
-def bare_warp(image):
-    matrix = cv2.getRotationMatrix2D((len(image) / 2, len(image) / 2), 10, 1)
-    return partial(cv2.warpAffine, image, matrix, image.shape[1::-1])
+def bare_warp(image, form, augmenter):
+    """The floor: the same movements by nothing but the call that the built-in ends in."""
+    codes = itertools.product(range(len(VALUES)), repeat=2)
+    places = [
+        augmenter.applier.placement(image, {1: target}, {1: source}, {1: 0.3}) for source, target in codes
+    ]
+    matrices = itertools.cycle([place.first()[:2] for place in places])
+    border = cv2.BORDER_REFLECT if form == "mirrored warp" else cv2.BORDER_CONSTANT
+    return lambda: cv2.warpAffine(image, next(matrices), image.shape[1::-1], None, cv2.INTER_LINEAR, border)
 
 
 def against_peers(library_type, augmenters, sizes):
@@ -173,10 +182,10 @@ def against_peers(library_type, augmenters, sizes):
         calls = {(kind, i): library.call(peer) for kind in peers for i, peer in enumerate(peers[kind])}
         for form, augmenter in augmenters.items():
             calls[form] = library.call(library.action(augmenter), form)
-            if form in COLOUR_FORMS and library_type is not Kornia:
+            if form in COLOUR_FORMS:
                 calls[f"{form}, from the image alone"] = library.call(library.action(augmenter))
-        if library_type is Albumentations:
-            calls["bare warpAffine"] = bare_warp(library.image)
+            if form in ("warp", "mirrored warp") and library_type is Albumentations:
+                calls[f"*floor: {form}*"] = bare_warp(library.image, form, augmenter)
         seconds = race(calls)
         fastest = {kind: min(seconds[kind, i] for i in range(len(peers[kind]))) for kind in peers}
         columns.append(f"{size} {dtype}")
@@ -236,14 +245,6 @@ def agreement(augmenters):
             worst = max(worst, np.ptp(results, axis=0).max())
         rows[form] = [f"{worst:.2f}"]
     print_table("Agreement", ["levels of 255"], rows)
-
-
-def in_levels(image):
-    """Any kind of image as (H, W, C) floats from 0 to 255."""
-    if isinstance(image, torch.Tensor):
-        return to_unit(image.detach()).reshape(image.shape[-3:]).permute(1, 2, 0).numpy() * 255
-    array = np.atleast_3d(image)
-    return array * (255 / (np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1))
 
 
 def print_table(title, columns, rows):

@@ -1,0 +1,83 @@
+import copy
+import gc
+import multiprocessing
+import pickle
+import tracemalloc
+
+import albumentations as A
+import cv2
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, DataLoader
+
+from edt_augment import albumentations, torchvision
+from tests.transforms.pictures import Repeated, handmade, noise, planes
+
+
+def both():
+    augmenter = handmade("matrix", "gain", "warp")
+    pipeline = A.Compose([albumentations.RandomFactorAction(augmenter)], seed=5)
+    return ConcatDataset([Repeated(torchvision.RandomFactorAction(augmenter)), Repeated(pipeline)])
+
+
+def two_epochs(method, seed=0, persistent=False):
+    """Each worker's batch, from each transform, in each epoch."""
+    torch.manual_seed(seed)
+    loader = DataLoader(
+        both(), 16, num_workers=2, multiprocessing_context=method, persistent_workers=persistent
+    )
+    batches = [batch for _ in range(2) for batch in loader]
+    assert all((batch["threads"] == 1).all() for batch in batches)
+    return [batch["image"].numpy().tobytes() for batch in batches]
+
+
+@pytest.fixture(autouse=True)
+def opencv_has_threads():
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(4)
+    cv2.blur(noise(1000, 1000), (3, 3))
+    yield
+    assert cv2.getNumThreads() == 4
+    cv2.setNumThreads(threads)
+
+
+needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+
+
+@needs_fork
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_and_epochs_differ_and_a_seed_repeats_the_run(persistent):
+    first = two_epochs("fork", persistent=persistent)
+    assert len(set(first)) == 8
+    assert two_epochs("fork", persistent=persistent) == first
+    assert not set(two_epochs("fork", 1, persistent)) & set(first)
+
+
+@needs_fork
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_fresh_processes_give_the_same_bytes(method):
+    multiprocessing.set_forkserver_preload(["edt_augment.torchvision", "edt_augment.albumentations"])
+    assert two_epochs(method, persistent=True) == two_epochs("fork", persistent=True)
+
+
+def test_copies_match_the_original_before_and_after_a_call():
+    transform, image = torchvision.RandomFactorAction(handmade("curves and matrix", "warp")), planes(noise())
+    for _ in range(2):
+        results = []
+        for each in (copy.deepcopy(transform), pickle.loads(pickle.dumps(transform)), transform):
+            torch.manual_seed(1)
+            results.append(each(image))
+        assert len(torch.stack(results).unique(dim=0)) == 1
+
+
+def test_memory_levels_off():
+    transform, image = torchvision.RandomFactorAction(handmade("curves and matrix")), planes(noise())
+    sizes = []
+    tracemalloc.start()
+    for _ in range(2):
+        for _ in range(2000):
+            transform(image)
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 20_000
