@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from edt_augment.algebra import Grid as Grid
     from edt_augment.augmenter import Augmenter as Augmenter
     from edt_augment.augmenter import load as load
+    from edt_augment.data import read_data as read_data
     from edt_augment.errors import EdtError as EdtError
     from edt_augment.filled import FilledDataset as FilledDataset
     from edt_augment.fitting.fit import fit as fit
@@ -28,6 +29,7 @@ _MODULES = {
     "fit": "fitting.fit",
     "invariance_error": "invariance",
     "load": "augmenter",
+    "read_data": "data",
     "select_invariance": "invariance",
 }
 __all__ = sorted(_MODULES)

@@ -93,8 +93,8 @@ class Augmenter:
         """Give `image` the `target` values, deterministically.
 
         Args:
-            image: a PIL image, an HW or HWC array, or a (..., C, H, W) tensor; integers over their full range,
-                or floats in [0, 1]. The result is of the same kind.
+            image: a PIL image, an HW or HWC array, or a (..., C, H, W) tensor; integers over their full
+                range, or floats in [0, 1]. The result is of the same kind.
             target: the new value of each factor to change.
             source: present values. Those left out are read from the image.
         """

@@ -43,13 +43,16 @@ def draw(shape: str, colour: str, rng: np.random.Generator) -> np.ndarray:
 def demo_data(
     split: str = "train", per_cell: int = 120, seed: int = 0
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """Images and their table. "train" has each shape in two of five colours, and "test" has the other three."""
+    """Images and their table.
+
+    "train" has circles in every colour, and each other shape in one colour. "test" has the other 16 cells.
+    """
     rng = np.random.default_rng([seed, split == "train"])
     cells = [
         (shape, colour)
         for row, shape in enumerate(SHAPES)
         for column, colour in enumerate(COLOURS)
-        if ((column - row) % len(COLOURS) < 2) == (split == "train")
+        if (row in (0, column)) == (split == "train")
         for _ in range(per_cell)
     ]
     images = np.stack([draw(shape, colour, rng) for shape, colour in cells])

@@ -51,7 +51,7 @@ class Reader(nn.Module):
 
 
 def hinges_through(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Random planes through the colours of (N, C, h, w) images, as (HINGES, C) weights and (HINGES, 1) biases."""
+    """Random planes through the colours of (N, C, h, w) images: (HINGES, C) weights, (HINGES, 1) biases."""
     rows, columns = (torch.randint(size, (4096,)) for size in images.shape[2:])
     pixels = images[torch.randint(len(images), (4096,)), :, rows, columns].float().T
     weight = torch.randn(HINGES, len(pixels))

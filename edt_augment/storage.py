@@ -79,7 +79,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise EdtError(
-            f"{path} is damaged or is not an .edt file ({error}). Copy it again, or make it anew with edt-fit."
+            f"{path} is damaged or is not an .edt file ({error}). Copy it again, or run edt-fit again."
         ) from error
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from edt_augment.algebra import Factor
 from edt_augment.kernels.base import Kernel, run
@@ -64,6 +65,10 @@ class Family(nn.Module, ABC):
                 shows for the target, and a family that leaves traces then leaves them on an image that
                 keeps its value, too. None gives the one typical outcome.
         """
+
+    def acting_with(self, state: dict[str, Tensor]) -> Act:
+        """The actions with some parameters or buffers replaced, for fits that compute those from others."""
+        return lambda *arguments: functional_call(self, state, arguments, tie_weights=False)
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """Act on (B, C, H, W) floats in [0, 1]."""

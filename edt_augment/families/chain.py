@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Chain(Family):
-    """Each part acts in turn. The parts are different rungs, which commute well enough to be fitted in turns."""
+    """Each part acts in turn. They are different rungs, which commute well enough to be fitted in turns."""
 
     name = "chain"
 

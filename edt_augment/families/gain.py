@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from edt_augment.algebra import Factor
 from edt_augment.families.base import Family
@@ -72,9 +71,7 @@ class GainFamily(Family):
 
         def loss() -> Tensor:
             batch = pairs.draw(40)
-            moved = functional_call(
-                self, state(), (batch.before, batch.source, batch.target), tie_weights=False
-            )
+            moved = self.acting_with(state())(batch.before, batch.source, batch.target)
             # Keeps the field flat where the images are black and say nothing.
             return F.l1_loss(moved, batch.after) + 2e-4 * weights.square().sum() / values
 

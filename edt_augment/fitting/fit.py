@@ -51,11 +51,11 @@ def fit(
     """Learn how each factor changes an image.
 
     Args:
-        images: an (N, H, W) or (N, H, W, C) array, an (N, C, H, W) tensor, a list of paths or a map-style Dataset.
+        images: an (N, H, W[, C]) array, an (N, C, H, W) tensor, a list of paths or a map-style Dataset.
         table: a dict of columns or a data frame, with one row per image.
         label: the column or columns that your model predicts.
-        factors: the columns to learn, or a dict from each to "categorical", "cyclic", "ordered" or its values in
-            order. By default, every column that is not a label or `pair_by`.
+        factors: the columns to learn, or a dict from each to "categorical", "cyclic", "ordered" or its values
+            in order. By default, every column that is not a label or `pair_by`.
         pair_by: a column that is equal for images of the same thing, which are then compared pixel by pixel.
         family: "auto", or the one family to use.
         seed: the same seed gives the same augmenter. Your own random streams are left alone.
@@ -141,6 +141,6 @@ def _choose_families(ladders: Mapping[str, Ladder], family: str, context: FitCon
         for name, network in fit_unets(hard, replace(context, fitted=simple)).items():
             ladder = ladders[name]
             ladder.offer(network)
-            if ladder.best and ladder.best.family is network:
+            if ladder.best and ladder.best.family is network and ladder.explained():
                 chosen[name] = network
     return {name: chosen[name] for name, ladder in ladders.items() if name in chosen}

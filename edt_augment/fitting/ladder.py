@@ -1,6 +1,7 @@
 """Choosing a factor's family: the simplest that explains held-out data about as well as any."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -33,10 +34,10 @@ class Thresholds:
     useless: float
 
 
-PAIRS = Thresholds(solved=0.025, negligible=0.01, network=0.35, useless=0.9)
+PAIRS = Thresholds(solved=0.03, negligible=0.02, network=0.35, useless=0.9)
 # An energy distance grows with the square of a small difference.
 CELLS = Thresholds(solved=0.002, negligible=0.002, network=0.25, useless=0.7)
-# A costlier family must cut the error to this share of a cheaper one's, and a costlier form of one family to this.
+# The share of a cheaper one's error that a costlier family must get below, and a costlier form of one family.
 FAMILY_GAIN = 0.75
 FORM_GAIN = 0.93
 
@@ -71,9 +72,14 @@ class Ladder:
     def climb(self, names: Iterable[str], context: FitContext) -> None:
         """Try the named families that need no network, then chains of two of them."""
         names = [name for name in names if name != NETWORK]
-        for name in names:
+        searches = [FAMILIES[name].candidates(self.train, context) for name in names]
+        for forms in searches:
             if self._leaves_something():
-                self._offer(self._best_form(FAMILIES[name].candidates(self.train, context), context))
+                self._offer(self._best_form(forms, context))
+        # Forms that were passed over are still far cheaper than a network.
+        for forms in searches:
+            if self._leaves_something() and self._remaining() > self.limits.network:
+                self._offer(self._best_form(forms, context, bar=math.inf))
         if self.best and self._leaves_something() and self._remaining() < 0.97:
             self._extend(self.best.family, names, context)
 
@@ -83,7 +89,7 @@ class Ladder:
 
     @property
     def wants_network(self) -> bool:
-        """Without held-out data a network could not be told from one that has learned its images by heart."""
+        """Without held-out data, a good network could not be told from one that knows its images by heart."""
         return bool(self.held_out) and self._leaves_something() and self._remaining() > self.limits.network
 
     def explained(self) -> bool:

@@ -80,7 +80,7 @@ def best_reader(
 def train_readers(
     sample: Sample, table: Table, families: Mapping[int, Family], progress: Progress
 ) -> tuple[dict[int, Reader], dict[int, float]]:
-    """A reader per family, and its accuracy on other images than it was trained on, moved all over the grid."""
+    """A reader per family, and its accuracy on held-out images that are moved all over the grid."""
     actions = Actions(families, {})
     order = torch.randperm(len(sample.cells))
     spare = max(len(order) // 6, 1)

@@ -52,8 +52,8 @@ def _search(ladder: Ladder, applied: bool) -> dict[str, Any]:
 def _verdict(ladder: Ladder, applied: bool) -> str:
     if not ladder.changes_images:
         return (
-            "Not applied: its values look alike, as far as these images can tell. Check the column, or add images; "
-            "if the same things were photographed at several values, name them with --pair-by."
+            "Not applied: its values look alike, as far as these images can tell. Check the column, or add "
+            "images; if the same things were photographed at several values, name them with --pair-by."
         )
     if not (applied and ladder.best):
         return (

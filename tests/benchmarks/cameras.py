@@ -56,8 +56,8 @@ def split_scenes(rng):
 def eurosat_cameras(seed):
     """The training part, the test part and the responses.
 
-    Camera c sees classes 2c, 2c + 1 and 2c + 2 (mod 10) in training. Every patch is recorded once, so there are
-    no exact pairs; a test patch is recorded by a camera that never saw its class.
+    Camera c sees classes 2c, 2c + 1 and 2c + 2 (mod 10) in training. Every patch is recorded once, so there
+    are no exact pairs; a test patch is recorded by a camera that never saw its class.
     """
     rng = np.random.default_rng(seed)
     responses = Responses(rng)

@@ -1,4 +1,4 @@
-"""The coloured MNIST of Zhang et al. (2022). `python -m tests.benchmarks.coloured_mnist DIR` writes a split."""
+"""The coloured MNIST of Zhang et al. (2022). Run it to write a split as PNG files and CSV."""
 
 import argparse
 from dataclasses import dataclass

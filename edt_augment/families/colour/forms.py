@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.func import functional_call
 
+from edt_augment.families.base import Act
 from edt_augment.families.colour.curves import RisingCurves
 from edt_augment.families.colour.family import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
 from edt_augment.families.colour.objectives import MatchedClouds, Objective, PairedPixels
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.kernels.colour import Matrix, compose_affine, log_brightness
+from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
 
 LAW_WEIGHT = 0.3
 CURVE_PRIOR = 0.3
@@ -52,12 +52,10 @@ class Fitter:
     def _new(self, **parts: bool) -> ColourFamily:
         return ColourFamily(self.evidence.factor, self.evidence.channels, **parts)
 
-    def _loss(self, family: ColourFamily, state: dict[str, Tensor]) -> Tensor:
-        def act(*arguments: Tensor) -> Tensor:
-            return functional_call(family, state, arguments, tie_weights=False)
-
+    def _loss(self, act: Act, lawful: bool = False) -> Tensor:
+        """`lawful` actions compose by construction; others are pushed to."""
         trial = self.objective.trial(act)
-        if not (family.matrix or family.table):
+        if lawful:
             return trial.error
         # Going on to a third value equals going there directly, and keeping a value changes nothing.
         third = torch.randint(self.values, trial.source.shape)
@@ -87,11 +85,11 @@ class Fitter:
     def matrix(self) -> ColourFamily:
         family = self._new(matrix=True)
         family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guess_matrices())
-        descend(family.parameters(), lambda: self._loss(family, {}), self.steps, rate=0.01)
+        descend(family.parameters(), lambda: self._loss(family), self.steps, rate=0.01)
         return family
 
     def _mixes_channels(self) -> bool:
-        """Whether the matrices are so far from diagonal that descent from the identity would not find them."""
+        """Whether the matrices are too far from diagonal for descent from the identity to find them."""
         linear = torch.cat(self._guess_matrices())[..., :-1]
         return bool((linear.diagonal(dim1=1, dim2=2) < 0.5 * linear.abs().amax(-1)).any())
 
@@ -121,9 +119,10 @@ class Fitter:
             prior = CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * sum(
                 c.square().sum() for c in changes.values()
             )
-            return self._loss(family, state()) + (self.objective.noise + 1e-4) * prior / self.values
+            error = self._loss(family.acting_with(state()), lawful=not matrix)
+            return error + (self.objective.noise + 1e-4) * prior / self.values
 
-        descend([*curves.parameters(), *changes.values()], loss, self.steps, rate=0.05)
+        descend([*curves.parameters(), *changes.values()], loss, self.steps * (2 + matrix) // 2, rate=0.05)
         family.load_state_dict(state(), strict=False)
         if levelled:
             self._measure_spread(family)
@@ -146,7 +145,7 @@ class Fitter:
     def table(self, matrix: ColourFamily) -> ColourFamily:
         family = self._new(table=True)
         nodes = identity_table(TABLE_SIDE).flatten(2).expand(self.values, -1, -1, -1)
-        # The frame is shrunk into the middle of the cube, so that there is room for colours that a value lacks.
+        # The frame is shrunk into the middle of the cube, to leave room for colours that a value lacks.
         shrink, grow = torch.eye(3, 4) * 0.6, torch.eye(3, 4) / 0.6
         shrink[:, 3], grow[:, 3] = 0.2, -0.2 / 0.6
         with torch.no_grad():
@@ -165,7 +164,13 @@ class Fitter:
 
         def loss() -> Tensor:
             prior = sum(change.square().sum() for change in changes) / self.values
-            return self._loss(family, state()) + (self.objective.noise + 1e-3) * prior
+            into, out = state().values()
+
+            def act(pixels: Tensor, source: Tensor, target: Tensor) -> Tensor:
+                # A batch has fewer pixels than a folded table has nodes.
+                return ColourTable(out[target])(ColourTable(into[source])(pixels))
+
+            return self._loss(act) + (self.objective.noise + 1e-3) * prior
 
         descend(changes, loss, self.steps, rate=0.01)
         family.load_state_dict(state())

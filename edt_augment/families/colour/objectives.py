@@ -91,7 +91,7 @@ class MatchedClouds:
         points = evidence.points.flatten(2)
         rows = evidence.draw_rows(torch.arange(len(evidence.bags))[:, None].expand(-1, size))
         self.clouds = points[rows, :, torch.randint(points.shape[2], rows.shape)].float().mT.contiguous()
-        # Half-whitened directions: brightness varies far more than hue, and would otherwise be all that counts.
+        # Half-whitened directions: brightness varies far more than hue, and would be all that counts.
         whitening = _power(torch.stack([_covariance(cloud) for cloud in self.clouds]), -0.25)
         self.directions = F.normalize(torch.randn(DIRECTIONS, evidence.channels) @ whitening, dim=-1)
         ranks = ((torch.arange(QUANTILES) + 0.5) * size / QUANTILES).long()
@@ -155,7 +155,7 @@ def _power(symmetric: Tensor, exponent: float) -> Tensor:
 
 
 def _moment_maps(before: Tensor, after: Tensor) -> Tensor:
-    """Affine maps that match mean and covariance: the one that moves least, then those that match main axes."""
+    """Affine maps that match mean and covariance: first the one that moves least, then axis to axis."""
     old, new = _covariance(before), _covariance(after)
     root, inverse_root = _power(old, 0.5), _power(old, -0.5)
     maps = [inverse_root @ _power(root @ new @ root, 0.5) @ inverse_root]
