@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edt_augment.commands import shell
-from edt_augment.errors import EdtError
 
 if TYPE_CHECKING:
     from edt_augment.data import ImageSource
@@ -37,9 +36,7 @@ def audit(
     from edt_augment.reports.audit_views import print_audit, write_audit_page
 
     if out is not None:
-        if out.suffix.lower() not in (".html", ".htm"):
-            raise EdtError(f"--out writes a page, so {out.name!r} must end in .html. For data, use --json.")
-        shell.require_writable(out, force)
+        shell.require_page(out, force)
     source, columns = read_listing(data, image_column=image_column, root=root, layout=layout, ignore=ignore)
     table = build_table(columns, label=label, factors=shell.parse_factors(factor), pair_by=pair_by)
     notes = [*table.notes, *_image_notes(source)]

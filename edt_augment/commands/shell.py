@@ -120,6 +120,13 @@ def require_writable(path: Path, force: bool) -> None:
         raise EdtError(f"Cannot write in {str(folder)!r}. Choose another place for {path.name!r}.")
 
 
+def require_page(path: Path, force: bool) -> None:
+    """As `require_writable`, for an HTML page."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise EdtError(f"{path.name!r} is to be a page, so it must end in .html. For data, use --json.")
+    require_writable(path, force)
+
+
 def console(*, stderr: bool = False) -> "Console":
     """A rich console that never reads text as markup. Pass users' values through `printable`."""
     from rich.console import Console

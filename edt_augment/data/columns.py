@@ -95,9 +95,9 @@ def find_column(name: str, names: Iterable[str]) -> str:
     return name if name in names else alike[0]
 
 
-def encode(column: Any) -> Column | None:
+def encode(column: Any, most_rows: int | None = None) -> Column | None:
     """A column's distinct values in order of appearance, or None if its cells are lists or records."""
-    cells = _as_list(column)
+    cells = _as_list(column[:most_rows] if most_rows and len(column) > most_rows else column)
     try:
         distinct = dict.fromkeys(cells, EMPTY)
     except TypeError:

@@ -1,12 +1,13 @@
 """Image files: the one conversion from what is stored to the pixels that are used."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -20,9 +21,13 @@ IMAGE_SUFFIXES = (
 # Not every format that Pillow knows: opening EPS, for one, runs a PostScript interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "JPEG2000", "TIFF", "BMP", "GIF", "PPM")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
-_MOST_CHECKSUMMED_BYTES = 2**18
+_PNG_START, _PNG_END, _PNG_COLOUR_BIT = b"\x89PNG", b"IEND\xaeB`\x82", 2
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_MOST_DECODED_BYTES = 2**15
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
+
+# libpng warns of harmless things, such as an odd colour profile, once for each file.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 File = str | os.PathLike[str] | bytes
 
@@ -52,32 +57,42 @@ def is_image_name(name: str) -> bool:
 def read_file(file: File, at_least: int | None = None) -> Pixels:
     """Decode a file, upright and at its own depth. A JPEG may shrink, to `at_least` pixels a side."""
     with _opened(file) as stream:
-        if (bands := _read_bands(stream)) is not None:
-            return bands
-        image = _open_image(stream)
-        if image.format == "PNG" and ";16" in str(image.tile[0].args) and image.mode in ("RGB", "RGBA"):
-            pixels = _read_deep_png(stream, grey="LA" in str(image.tile[0].args))
-        else:
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            pixels = from_pil(image)
-        # Pillow turns a TIFF upright as it loads, and removes the tag.
-        return pixels._replace(array=_upright(pixels.array, image.getexif().get(ExifTags.Base.Orientation)))
+        return _decoded(stream, at_least)
 
 
 def check_file(file: File) -> Header:
-    """Raise if a file is missing, no image or cut short. A whole PNG or JPEG file is not decoded."""
+    """Raise if a file is missing, no image or cut short. A whole JPEG or large PNG is not decoded."""
     with _opened(file) as stream:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(max(size - 8, 0))
-        if stream.read().endswith(tuple(_ENDINGS.values())):
-            image = _open_image(stream)
-            if image.format in _ENDINGS and image.mode != "P" and ";16" not in str(image.tile[0].args):
-                header = Header(1 if image.mode in _GREY_MODES else 3, image.has_transparency_data)
-                if size <= _MOST_CHECKSUMMED_BYTES:
-                    image.verify()
-                return header
-    return read_file(file, at_least=1).header
+        end = stream.read()
+        start = _start(stream)
+        if start.startswith(_JPEG_START) and end.endswith(_JPEG_END):
+            return Header(1 if _open_image(stream).mode == "L" else 3, False)
+        if start.startswith(_PNG_START) and end == _PNG_END and size > _MOST_DECODED_BYTES:
+            return Header(3 if start[25] & _PNG_COLOUR_BIT else 1, _open_image(stream).has_transparency_data)
+        return _decoded(stream, at_least=1).header
+
+
+def _decoded(stream: BinaryIO, at_least: int | None) -> Pixels:
+    start = _start(stream)
+    if start.startswith(_PNG_START):
+        return _read_png(stream.read())
+    if start.startswith(_TIFF_STARTS) and (bands := _read_bands(stream)) is not None:
+        return bands
+    image = _open_image(stream)
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    array, alpha = from_pil(image)
+    # After loading: Pillow turns a TIFF upright itself, and removes the tag.
+    return Pixels(_upright(array, _orientation(image)), alpha)
+
+
+def _start(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    start = stream.read(26)
+    stream.seek(0)
+    return start
 
 
 def from_pil(image: Image.Image) -> Pixels:
@@ -92,7 +107,7 @@ def from_pil(image: Image.Image) -> Pixels:
 @contextmanager
 def _opened(file: File) -> Iterator[BinaryIO]:
     try:
-        with BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb") as stream:
+        with BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream:  # noqa: PTH123
             yield stream
     except (EdtError, MemoryError):
         raise
@@ -124,25 +139,23 @@ def _open_image(stream: BinaryIO) -> Image.Image:
     return image
 
 
-def _read_deep_png(stream: BinaryIO, grey: bool) -> Pixels:
-    """Pillow would keep only the top 8 of 16 bits."""
-    import cv2
+def _orientation(image: Image.Image) -> int | None:
+    return image.getexif().get(ExifTags.Base.Orientation)
 
-    stream.seek(0)
-    array = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if array is None:
-        raise OSError("broken PNG data")
-    alpha = array.shape[2] == 4
-    return Pixels(array[..., ([0] if grey else [2, 1, 0]) + [3] * alpha], alpha)
+
+def _read_png(data: bytes) -> Pixels:
+    """Pillow would keep only 8 of 16 bits of colour, and takes several times as long on a small file."""
+    _require_size(int.from_bytes(data[16:20]) * int.from_bytes(data[20:24]))
+    array = np.atleast_3d(imagecodecs.png_decode(data))
+    if b"eXIf" in data:
+        array = _upright(array, _orientation(_open_image(BytesIO(data))))
+    return Pixels(array, alpha=array.shape[2] in (2, 4))
 
 
 def _read_bands(stream: BinaryIO) -> Pixels | None:
-    """A TIFF file's pixels, if it has more bands or bits than Pillow keeps."""
-    if stream.read(4) not in _TIFF_STARTS:
-        return None
+    """A grey, RGB or multi-band TIFF file, with all its bands and bits. None for other kinds."""
     import tifffile
 
-    stream.seek(0)
     with tifffile.TiffFile(stream) as tiff:
         series = tiff.series[0]
         page = series.keyframe

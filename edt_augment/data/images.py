@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -68,9 +69,9 @@ class ImageSource:
         """Whether images had alpha, which reading composites onto black."""
         return self._header.alpha
 
-    def path(self, row: int) -> os.PathLike[str] | None:
+    def path(self, row: int) -> Path | None:
         """The row's file, if the images are files."""
-        return self.items[row] if isinstance(self.items, PathList) else None
+        return Path(self.items[row]) if isinstance(self.items, PathList) else None
 
     def read(self, row: int, *, channels: int | None = None, at_least: int | None = None) -> np.ndarray:
         """One image.
@@ -113,12 +114,12 @@ class ImageSource:
                 step = min(_ROWS_PER_TASK, -(-len(batch) // (4 * threads)))
                 parts = [batch[first : first + step] for first in range(0, len(batch), step)]
                 for number, results in enumerate((pool.map if threads > 1 else map)(run, parts), 1):
-                    yield from results
                     if progress:
                         progress(task, start + min(number * step, len(batch)), len(rows))
+                    yield from results
 
     def _is_large_file(self, row: int) -> bool:
-        path = self.items[row] if isinstance(self.items, PathList) else None
+        path = self.path(row)
         return path is not None and os.access(path, os.R_OK) and path.stat().st_size > _THREADED_FILE_BYTES
 
     def _read_header(self, row: int) -> Header:

@@ -18,8 +18,8 @@ class PathList:
     """Paths in one buffer. A list of strings would be copied, page by page, into every forked worker."""
 
     def __init__(self, names: Iterable[str | os.PathLike[str]], root: str | os.PathLike[str] = "") -> None:
-        self.root = Path(root).absolute()
-        self._text = os.fsencode("\0".join(["", *map(os.fspath, names), ""]))
+        self.root = str(Path(root).absolute())
+        self._text = os.fsencode("\0".join(["", *map(str, names), ""]))
         self._ends = np.flatnonzero(np.frombuffer(self._text, np.uint8) == 0)
 
     def __len__(self) -> int:
@@ -30,11 +30,12 @@ class PathList:
         return os.fsdecode(self._text[self._ends[row] + 1 : self._ends[row + 1]])
 
     def exists(self, row: int) -> bool:
-        return os.access(self[row], os.F_OK) and self[row].is_file()
+        return os.access(self[row], os.F_OK) and Path(self[row]).is_file()
 
-    def __getitem__(self, row: int) -> Path:
-        path = self.root / self.name(row)
-        return path if os.access(path, os.F_OK) else _respelled(path)
+    def __getitem__(self, row: int) -> str:
+        # Text, because making a Path takes as long as decoding a small image.
+        path = os.path.join(self.root, self.name(row))  # noqa: PTH118
+        return path if os.access(path, os.F_OK) else str(_respelled(Path(path)))
 
 
 def _respelled(path: Path) -> Path:

@@ -80,7 +80,8 @@ def too_fine(name: str, column: Column) -> str | None:
     if len(column) <= FEW_VALUES:
         return None
     words = set(name_words(name))
-    uneven = column.counts.max() > 10 * column.counts.min()
+    # A measurement tails off into values that hardly occur; a factor's values were set on purpose.
+    uneven = column.counts.min() <= 2 and column.counts.max() >= 10
     if words & _ID_WORDS:
         return "looks like an id"
     if (
@@ -96,12 +97,16 @@ def too_fine(name: str, column: Column) -> str | None:
 
 def follows_from(column: Column, other: Column) -> bool:
     """Whether rows that agree in `other` always agree in `column`."""
-    if len(column) > len(other):
-        return False
-    filled = (column.codes != EMPTY) & (other.codes != EMPTY)
-    image = np.zeros(len(other), np.int64)
-    image[other.codes[filled]] = column.codes[filled]
-    return np.array_equal(image[other.codes[filled]], column.codes[filled])
+
+    def holds_in(rows: slice) -> bool:
+        filled = (column.codes[rows] != EMPTY) & (other.codes[rows] != EMPTY)
+        effects, causes = column.codes[rows][filled], other.codes[rows][filled]
+        effect_of = np.zeros(len(other), np.int64)
+        effect_of[causes] = effects
+        return np.array_equal(effect_of[causes], effects)
+
+    # A sample refutes nearly every pair of columns.
+    return holds_in(slice(None, None, len(column.codes) // 1000 + 1)) and holds_in(slice(None))
 
 
 def _is_numeric(column: Column) -> bool:

@@ -1,6 +1,8 @@
 """Small copies of chosen images, for fitting."""
 
+import operator
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import cv2
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 _MEASURED_IMAGES = 15
 # A JPEG is decoded at no less than this many times the size wanted, so that picked pixels keep true colours.
 _OVERSAMPLING = 4
+_CONVERTED_AT_ONCE = 256
 
 
 def small_shape(source: ImageSource, rows: Sequence[int], side: int) -> tuple[int, int]:
@@ -57,13 +60,21 @@ def load_small(
         )
         return _averaged(image, height, width), image[np.ix_(down.astype(int), across.astype(int))]
 
-    for index, (averaged, picked) in enumerate(source.map(shrunk, wanted, "Reading images", progress)):
-        if picked is not averaged and points is images:
+    results = source.map(shrunk, wanted, "Reading images", progress)
+    for start in range(0, len(wanted), _CONVERTED_AT_ONCE):
+        averaged, picked = zip(*islice(results, _CONVERTED_AT_ONCE), strict=True)
+        if points is images and any(map(operator.is_not, averaged, picked)):
             points = images.clone()
-        images[index] = to_unit_tensor(averaged)
+        images[start : start + len(averaged)] = _unit_batch(averaged)
         if points is not images:
-            points[index] = to_unit_tensor(picked)
+            points[start : start + len(picked)] = _unit_batch(picked)
     return images, points
+
+
+def _unit_batch(arrays: Sequence[np.ndarray]) -> Tensor:
+    if len({array.dtype for array in arrays}) == 1:
+        return to_unit_tensor(np.stack(arrays))
+    return torch.stack([to_unit_tensor(array) for array in arrays])
 
 
 def _averaged(image: np.ndarray, height: int, width: int) -> np.ndarray:

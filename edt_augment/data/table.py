@@ -162,7 +162,7 @@ class _Chooser:
             if name in self.named:
                 self.columns[name] = _named_column(name, raw)
             else:
-                self._admit(name, encode(raw[name]))
+                self._admit(name, raw[name])
 
         doubts = {name: why for name in self._unnamed if (why := roles.too_fine(name, self.columns[name]))}
         for name, why in doubts.items():
@@ -179,7 +179,11 @@ class _Chooser:
         self.columns.pop(name, None)
         self.notes.append(f"Column {name!r} {why}, so it is left out.")
 
-    def _admit(self, name: str, column: Column | None) -> None:
+    def _admit(self, name: str, cells: Any) -> None:
+        # If the start of a column shows too many values, the rest need not be read.
+        column = encode(cells, most_rows=2 * limits.MAX_VALUES)
+        if column is not None and len(column) <= limits.MAX_VALUES and len(column.codes) < len(cells):
+            column = encode(cells)
         if column is None:
             return self._drop(name, "holds lists or records")
         if len(column) > limits.MAX_VALUES:

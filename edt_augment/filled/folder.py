@@ -102,7 +102,7 @@ class FillPlan:
             digest.update(name.encode() + tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes())
         for row in table.rows.tolist():
             path = self.source.path(row)
-            with io.BytesIO(self.source.items[row]) if path is None else Path(path).open("rb") as stream:
+            with io.BytesIO(self.source.items[row]) if path is None else path.open("rb") as stream:
                 digest.update(stream.read(_HASHED_BYTES) + str(stream.seek(0, os.SEEK_END)).encode())
         return digest.hexdigest()[:12]
 

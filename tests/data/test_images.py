@@ -136,6 +136,21 @@ def test_check_names_the_row_of_a_missing_or_broken_file(suffix, damage, tmp_pat
         open_images([good, good, bad, good]).check()
 
 
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16", "CMYK"])
+def test_a_large_file_is_checked_by_its_header_and_its_end(mode, tmp_path):
+    noise = Image.frombytes(mode, (600, 600), np.random.default_rng(0).bytes(600 * 600 * 4))
+    if mode == "P":
+        noise.putpalette(bytes(range(256)) * 3)
+    path = saved(tmp_path / ("a.jpg" if mode == "CMYK" else "a.png"), noise)
+    source = open_images([path])
+    assert (source.channels, source.alpha) == (3 if mode[0] in "PRC" else 1, "A" in mode)
+    if mode in ("1", "L", "P", "RGB"):
+        assert np.array_equal(source[0].squeeze(), noise.convert("L" if source.channels == 1 else "RGB"))
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(EdtError, match="row 1"):
+        source.check()
+
+
 def test_check_finds_damage_inside_a_png(tmp_path):
     path = saved(tmp_path / "a.png", PICTURES[0])
     path.write_bytes(path.read_bytes()[:500] + bytes(20) + path.read_bytes()[520:])

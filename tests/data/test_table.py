@@ -72,13 +72,17 @@ def test_every_kind_of_table_gives_the_same_codes_and_python_values(form):
 @pytest.mark.parametrize("factors", [None, "colour"])
 def test_spare_columns_are_reported_and_left_out(name, cell, reason, factors):
     table = build_table(BASE | {name: [cell(row) for row in range(ROWS)]}, label="digit", factors=factors)
-    if factors and name in ("patient_id", "age"):
-        assert table.learned == ("colour",)
-        require_linked(table)
-        return
     assert list(values(table)) == ["digit", "colour"]
     assert len(table.rows) == ROWS
     assert len(table.notes) == 1 and name in table.notes[0] and reason in table.notes[0]
+
+
+def test_a_factor_with_many_unevenly_used_values_is_kept_but_a_measurement_is_not():
+    rng = np.random.default_rng(0)
+    columns = {name: column * 10 for name, column in BASE.items()}
+    columns["x"] = rng.permutation([*range(30)] * 5 + [15] * 1050)
+    columns["noise"] = rng.normal(50, 6, 1200).round()
+    assert build_table(columns, label="digit").learned == ("colour", "x")
 
 
 def test_a_named_column_is_never_left_out():
