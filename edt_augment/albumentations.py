@@ -94,8 +94,8 @@ class RandomFactorAction(albumentations.DualTransform):
 
         def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
             image, values = data.get("image"), data.get("factors")
-            alone = image is not None and len(data) == 1 + (values is not None)
-            if args or not alone or self.replay_mode or self.deterministic:
+            alone = not args and len(data) == 1 + (values is not None)
+            if image is None or not alone or self.replay_mode or self.deterministic:
                 return super().__call__(*args, force_apply=force_apply, **data)
             # The usual call skips the dispatch over targets, which costs as much as a small image's action.
             self.params: dict[str, Any] = {}

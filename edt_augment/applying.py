@@ -33,11 +33,14 @@ from edt_augment.kernels.array_batches import run_each
 from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS, ArraySequence
+from edt_augment.reader import Reader
 
 CPU = torch.device("cpu")
 CACHED_ACTIONS = 4096
-# An action's random outcomes are this many quantiles, so that their tables can be cached.
-OUTCOMES = 16
+# Of the cached actions' parameters, which are large only for 3-D tables.
+CACHED_BYTES = 32 << 20
+# An action's random outcomes are a few quantiles, so that their tables can be cached.
+FEWEST_OUTCOMES, MOST_OUTCOMES = 4, 16
 # A large batch of small images is faster in torch, unless its actions are cached and cost little per call.
 SMALL_IMAGE = 96 * 96
 SMALL_BATCH = 8
@@ -63,6 +66,7 @@ class Applier:
         self.actions, self.channels, self.alpha = actions, channels, alpha
         self._copies: dict[torch.device, Actions] = {}
         self._checked: set[torch.device] = set()
+        self._cached_bytes = 0
         self._kernels = lru_cache(CACHED_ACTIONS)(self._kernels_of_one_factor)
         self._sequence = lru_cache(CACHED_ACTIONS)(self._sequence_of)
         self._reader = lru_cache(None)(self._array_reader)
@@ -147,11 +151,8 @@ class Applier:
             return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
         actions = self._actions_on(images.device)
         with full_precision(images.device):
-            unit = self._unit(images.detach())
-            if unit.shape[1] > self.channels:
-                unit = unit[:, :-1] * unit[:, -1:]
-            logits = {axis: actions.reader(axis)(unit).unflatten(0, (-1, frames)).sum(1) for axis in axes}
-        return {axis: logits[axis].argmax(1) for axis in axes}
+            logits = {axis: self._logits(actions.reader(axis), images.detach()) for axis in axes}
+        return {axis: logits[axis].unflatten(0, (-1, frames)).sum(1).argmax(1) for axis in axes}
 
     def place_batch(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
@@ -195,6 +196,13 @@ class Applier:
                 "Arrays are (H, W, C) and tensors are (..., C, H, W)."
             )
 
+    def _logits(self, reader: Reader, images: Tensor) -> Tensor:
+        if not reader.averaged and (images.dtype == torch.uint8 or images.is_floating_point()):
+            # Only the pixels that the reader picks are worth converting.
+            images = reader.glimpse(images).unflatten(2, (reader.side, reader.side))
+        unit = self._unit(images)
+        return reader(unit[:, :-1] * unit[:, -1:] if unit.shape[1] > self.channels else unit)
+
     def _read_array(self, array: np.ndarray, axis: int) -> int:
         if array.shape[2] > OPENCV_CHANNELS or array.shape[2] > self.channels:
             return int(self.read_batch(to_unit_tensor(array)[None], [axis])[axis])
@@ -212,7 +220,14 @@ class Applier:
     def _sequence_of(self, changes: tuple) -> ArraySequence:
         # Kernels are cached per factor too, since many factors make more cells than any cache holds.
         with full_precision(CPU):
-            return ArraySequence([k for change in changes for k in self._kernels(*change)], self.channels)
+            sequence = ArraySequence([k for change in changes for k in self._kernels(*change)], self.channels)
+        fields = [value for kernel in sequence.kernels for value in vars(kernel).values()]
+        self._cached_bytes += sum(value.nbytes for value in fields if isinstance(value, Tensor))
+        if self._cached_bytes > CACHED_BYTES:
+            self._kernels.cache_clear()
+            self._sequence.cache_clear()
+            self._cached_bytes = 0
+        return sequence
 
     @torch.no_grad()
     def _kernels_of_one_factor(
@@ -326,8 +341,10 @@ def _limit_threads() -> None:
 
 
 def outcomes(family: Family) -> int:
-    """How many levels of noise to draw from."""
-    return OUTCOMES if family.varies else 1
+    """How many levels of noise to draw from: fewer where the cache could not hold the actions otherwise."""
+    if not family.varies:
+        return 1
+    return min(max(CACHED_ACTIONS // len(family.factor) ** 2, FEWEST_OUTCOMES), MOST_OUTCOMES)
 
 
 def suits_arrays(image: Tensor) -> bool:

@@ -41,7 +41,7 @@ class Kernel(ABC):
     @cached_property
     def steepness(self) -> float:
         """For a batch of one, how many times it may enlarge a rounding error in its input."""
-        return 1.0
+        return float("inf") if self.needs_torch else 1.0
 
     @property
     def is_warp(self) -> bool:

@@ -39,9 +39,9 @@ class ArraySequence:
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         if image.nbytes > 4 * BAND_BYTES and self._in_bands and len(image) > 1:
-            result, step = np.empty_like(image), max(len(image) * BAND_BYTES // image.nbytes, 1)
-            for top in range(0, len(image), step):
-                result[top : top + step] = self(image[top : top + step])
+            result, rows = np.empty_like(image), max(len(image) * BAND_BYTES // image.nbytes, 1)
+            for top in range(0, len(image), rows):
+                result[top : top + rows] = self(image[top : top + rows])
             return result
         for step in self._steps_for_8_bits if image.dtype == UINT8 else self.steps:
             image = step(image)

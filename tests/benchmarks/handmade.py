@@ -81,6 +81,8 @@ def reader(values, channels, **settings):
     result.hinge_weight.normal_()
     result.hinge_bias.uniform_(-0.5, 0.5)
     result.hidden.weight.normal_()
+    # Centred, so that different images are read as different values.
+    result.output.bias -= result(torch.rand(32, channels, 1, 1).expand(-1, -1, 8, 8)).mean(0)
     return result
 
 

@@ -25,7 +25,7 @@ from torchvision.transforms import v2
 from edt_augment import albumentations as edt_albumentations
 from edt_augment import torchvision as edt_torchvision
 from edt_augment.formats import from_unit, to_unit
-from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, VALUES, WARP_FORMS, handmade, in_levels
+from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, WARP_FORMS, handmade, in_levels
 
 SIZES = (32, 224, 1024)
 DTYPES = ("uint8", "float32")
@@ -97,7 +97,7 @@ class Albumentations:
         pipeline = A.Compose([transform])
         if factor is None:
             return lambda: pipeline(image=self.image)
-        sources = itertools.cycle(VALUES)
+        sources = itertools.cycle(values_of(transform.augmenter))
         return lambda: pipeline(image=self.image, factors={factor: next(sources)})
 
 
@@ -120,11 +120,11 @@ class Torchvision:
         pipeline = v2.Compose([transform])
         if factor is None:
             return partial(pipeline, self.image)
-        sources = itertools.cycle(self.sources())
+        sources = itertools.cycle(self.sources(values_of(transform.augmenter)))
         return lambda: pipeline({"image": self.image, "factors": {factor: next(sources)}})
 
-    def sources(self):
-        return VALUES
+    def sources(self, values):
+        return values
 
 
 class Kornia(Torchvision):
@@ -148,23 +148,27 @@ class Kornia(Torchvision):
         pipeline = K.ImageSequential(transform)
         return lambda: from_unit(pipeline(to_unit(self.image)), self.image.dtype)
 
-    def sources(self):
-        return [[VALUES[(row + turn) % len(VALUES)] for row in range(len(self.image))] for turn in range(5)]
+    def sources(self, values):
+        return np.random.default_rng(0).choice(values, (64, len(self.image))).tolist()
 
 
-def warmed(form):
+def values_of(augmenter):
+    return augmenter.factors[1].values
+
+
+def warmed(form, count):
     """An augmenter with its actions cached, as after the first seconds of training."""
-    augmenter = handmade(form)
+    augmenter = handmade(form, values=tuple(f"value {code}" for code in range(count)))
     library = Albumentations(32, "uint8")
     call = library.call(library.action(augmenter), form)
-    for _ in range(2000):
+    for _ in range(max(2000, 5 * count**2)):
         call()
     return augmenter
 
 
 def bare_warp(image, form, augmenter):
     """The floor: the same movements by nothing but the call that the built-in ends in."""
-    codes = itertools.product(range(len(VALUES)), repeat=2)
+    codes = itertools.product(range(len(values_of(augmenter))), repeat=2)
     places = [
         augmenter.applier.placement(image, {1: target}, {1: source}, {1: 0.3}) for source, target in codes
     ]
@@ -240,7 +244,7 @@ def agreement(augmenters):
     rows = {}
     for form, augmenter in augmenters.items():
         worst = 0
-        for source, target in itertools.permutations(VALUES, 2):
+        for source, target in itertools.permutations(values_of(augmenter)[:5], 2):
             results = [in_levels(augmenter.apply(image, {form: target}, {form: source})) for image in inputs]
             worst = max(worst, np.ptp(results, axis=0).max())
         rows[form] = [f"{worst:.2f}"]
@@ -260,11 +264,12 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sizes", nargs="+", type=int, choices=SIZES, default=SIZES)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    parser.add_argument("--values", type=int, default=5, help="how many values the factor has")
     options = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     torch.manual_seed(0)
-    augmenters = {form: warmed(form) for form in options.forms}
+    augmenters = {form: warmed(form, options.values) for form in options.forms}
     for part in options.parts:
         if part in libraries:
             against_peers(libraries[part], augmenters, options.sizes)

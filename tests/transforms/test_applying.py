@@ -237,6 +237,17 @@ def test_a_batch_equals_its_images_by_either_route(form, count, side, layout):
         assert result.stride() == batch.stride()
 
 
+@pytest.mark.parametrize("form", ["matrix", "gain and offset", "object warp"])
+def test_a_16_bit_batch_is_read_and_changed_as_its_8_bit_twin(form):
+    arrays, results = noise(12 * 8, 8).reshape(12, 8, 8, 3), []
+    for batch in (arrays, arrays.astype(np.uint16) * 257):
+        images, _ = Sampler(handmade(form), p=0.6).batch(
+            planes(batch), None, torch.Generator().manual_seed(0)
+        )
+        results.append(in_levels(images.flatten(0, 1)))
+    assert np.abs(results[0] - results[1]).max() <= 1
+
+
 def test_caches_are_bounded_and_stay_out_of_a_pickle():
     augmenter = made.handmade("gain")
     size = len(pickle.dumps(augmenter))
@@ -244,6 +255,13 @@ def test_caches_are_bounded_and_stay_out_of_a_pickle():
         augmenter.apply(noise(180, width), {"gain": "b"}, {"gain": "a"})
     assert tables.MOST_BYTES / 2 < tables._TABLES.currsize <= tables.MOST_BYTES
     assert abs(len(pickle.dumps(augmenter)) - size) < 500
+
+
+def test_many_large_actions_do_not_all_stay_cached():
+    augmenter, image = made.handmade("table", values=tuple(range(26))), noise(4, 4) / 255
+    for source, target in itertools.permutations(range(26), 2):
+        augmenter.apply(image, {"table": target}, {"table": source})
+    assert augmenter.applier._sequence.cache_info().currsize < 26 * 25 / 2
 
 
 def test_new_weights_reach_a_cached_action():
