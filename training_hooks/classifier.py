@@ -71,25 +71,25 @@ class TimmBackbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, pretrained: bool, size: int) -> None:
+    def __init__(self, name: str, pretrained: bool, channels: int, size: int) -> None:
         import timm
 
         super().__init__()
         try:
-            self.model = timm.create_model(name, pretrained=pretrained, num_classes=0)
+            self.model = timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=channels)
         except (OSError, RuntimeError) as error:
             raise EdtError(f"timm could not load {name!r}: {error}") from error
         config = timm.data.resolve_model_data_config(self.model)
         limits = timm.models.resolve_pretrained_cfg(name, pretrained_cfg=self.model.pretrained_cfg)
         too_small = limits.min_input_size is not None and size < limits.min_input_size[-1]
         self.size = config["input_size"][1:] if limits.fixed_input_size or too_small else None
-        self.register_buffer("mean", torch.tensor(config["mean"]).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(config["std"]).view(-1, 1, 1))
+        for statistic in ("mean", "std"):
+            values = torch.tensor(config[statistic]).view(-1, 1, 1)
+            self.register_buffer(statistic, values if len(values) == channels else values.mean())
 
     def forward(self, images: Tensor) -> Tensor:
         if self.size:
             images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
-        # Broadcasting turns a grey image into three channels.
         return self.model((images - self.mean) / self.std)
 
 
@@ -110,7 +110,7 @@ def create_classifier(name: str, classes: int, shape: Sequence[int], pretrained:
     channels, size = shape[0], min(shape[1:])
     if name == SMALL:
         return small_classifier(classes, channels, size)
-    backbone = TimmBackbone(name, pretrained, size)
+    backbone = TimmBackbone(name, pretrained, channels, size)
     try:
         with torch.no_grad():
             width = backbone.eval()(torch.zeros(1, *shape)).shape[1]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from edt_augment.algebra import Value
 from edt_augment.augmenter import Augmenter
 from edt_augment.errors import EdtError, listing
+from edt_augment.formats import OVERSHOOT
 from edt_augment.sampler import Draw
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.equivariance import EquivarianceLoss, Outputs, as_augmenter
@@ -66,6 +67,7 @@ class FillingHook:
         self._class_codes: Tensor | None = None
         self._draw: Draw | None = None
         self._meter = CellMeter()
+        self._checked = False
 
     @torch.no_grad()
     def fill(self, batch: AnyBatch) -> AnyBatch:
@@ -74,8 +76,10 @@ class FillingHook:
         sampler, images, values = self.equivariance.sampler, parts[image_key], parts.get(values_key, {})
         unit = self._unnormalised(images)
         known = sampler.code_columns(values, len(images), images.device)
-        relabel = any(name in self.augmenter.labels and name not in values for name in sampler.names) or (
-            len(self.augmenter.labels) == 1 and self.augmenter.labels[0] in sampler.names
+        changing = [name for name in sampler.names if name in self.augmenter.labels]
+        # Several labels can only travel among the values; a single one is also the class index.
+        relabel = changing and (
+            len(self.augmenter.labels) == 1 or any(name not in values for name in changing)
         )
         if relabel:
             known[self._label_axis] = self._label_codes(parts.get(label_key)).to(images.device)
@@ -170,6 +174,15 @@ class FillingHook:
 
     def _unnormalised(self, images: Tensor) -> Tensor:
         if self._statistics is None:
+            # Only the first batch is looked at, since looking stalls a GPU.
+            if (
+                not self._checked
+                and images.is_floating_point()
+                and images.numel()
+                and images.min() < -OVERSHOOT
+            ):
+                raise EdtError("The images look normalised. Give the hook Normalize's mean= and std=.")
+            self._checked = True
             return images
         if not images.is_floating_point():
             raise EdtError(f"{images.dtype} images are not normalised. Leave out mean and std.")

@@ -80,7 +80,7 @@ def compare(
     if len(label) > 1:
         raise EdtError("edt-compare trains classifiers of one label. Run it once for each.")
     if out is not None and launched_as_main():
-        shell.require_writable(out, force)
+        shell.require_page(out, force)
     recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device)
     training, testing = (
         path and read_data(path, image_column=image_column, root=root, layout=layout, ignore=ignored)

@@ -1,0 +1,221 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import edt_augment as edt
+from edt_augment.demo import demo_data, write_manifest
+from tests.commands.running import run, run_json
+from training_hooks import Recipe, compare_methods
+from training_hooks.compare import loading
+from training_hooks.compare.command import METHODS_HELP, main
+from training_hooks.methods import METHODS
+
+QUICK = Recipe(steps=3, batch_size=8)
+DATA = ("train.csv", "--label", "shape", "--test", "test.csv")
+COMMAND = ("-m", "training_hooks.compare.command")
+RIVALS = (*DATA, "--methods", "erm,mixstyle", "--seeds", "2", "--steps", "25", "--size", "16", "--json")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    write_manifest(folder, "train", *demo_data("train", per_cell=60))
+    write_manifest(folder, "test", *demo_data("test", per_cell=7))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_folder(folder, monkeypatch, request):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+
+
+def whole_grid(per_cell=10):
+    (train, seen), (test, unseen) = demo_data("train", per_cell), demo_data("test", per_cell)
+    return np.concatenate([train, test]), {name: seen[name] + unseen[name] for name in seen}
+
+
+def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page):
+    arguments = (*DATA, "--steps", 200, "--batch-size", 32, "--runs", tmp_path)
+    result = run_json(main, capsys, *arguments)
+    erm, filled = result["methods"]["erm"], result["methods"]["edt"]
+    assert erm["accuracy"] < 0.8
+    assert filled["accuracy"] > 0.95
+    assert erm["worst_cell"] == min(erm["cells"])
+    assert not any(cell["seen"] for cell in result["cells"])
+
+    _, out, error = run(main, capsys, *arguments)
+    assert f"{100 * erm['accuracy']:.2f}" in out
+    assert "Reusing edt" in error
+    assert "Training" not in error
+
+    page = open_page(tmp_path / result["page"], width=400)
+    assert page.locator("figcaption").all_inner_texts() == ["erm", "edt"]
+    tiles = page.locator("figure").first.locator("td.fillable").all_inner_texts()
+    assert tiles == [f"{100 * share:.0f}" for share in erm["cells"]]
+
+
+def test_held_out_cells_never_reach_the_augmenter(tmp_path):
+    result = compare_methods(
+        *whole_grid(), label="shape", methods="edt", family="colour", recipe=QUICK, runs=tmp_path
+    )
+    (path,) = tmp_path.glob("*.edt")
+    fitted, held = ({*map(tuple, grid.seen)} for grid in (edt.load(path).grid, result.testing.grid))
+    assert (len(fitted), len(held), len(fitted | held)) == (19, 6, 25)
+
+
+def test_tuning_ignores_the_test_images_and_gives_each_method_as_many_trials(tmp_path):
+    def chosen(test):
+        options = {"methods": "erm,coral:weight=2", "recipe": Recipe(steps=8, batch_size=16), "trials": 3}
+        result = compare_methods(*demo_data("train", 10), label="shape", test=test, runs=tmp_path, **options)
+        return {name: summary["settings"] for name, summary in result.methods.items()}
+
+    images, table = demo_data("test", 2)
+    settings = chosen((images, table))
+    assert [len(list(tmp_path.glob(f"{name}-*.json"))) for name in ("erm", "coral")] == [4, 4]
+    assert settings["coral:weight=2"]["weight"] == 2
+    assert chosen((images[::-1], table)) == settings
+
+
+def test_a_kept_run_is_not_reused_for_other_pixels_or_settings(tmp_path):
+    images, table = whole_grid(2)
+    for pixels, recipe in (
+        (images, QUICK),
+        (images, QUICK),
+        (255 - images, QUICK),
+        (images, Recipe(steps=2)),
+    ):
+        compare_methods(pixels, table, label="shape", methods="erm", recipe=recipe, runs=tmp_path)
+    assert len(list(tmp_path.glob("*.json"))) == 3
+
+
+def test_test_values_keep_their_training_codes_and_new_ones_are_named():
+    train = np.zeros((12, 8, 8), np.uint8)
+    train[4:8], train[8:, ::2] = 255, 255
+    table = {"animal": ["cat"] * 4 + ["dog"] * 4 + ["fox"] * 4, "site": ["a", "b"] * 6}
+    test = (
+        train[[8, 0, 0], ..., None].repeat(3, 3),
+        {"animal": ["Fox", "cat", "ant"], "site": ["c", "a", "a"]},
+    )
+    result = compare_methods(
+        train, table, label="animal", test=test, methods="erm", recipe=Recipe(steps=60, batch_size=8)
+    )
+    assert result.methods["erm"]["cells"] == [1, 1, 0]
+    assert (result.methods["erm"]["accuracy"], result.methods["erm"]["seen_accuracy"]) == (0.5, 1)
+    assert any("'ant'" in note for note in result.notes)
+
+
+def test_large_and_deep_images_are_mapped_from_disk_with_their_depth(monkeypatch, tmp_path):
+    monkeypatch.setattr(loading, "MOST_BYTES_IN_MEMORY", 0)
+    dim = np.arange(6, dtype=np.uint16).reshape(6, 1, 1) * np.full((40, 40), 20, np.uint16)
+    images = loading.load_images(
+        edt.data.open_images(dim), np.arange(6), (1, 8, 8), tmp_path, lambda *_: None
+    )
+    torch.testing.assert_close(
+        images.float().mean((1, 2, 3)) * 65535, torch.arange(6) * 20.0, atol=0.1, rtol=0
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_given_augmenter_is_used_only_if_it_never_saw_the_unseen_cells(demo_augmenter):
+    images, table = demo_data("train", 4)
+    options = {"label": "shape", "methods": "edt:consistency=1", "recipe": QUICK, "augmenter": demo_augmenter}
+    result = compare_methods(images, table, test=demo_data("test", 1), **options)
+    assert any(note.startswith("EDT, colour: Applied") for note in result.notes)
+    with pytest.raises(edt.EdtError, match="scored as unseen"):
+        compare_methods(
+            images[4:], {name: column[4:] for name, column in table.items()}, test=(images, table), **options
+        )
+    with pytest.raises(edt.EdtError, match="held out"):
+        compare_methods(images, table, **options)
+
+
+def test_values_stay_text_on_the_page(capsys, tmp_path, open_page):
+    images, table = whole_grid(1)
+    table["colour"] = [f"<script>alert('{colour}')</script>" for colour in table["colour"]]
+    manifest, out = write_manifest(tmp_path, "odd", images, table), tmp_path / "page.html"
+    run_json(main, capsys, manifest, "--label", "shape", "--methods", "erm", "--steps", 1, "--out", out)
+    assert "<script>alert('red')</script>" in open_page(out).locator("th").all_text_contents()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--methods", "erm,mixstile"), "Did you mean 'mixstyle'"),
+        (("--methods", "irm:wieght=1"), "Did you mean 'weight'"),
+        (("--methods", "colorjitter:hue=2"), "from 0 to 0.5"),
+        (("--model", "resnet81"), "Did you mean 'resnet18'"),
+        (("--pretrained",), "no pretrained weights"),
+        (("--steps", 0), "1 step or more"),
+        (("--label", "colour"), "one label"),
+        (("--out", "train.csv", "--force"), ".html"),
+        (("--device", "gpu"), "cannot be used"),
+        (("--test", "none.csv"), "does not exist"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(capsys, arguments, message):
+    status, out, error = run(main, capsys, *DATA, "--steps", 1, *arguments)
+    assert (status, out) == (1, "")
+    assert message in error
+    assert "Reading" not in error
+
+
+def test_a_grid_with_no_cell_to_spare_asks_for_test_images():
+    table = {"label": [0, 0, 1] * 4, "site": ["a", "b", "b"] * 4}
+    with pytest.raises(edt.EdtError, match="--test"):
+        compare_methods(np.zeros((12, 8, 8), np.uint8), table, label="label")
+
+
+def test_help_lists_every_method_without_loading_torch():
+    assert all(name in METHODS_HELP for name in METHODS)
+    check = "import sys, training_hooks.compare.command; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.fixture
+def uninterrupted(capsys):
+    return run_json(main, capsys, *RIVALS)["methods"]
+
+
+def test_figures_are_means_and_spreads_over_seeds(uninterrupted):
+    erm = uninterrupted["erm"]
+    first, second = (each["accuracy"] for each in erm["runs"])
+    assert first != second
+    assert erm["accuracy"] == pytest.approx((first + second) / 2)
+    assert erm["accuracy_std"] == pytest.approx(abs(first - second) / 2**0.5)
+
+
+def test_a_killed_comparison_resumes_to_the_same_result(uninterrupted, capsys, tmp_path):
+    with subprocess.Popen(
+        [sys.executable, *COMMAND, *RIVALS, "--runs", tmp_path], stderr=subprocess.PIPE
+    ) as process:
+        assert any(b"Training erm, seed 1" in line for line in process.stderr)
+        process.kill()
+    assert 2 <= len(list(tmp_path.glob("[a-z]*.json"))) < 4
+    _, out, error = run(main, capsys, *RIVALS, "--runs", tmp_path)
+    assert "Reusing mixstyle, seed 0" in error
+    assert json.loads(out)["methods"] == uninterrupted
+
+
+def test_two_processes_share_the_runs_and_one_prints_the_same_result(uninterrupted, tmp_path, monkeypatch):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+        "2",
+    ]
+    command = [*launcher, *COMMAND, *RIVALS, "--runs", tmp_path]
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["methods"] == uninterrupted
+    assert result.stderr.count("Training") == 4
