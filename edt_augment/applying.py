@@ -33,9 +33,9 @@ from edt_augment.kernels.array_batches import run_each
 from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS, ArraySequence
-from edt_augment.reader import Reader
 
 CPU = torch.device("cpu")
+ARRAY_DTYPES = (torch.uint8, torch.uint16, torch.float32)
 CACHED_ACTIONS = 4096
 # Of the cached actions' parameters, which are large only for 3-D tables.
 CACHED_BYTES = 32 << 20
@@ -149,9 +149,8 @@ class Applier:
         axes = tuple(axes)
         if not axes or not len(images):
             return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
-        actions = self._actions_on(images.device)
         with full_precision(images.device):
-            logits = {axis: self._logits(actions.reader(axis), images.detach()) for axis in axes}
+            logits = {axis: self._logits(axis, images.detach()) for axis in axes}
         return {axis: logits[axis].unflatten(0, (-1, frames)).sum(1).argmax(1) for axis in axes}
 
     def place_batch(
@@ -196,10 +195,11 @@ class Applier:
                 "Arrays are (H, W, C) and tensors are (..., C, H, W)."
             )
 
-    def _logits(self, reader: Reader, images: Tensor) -> Tensor:
-        if not reader.averaged and (images.dtype == torch.uint8 or images.is_floating_point()):
-            # Only the pixels that the reader picks are worth converting.
-            images = reader.glimpse(images).unflatten(2, (reader.side, reader.side))
+    def _logits(self, axis: int, images: Tensor) -> Tensor:
+        reader = self._actions_on(images.device).reader(axis)
+        plain = images.dtype in ARRAY_DTYPES and images.shape[1] == self.channels
+        if plain and suits_arrays(images) and not reader.averaged:
+            return torch.from_numpy(self._reader(axis).batch(images.numpy()))
         unit = self._unit(images)
         return reader(unit[:, :-1] * unit[:, -1:] if unit.shape[1] > self.channels else unit)
 
@@ -325,7 +325,7 @@ class Applier:
             sequences = [
                 each if on else unchanged for each, on in zip(sequences, active.tolist(), strict=True)
             ]
-        if images.dtype in (torch.uint8, torch.uint16, torch.float32):
+        if images.dtype in ARRAY_DTYPES:
             return run_each(sequences, images)
         return _where(active, run_each(sequences, to_unit(images)).to(images.dtype), images)
 

@@ -1,12 +1,15 @@
-"""A reader on one array, without the cost of calling torch."""
+"""A reader on arrays, without the cost of calling torch."""
 
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from edt_augment.formats import FLOAT32, UINT8, WHITE
+from edt_augment.formats import FLOAT32, UINT8, WHITE, checked
 from edt_augment.reader import Reader
+
+# Their hinges stay in the processor's cache.
+PIXELS_AT_ONCE = 4096
 
 
 class ArrayReader:
@@ -21,16 +24,31 @@ class ArrayReader:
         self.mean = np.full(self.side**2, 1 / self.side**2, FLOAT32)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        small = self._shrunk(image).reshape(self.side**2, -1)
+        return self._logits(self._shrunk(image).reshape(self.side**2, -1).T)
+
+    def batch(self, images: np.ndarray) -> np.ndarray:
+        """The logits of (B, C, H, W) images, for a reader that picks pixels."""
+        places = _picked(*images.shape[2:], self.side)
+        if images.flags.c_contiguous:
+            small = images.reshape(*images.shape[:2], -1).take(places, 2)
+        else:
+            small = images[(..., *np.divmod(places, images.shape[3]))]
+        small, step = checked(small), max(PIXELS_AT_ONCE // self.side**2, 1)
+        return np.concatenate([self._logits(small[top : top + step]) for top in range(0, len(small), step)])
+
+    def _logits(self, small: np.ndarray) -> np.ndarray:
+        """From (..., C, side * side) pixels."""
+        *leading, channels, pixels = small.shape
         # A last row of ones takes the hinges' bias.
-        glimpse = np.empty((self.hinges.shape[1], len(small)), FLOAT32)
-        glimpse[:-1], glimpse[-1] = small.T, WHITE[small.dtype]
+        glimpse = np.empty((*leading, channels + 1, pixels), FLOAT32)
+        glimpse[..., :-1, :], glimpse[..., -1, :] = small, WHITE[small.dtype]
         glimpse *= 1 / WHITE[small.dtype]
-        features = _rectified(self.hinges.dot(glimpse)).dot(self.mean)
+        hinges = _rectified((self.hinges @ glimpse).reshape(-1, pixels))
+        features = hinges.dot(self.mean).reshape(*leading, -1)
         if self.layout:
-            features = np.concatenate([features, glimpse[:-1].ravel()])
-        hidden = np.maximum(self.hidden[0].dot(np.sqrt(features)) + self.hidden[1], 0)
-        return self.output[0].dot(hidden) + self.output[1]
+            features = np.concatenate([features, glimpse[..., :-1, :].reshape(*leading, -1)], -1)
+        hidden = np.maximum(np.sqrt(features).dot(self.hidden[0].T) + self.hidden[1], 0)
+        return hidden.dot(self.output[0].T) + self.output[1]
 
     def _shrunk(self, image: np.ndarray) -> np.ndarray:
         height, width, channels = image.shape

@@ -17,6 +17,7 @@ BLACK = 1 / 510
 FEW = 3 * 64 * 64
 # The 16-bit range holds three stretches for each of three channels.
 STRETCH = (1 << 16) // 9
+LONGEST_REMAP = 32766
 
 
 class ArrayCurves:
@@ -160,6 +161,10 @@ def _merged(planes: list[np.ndarray]) -> np.ndarray:
 
 
 def _sample(picture: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
+    if max(across.shape) > LONGEST_REMAP:
+        axis = int(np.argmax(across.shape))
+        halves = zip(np.array_split(across, 2, axis), np.array_split(down, 2, axis), strict=True)
+        return np.concatenate([_sample(picture, *half) for half in halves], axis)
     return cv2.remap(picture, across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 

@@ -141,6 +141,14 @@ def test_grey_and_multispectral_images(form, channels):
         assert handmade(form, channels=channels).read(array)[form] in made.VALUES
 
 
+@pytest.mark.parametrize("size", [(1, 1), (1, 40000), (40000, 1), (2, 5)])
+@pytest.mark.parametrize("form", [form for form in FORMS if "warp" not in form])
+def test_extreme_shapes(form, size):
+    array = noise(*size)
+    for image in (array, np.float32(array / 255), planes(array), planes(array)[None]):
+        assert np.abs(in_levels(act(form, image)) - exact(form, array)).max() < 2
+
+
 def test_grey_images_keep_their_rank_and_mode():
     grey = noise(channels=1)[..., 0]
     assert act("curves", grey, channels=1).shape == grey.shape
@@ -212,6 +220,10 @@ def test_the_array_reader_gives_the_readers_logits(shape, averaged, layout):
     expected = reader(to_unit_tensor(array)[None])[0]
     for image in (array, array.astype(np.uint16) * 257, np.float32(array / 255)):
         np.testing.assert_allclose(ArrayReader(reader)(image), expected, atol=2e-3)
+    if not averaged:
+        arrays = np.stack([array] * 20)
+        for batch in (planes(arrays).numpy(), arrays.transpose(0, 3, 1, 2)):
+            np.testing.assert_allclose(ArrayReader(reader).batch(batch), [expected] * 20, atol=2e-3)
 
 
 def test_a_batch_is_read_as_nested_lists():
