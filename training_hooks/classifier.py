@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,9 +81,9 @@ class TimmBackbone(nn.Module):
         except (OSError, RuntimeError) as error:
             raise EdtError(f"timm could not load {name!r}: {error}") from error
         config = timm.data.resolve_model_data_config(self.model)
-        limits = timm.models.resolve_pretrained_cfg(name, pretrained_cfg=self.model.pretrained_cfg)
-        too_small = limits.min_input_size is not None and size < limits.min_input_size[-1]
-        self.size = config["input_size"][1:] if limits.fixed_input_size or too_small else None
+        limits: Any = self.model.pretrained_cfg
+        too_small = size < (limits.get("min_input_size") or [0])[-1]
+        self.size = config["input_size"][1:] if limits.get("fixed_input_size") or too_small else None
         for statistic in ("mean", "std"):
             values = torch.tensor(config[statistic]).view(-1, 1, 1)
             self.register_buffer(statistic, values if len(values) == channels else values.mean())

@@ -39,7 +39,8 @@ class FillingHook:
         factors: the factors to change; by default, the domains. If the label is among them, it is rewritten.
         p: the chance that an image is changed.
         mean, std: what the images were normalised by, if they were.
-        classes: the label's value for each class index. Needed where their order is not evident.
+        classes: the label's value for each class index. Needed to change a label whose values are not
+            0, 1, 2 and so on. The figures otherwise assume alphabetical order.
         consistency: the weight of ℓ3's consistency term. Above 0, `fill` returns a batch of twice the
             length: the changed images, then the originals.
         cg: a penalty for the model's CG layers.
@@ -147,8 +148,10 @@ class FillingHook:
         if self._class_codes is None:
             factor = self.augmenter.factors[self._label_axis]
             names = [str(value) for value in factor.values]
-            # Indices that are the values themselves, or that follow their alphabetical order, are evident.
-            if self.classes is None and names not in (sorted(names), [str(i) for i in range(len(names))]):
+            numbered = names == [str(index) for index in range(len(names))]
+            # Alphabetical order, as in ImageFolder, is assumed for the figures, but never to rewrite a label.
+            assumed = names == sorted(names) and factor.name not in self.equivariance.sampler.names
+            if self.classes is None and not (numbered or assumed):
                 raise EdtError(
                     f"It is unclear which class index stands for which of {listing(factor.values)}. "
                     "List them in your order, as in classes=dataset.classes."
@@ -231,4 +234,4 @@ def _joined(first: Any, second: Any, length: int) -> Any:
         return {key: _joined(first[key], second[key], length) for key in first}
     if isinstance(first, Tensor) and first.shape[:1] == (length,):
         return torch.cat([first, second])
-    return first + second if isinstance(first, list | tuple) and len(first) == length else first  # type: ignore[operator]
+    return first + second if isinstance(first, list | tuple) and len(first) == length else first

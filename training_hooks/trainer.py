@@ -43,7 +43,7 @@ class FillingTrainer(Trainer):
         self, *arguments: Any, metric_key_prefix: str = "eval", **options: Any
     ) -> EvalLoopOutput:  # type: ignore[override]
         self._meter = meter = CellMeter()
-        output = super().evaluation_loop(*arguments, metric_key_prefix=metric_key_prefix, **options)  # type: ignore[misc]
+        output = super().evaluation_loop(*arguments, metric_key_prefix=metric_key_prefix, **options)
         self._meter = None
         figures = {
             f"{metric_key_prefix}_{name}": value

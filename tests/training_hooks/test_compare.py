@@ -68,6 +68,15 @@ def test_held_out_cells_never_reach_the_augmenter(tmp_path):
     assert (len(fitted), len(held), len(fitted | held)) == (19, 6, 25)
 
 
+def test_a_split_column_gives_the_test_images():
+    images, table = whole_grid(2)
+    trained = len(demo_data("train", 2)[0])
+    table["split"] = ["train"] * trained + ["test"] * (len(images) - trained)
+    result = compare_methods(images, table, label="shape", methods="erm", recipe=QUICK)
+    assert result.training.rows.tolist() == list(range(trained))
+    assert result.testing.rows.tolist() == list(range(trained, len(images)))
+
+
 def test_tuning_ignores_the_test_images_and_gives_each_method_as_many_trials(tmp_path):
     def chosen(test):
         options = {"methods": "erm,coral:weight=2", "recipe": Recipe(steps=8, batch_size=16), "trials": 3}

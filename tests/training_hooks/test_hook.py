@@ -1,5 +1,6 @@
 """The hook in a plain loop, in Lightning and in the Trainer, each really training."""
 
+import sys
 from collections import namedtuple
 
 import pytest
@@ -9,8 +10,9 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, default_collate
 
 from edt_augment import EdtError
+from edt_augment.invariance import CGLinear, Lattice
 from tests.training_hooks.levels import level_augmenter, level_images, level_logits, level_of
-from training_hooks import FillingHook
+from training_hooks import CGPenalty, FillingHook
 from training_hooks.classifier import small_classifier
 from training_hooks.lightning import FillingMixin
 
@@ -52,6 +54,19 @@ def test_figures_are_counted_by_cell_and_start_afresh():
     assert hook.report() == {}
 
 
+def report_in_a_process(rank, store):
+    torch.distributed.init_process_group("gloo", store.as_uri(), world_size=2, rank=rank)
+    hook, labels = FillingHook(level_augmenter(), "level"), torch.zeros(1 + 2 * rank, dtype=torch.long)
+    hook.observe((level_images(labels), labels), torch.eye(5)[labels + rank])
+    assert hook.report() == {"seen_accuracy": 0.25, "worst_cell": 0.25}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_figures_are_gathered_from_every_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.start_processes(report_in_a_process, [tmp_path / "store"], 2, start_method="fork")
+
+
 @pytest.mark.parametrize("classes", [None, (3, 0, 4, 1, 2)])
 @pytest.mark.parametrize("consistency", [0, 1])
 def test_a_changed_label_is_rewritten_in_the_users_order(classes, consistency):
@@ -73,9 +88,11 @@ def test_the_consistency_term_punishes_a_model_that_reads_the_domain():
 
 
 def test_the_cg_penalty_is_added():
-    hook = FillingHook(level_augmenter(), "level", cg=lambda model: model.weight.sum())
-    model = nn.Linear(2, 2)
-    assert hook.loss(model, None) == model.weight.sum()
+    model, penalty = CGLinear(Lattice.sequence(3), 2), CGPenalty()
+    nn.init.normal_(model.coefficients)
+    loss = FillingHook(level_augmenter(), "level", cg=penalty).loss(model, None)
+    assert loss.requires_grad
+    assert loss == penalty(model) > 0
 
 
 def test_normalised_images_stay_normalised_and_values_follow():
@@ -99,8 +116,9 @@ def test_a_batch_keeps_its_form():
         hook.fill({"x": images})
 
 
-def test_an_unclear_class_order_is_refused():
-    hook = FillingHook(level_augmenter(values=(1, 2, 3, 10, 20)), "level")
+@pytest.mark.parametrize("values", [(1, 2, 3, 10, 20), tuple("abcde")])
+def test_a_label_is_never_rewritten_by_a_guessed_class_order(values):
+    hook = FillingHook(level_augmenter(values=values), "level")
     with pytest.raises(EdtError, match="classes="):
         hook.fill((level_images(CODES), CODES))
 

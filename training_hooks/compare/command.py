@@ -1,5 +1,6 @@
 """edt-compare: does filling the missing cells beat what you would otherwise use?"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -82,13 +83,11 @@ def compare(
     if out is not None and launched_as_main():
         shell.require_page(out, force)
     recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device)
-    training, testing = (
-        path and read_data(path, image_column=image_column, root=root, layout=layout, ignore=ignored)
-        for path, ignored in ((data, ignore), (test, None))
-    )
+    read = partial(read_data, image_column=image_column, root=root, layout=layout)
+    training, testing = read(data, ignore=ignore), None if test is None else read(test)
     with shell.progress_bars() as progress:
         comparison = compare_methods(
-            *training,  # type: ignore[misc]
+            *training,
             label=label[0],
             test=testing,
             methods=methods,

@@ -12,7 +12,7 @@ from edt_augment.data import ImageSource, Table, build_table, code_table
 from edt_augment.data.links import describe_cell
 from edt_augment.errors import EdtError, listing
 from edt_augment.fitting.context import Progress
-from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation
+from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation, subset
 from training_hooks.compare.loading import load_images, training_shape
 from training_hooks.compare.runs import Split
 from training_hooks.examples import Examples
@@ -42,6 +42,9 @@ def plan_tables(
     if len(classes) == 1:
         raise EdtError(f"The label {classes.name!r} has one value, so there is nothing to classify.")
     if test_columns is None:
+        marked = _marked_for_testing(columns, training)
+        if not among(marked.codes, training.grid.seen).all():
+            return training, marked
         training, testing = hold_out_cells(training, seed)
         if not len(testing.rows):
             raise EdtError(
@@ -57,6 +60,15 @@ def plan_tables(
     if augmenter is not None:
         _require_unseen_by(augmenter, training, testing)
     return training, testing
+
+
+def _marked_for_testing(columns: Any, training: Table) -> Table:
+    """The rows that a split column keeps out of training."""
+    whole, unmarked = (
+        code_table(columns, training.factors, labels=training.labels, extend=True, training_only=only)
+        for only in (False, True)
+    )
+    return replace(subset(whole, ~np.isin(whole.rows, unmarked.rows)), notes=())
 
 
 def _require_unseen_by(augmenter: Augmenter, training: Table, testing: Table) -> None:
