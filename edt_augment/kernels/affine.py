@@ -25,8 +25,11 @@ Border = Literal["reflect", "replicate", "background"] | tuple[float, ...]
 TORCH_BORDERS = {"reflect": "reflection", "replicate": "border"}
 OPENCV_BORDERS = {"reflect": cv2.BORDER_REFLECT, "replicate": cv2.BORDER_REPLICATE}
 OPENCV_DEPTHS = frozenset(map(np.dtype, ["uint8", "uint16", "float32"]))
-OPENCV_CHANNELS = 4
-MOST_PLANS = 64
+# With two channels, OpenCV rounds positions to 1/32 of a pixel.
+OPENCV_CHANNELS = (1, 3, 4)
+MOST_PLANS = 8
+# Times the image's area.
+MOST_PADDING = 4
 
 
 def warp_maps(linear: Tensor, shift: Tensor, pivot_lean: float | None = None) -> Tensor:
@@ -127,6 +130,7 @@ class ArrayWarp:
         self._kernel = kernel
         self._rows = kernel.maps.numpy(force=True)[0, POINT].astype(np.float64)
         self._jitter = 0.0 if kernel.jitter is None else kernel.jitter.numpy(force=True)[0]
+        self._landmarks = 2 if self._rows[:, LEAN].any() else int(self._rows[:, CENTRE].any())
         self._plans: dict[tuple[tuple[int, ...], np.dtype], tuple[Any, ...]] = {}
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
@@ -136,36 +140,62 @@ class ArrayWarp:
             if image.dtype not in OPENCV_DEPTHS:
                 return self._kernel._through_torch(image)
             plan = self._plan(image)
-            if shape[2] > OPENCV_CHANNELS:
-                return _warp_by_parts(image, *plan)
-        warped = cv2.warpAffine(image, *plan)
+        margins, arguments = plan
+        if shape[2] not in OPENCV_CHANNELS:
+            return _warp_by_parts(image, *arguments)
+        warped = cv2.warpAffine(cv2.copyMakeBorder(image, *margins) if margins else image, *arguments)
         return warped if shape[2] > 1 else warped.reshape(shape)
 
     def _plan(self, image: np.ndarray) -> tuple[Any, ...]:
-        """The arguments of `cv2.warpAffine` after the image; kept unless they depend on its content."""
+        """The arguments of `copyMakeBorder` and `warpAffine`; kept unless they depend on the pixels."""
         height, width, channels = image.shape
         border, size = self._kernel.border, np.array([width, height])
         linear, offset = self._rows[:, POINT], self._rows[:, SIZE] @ size + self._jitter
         colour = [0.0] * channels
         if border == "background":
-            colour, landmarks, outline = locate_in_array(image)
+            colour, landmarks, outline = locate_in_array(image, self._landmarks)
             offset += self._rows[:, CENTRE.start : LEAN.stop] @ landmarks
-            linear, offset = _contained(np, linear, offset, outline.T, linear @ outline.T, size)
+            turned = linear @ outline.T
+            reach = 2 * abs(turned + offset[:, None]).max(1) + abs(linear).sum(1)
+            if reach[0] > width or reach[1] > height:
+                linear, offset = _contained(np, linear, offset, outline.T, turned, size)
         elif border not in OPENCV_BORDERS:
             colour = [level * full_scale(image.dtype) for level in self._kernel._colour(channels)]
         middle = (size - 1) / 2
         matrix = np.concatenate([linear, (offset + middle - linear @ middle)[:, None]], 1)
-        mode = OPENCV_BORDERS.get(str(border), cv2.BORDER_CONSTANT)
-        plan = (matrix, (width, height), None, cv2.INTER_LINEAR, mode, tuple(colour))
-        if border != "background" and channels <= OPENCV_CHANNELS and len(self._plans) < MOST_PLANS:
+        mode, margins = OPENCV_BORDERS.get(str(border), cv2.BORDER_CONSTANT), None
+        if border in OPENCV_BORDERS and channels in OPENCV_CHANNELS:
+            matrix, margins = _padded(matrix, width, height, mode)
+            mode = cv2.BORDER_CONSTANT if margins else mode
+        plan = margins, (matrix, (width, height), None, cv2.INTER_LINEAR, mode, tuple(colour))
+        if border != "background":
+            if len(self._plans) >= MOST_PLANS:
+                self._plans.clear()
             self._plans[image.shape, image.dtype] = plan
         return plan
 
 
-def _warp_by_parts(image: np.ndarray, *plan: Any) -> np.ndarray:
-    *shared, colour = plan
-    parts = [slice(first, first + OPENCV_CHANNELS) for first in range(0, image.shape[2], OPENCV_CHANNELS)]
-    return np.dstack([cv2.warpAffine(image[..., part], *(*shared, colour[part])) for part in parts])
+def _padded(matrix: np.ndarray, width: int, height: int, mode: int) -> tuple[np.ndarray, tuple | None]:
+    """The warp of a padded image, and its margins: `warpAffine` is slow with any but a constant border."""
+    corners = cv2.invertAffineTransform(matrix) @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
+    x, y = corners.tolist()
+    left, top = (max(int(2 - min(places)), 0) for places in (x, y))
+    right, bottom = max(int(max(x)) + 3 - width, 0), max(int(max(y)) + 3 - height, 0)
+    if (left + width + right) * (top + height + bottom) > MOST_PADDING * width * height:
+        return matrix, None
+    shifted = matrix.copy()
+    shifted[:, 2] -= matrix[:, :2] @ (left, top)
+    return shifted, (top, bottom, left, right, mode)
+
+
+def _warp_by_parts(image: np.ndarray, *arguments: Any) -> np.ndarray:
+    *shared, colour = arguments
+    parts, first = [], 0
+    while first < image.shape[2]:
+        last = first + max(count for count in OPENCV_CHANNELS if first + count <= image.shape[2])
+        parts.append(cv2.warpAffine(image[..., first:last], *(*shared, colour[first:last])))
+        first = last
+    return np.dstack(parts)
 
 
 def _size(images: Tensor) -> Tensor:

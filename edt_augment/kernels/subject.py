@@ -5,12 +5,20 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from edt_augment.formats import split_into
 
 # Contrast below this share of the image's greatest is noise.
 FAINT = 0.2
 # The squared radius of one pixel's own area, which keeps that of a dot above zero.
 PIXEL_SPREAD = 1 / 6
+# Half the side of a window that holds an object, in its radii.
+WINDOW_REACH = 2.4
+OCTAVES = 6
+# What `describe` gives besides the window: a sine and a cosine of x, y and size at each octave.
+POSE_FEATURES = 6 * OCTAVES
 
 
 class Subject(NamedTuple):
@@ -38,6 +46,36 @@ class Subject(NamedTuple):
         ends = torch.cat([x.where(present, x[-1]).amin(2), x.where(present, x[0]).amax(2)], 1)
         points = torch.stack([ends, y.repeat(2).expand_as(ends)], 2)
         return points.where(present.any(2).repeat(1, 2)[..., None], self.centre[:, None])
+
+    def edge_cover(self) -> Tensor:
+        """(B,) shares of the image's edge that are not background."""
+        weights = self.weights
+        return (
+            (torch.cat([weights[:, 0], weights[:, -1], weights[..., 0], weights[..., -1]], 1) > 0)
+            .float()
+            .mean(1)
+        )
+
+    def windows(self, reach: Tensor, side: int) -> Tensor:
+        """(B, 1, side, side) weights within (B,) pixels of each centroid, the greatest being 1."""
+        steps = (torch.arange(side, device=reach.device) * 2 + 1) / side - 1
+        x, y = (
+            (centre[:, None] + reach[:, None] * steps) * 2 / length
+            for centre, length in zip(self.centre.unbind(1), self.weights.shape[:0:-1], strict=True)
+        )
+        grid = torch.stack(torch.broadcast_tensors(x[:, None], y[..., None]), -1)
+        windows = F.grid_sample(self.weights[:, None], grid, align_corners=False)
+        return windows / windows.amax((2, 3), keepdim=True).clamp_min(1e-6)
+
+
+def describe(images: Tensor, side: int) -> Tensor:
+    """(B, POSE_FEATURES + side * side) in [0, 1]: each object's place and size, then its look alone."""
+    subject, (height, width) = locate(images), images.shape[-2:]
+    x, y = subject.centre.unbind(1)
+    pose = torch.stack([x / width, y / height, (subject.radius / max(height, width)).log() / 4], 1)
+    angles = (pose[..., None] * torch.pi * 2 ** torch.arange(OCTAVES, device=pose.device)).flatten(1)
+    look = F.avg_pool2d(subject.windows(WINDOW_REACH * subject.radius, 2 * side), 2)
+    return torch.cat([(angles.sin() + 1) / 2, (angles.cos() + 1) / 2, look.flatten(1)], 1)
 
 
 def centred_axes(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,31 +105,38 @@ def locate(images: Tensor) -> Subject:
     return Subject(background, weights, centre, lean, spread.sqrt())
 
 
-def locate_in_array(image: np.ndarray) -> tuple[list[float], list[float], np.ndarray]:
-    """`locate` for one (H, W, C) array: the background, the centre then the lean, and (N, 2) outline."""
+def locate_in_array(image: np.ndarray, landmarks: int = 2) -> tuple[list[float], list[float], np.ndarray]:
+    """`locate` for one (H, W, C) array: the background, the centre then the lean, and (N, 2) outline.
+
+    Args:
+        landmarks: how many of the centre and the lean to measure. The rest are zero.
+    """
     height, width, channels = image.shape
     corner_colours = (image[row, column].tolist() for row in (0, -1) for column in (0, -1))
     background = [sorted(levels)[1] for levels in zip(*corner_colours, strict=True)]
-    if channels > 4:
-        contrast = np.abs(image - np.array(background, np.float32)).mean(2)
-    else:
-        contrast = cv2.absdiff(image, (*background, 0, 0, 0)[:4])  # type: ignore[call-overload]
-        if channels > 1:
-            contrast = cv2.transform(contrast, np.full((1, channels), 1 / channels))
-    faint = FAINT * float(contrast.max())
-    present = (contrast > faint).view(np.uint8)
+    planes = split_into(image, np.empty((channels, height, width), image.dtype))
+    for plane, level in zip(planes, background, strict=True):
+        if level:
+            cv2.absdiff(plane, (level, 0, 0, 0), plane)  # type: ignore[call-overload]
+    contrast = planes.sum(0, np.uint16 if image.dtype == np.uint8 else np.float32)
+    faint = FAINT * contrast.item(contrast.argmax())
+    present = (contrast > contrast.dtype.type(faint)).view(np.uint8)
     contours = cv2.findContours(present, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     if not contours:
         return background, [0.0] * 4, np.zeros((1, 2))
     points = np.concatenate(contours).reshape(-1, 2)
+    middle = (width - 1) / 2, (height - 1) / 2
+    if not landmarks:
+        return background, [0.0] * 4, points - middle
     left, top, across, down = cv2.boundingRect(points)
     box = contrast[top : top + down, left : left + across].astype(np.float32)
-    weights = np.maximum(box - faint, 0).reshape(down, across)
+    weights = cv2.threshold(box - faint, 0, 0, cv2.THRESH_TOZERO)[1]
     moments = cv2.moments(weights)
     x, y = moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]
     spread = (moments["mu20"] + moments["mu02"]) / moments["m00"] + PIXEL_SPREAD
-    lean = _lean(np, weights, np.arange(across) - x, np.arange(down) - y, spread)
-    middle = (width - 1) / 2, (height - 1) / 2
+    lean = (0, 0)
+    if landmarks > 1:
+        lean = _lean(np, weights, np.arange(across) - x, np.arange(down) - y, spread)
     return background, [left + x - middle[0], top + y - middle[1], *lean], points - middle
 
 

@@ -51,6 +51,13 @@ def picture(height, width, dtype="uint8", seed=0):
     return image if dtype == "float32" else (image * np.iinfo(dtype).max).round().astype(dtype)
 
 
+def on_plain_background(image):
+    """The picture inside a disc half as wide, for the warp that looks for an object."""
+    side = len(image)
+    disc = cv2.circle(np.zeros((side, side, 1), np.uint8), (side // 2, side // 2), side // 4, (1,), -1)
+    return np.where(disc, image, image[0, 0])
+
+
 def race(calls, rounds=ROUNDS):
     """Seconds per call: the median of rounds in which every contestant has a turn."""
     repeats = {}
@@ -76,8 +83,8 @@ def race(calls, rounds=ROUNDS):
 class Albumentations:
     name = "albumentations"
 
-    def __init__(self, size, dtype):
-        self.image = picture(size, size, dtype)
+    def __init__(self, image):
+        self.image = image
 
     def peers(self):
         affine = A.Affine(rotate=(-20, 20), translate_percent=(-0.1, 0.1), scale=(0.9, 1.1), p=1)
@@ -104,10 +111,8 @@ class Albumentations:
 class Torchvision:
     name = "torchvision"
 
-    def __init__(self, size, dtype):
-        self.image = tv_tensors.Image(
-            torch.from_numpy(picture(size, size, dtype)).permute(2, 0, 1).contiguous()
-        )
+    def __init__(self, image):
+        self.image = tv_tensors.Image(torch.from_numpy(image).permute(2, 0, 1).contiguous())
 
     def peers(self):
         # It has no gain field, so ColorJitter stands in. Its default warp is the faster, nearest-pixel one.
@@ -130,9 +135,9 @@ class Torchvision:
 class Kornia(Torchvision):
     name = "kornia"
 
-    def __init__(self, size, dtype):
-        super().__init__(size, dtype)
-        self.image = self.image.as_subclass(torch.Tensor).repeat(BATCH[size], 1, 1, 1)
+    def __init__(self, image):
+        super().__init__(image)
+        self.image = self.image.as_subclass(torch.Tensor).repeat(BATCH[len(image)], 1, 1, 1)
 
     def peers(self):
         lights = (K.RandomLinearIllumination, K.RandomLinearCornerIllumination, K.RandomGaussianIllumination)
@@ -159,37 +164,37 @@ def values_of(augmenter):
 def warmed(form, count):
     """An augmenter with its actions cached, as after the first seconds of training."""
     augmenter = handmade(form, values=tuple(f"value {code}" for code in range(count)))
-    library = Albumentations(32, "uint8")
+    library = Albumentations(picture(32, 32))
     call = library.call(library.action(augmenter), form)
     for _ in range(max(2000, 5 * count**2)):
         call()
     return augmenter
 
 
-def bare_warp(image, form, augmenter):
+def bare_warp(image, augmenter):
     """The floor: the same movements by nothing but the call that the built-in ends in."""
     codes = itertools.product(range(len(values_of(augmenter))), repeat=2)
     places = [
         augmenter.applier.placement(image, {1: target}, {1: source}, {1: 0.3}) for source, target in codes
     ]
     matrices = itertools.cycle([place.first()[:2] for place in places])
-    border = cv2.BORDER_REFLECT if form == "mirrored warp" else cv2.BORDER_CONSTANT
-    return lambda: cv2.warpAffine(image, next(matrices), image.shape[1::-1], None, cv2.INTER_LINEAR, border)
+    return lambda: cv2.warpAffine(image, next(matrices), image.shape[1::-1])
 
 
 def against_peers(library_type, augmenters, sizes):
     """Print each form's speed as a multiple of its fastest peer's, and the times behind it."""
     columns, rows = [], {}
     for size, dtype in itertools.product(sizes, DTYPES):
-        library = library_type(size, dtype)
+        image = picture(size, size, dtype)
+        library, plain = library_type(image), library_type(on_plain_background(image))
         peers = library.peers()
         calls = {(kind, i): library.call(peer) for kind in peers for i, peer in enumerate(peers[kind])}
         for form, augmenter in augmenters.items():
-            calls[form] = library.call(library.action(augmenter), form)
+            calls[form] = (plain if form == "object warp" else library).call(library.action(augmenter), form)
             if form in COLOUR_FORMS:
                 calls[f"{form}, from the image alone"] = library.call(library.action(augmenter))
-            if form in ("warp", "mirrored warp") and library_type is Albumentations:
-                calls[f"*floor: {form}*"] = bare_warp(library.image, form, augmenter)
+            if form == "warp" and library_type is Albumentations:
+                calls["*floor: warpAffine*"] = bare_warp(library.image, augmenter)
         seconds = race(calls)
         fastest = {kind: min(seconds[kind, i] for i in range(len(peers[kind]))) for kind in peers}
         columns.append(f"{size} {dtype}")
@@ -223,6 +228,8 @@ def loader_speed(augmenters):
             return run
 
         calls = {"plain": epoch(*crop)}
+        # Photographs have no plain background for an object warp to find.
+        augmenters = {form: augmenter for form, augmenter in augmenters.items() if form != "object warp"}
         for form, augmenter in augmenters.items():
             action = edt_torchvision.RandomFactorAction(augmenter)
             calls[form, "after the crop"] = epoch(*crop, action)

@@ -1,4 +1,5 @@
 import itertools
+import math
 import pickle
 
 import numpy as np
@@ -13,6 +14,7 @@ from edt_augment import EdtError
 from edt_augment.array_reader import ArrayReader
 from edt_augment.formats import to_unit_tensor
 from edt_augment.kernels import tables
+from edt_augment.kernels.affine import Affine, warp_maps
 from edt_augment.kernels.base import run
 from edt_augment.kernels.colour import LEVELS, Curves, Matrix
 from edt_augment.kernels.sequence import ArraySequence
@@ -94,6 +96,19 @@ def test_steep_curves_do_not_magnify_rounding(gamma, mix, side, levelled, order)
     kernels, image = [parts[index] for index in order], noise(side, side)
     expected = in_levels(run(kernels, to_unit_tensor(image)[None]))
     assert np.abs(ArraySequence(kernels, 3)(image) - expected).max() < 2
+
+
+@given(
+    angle=st.floats(-3.2, 3.2),
+    zoom=st.floats(0.4, 3),
+    shift=st.tuples(st.floats(-1, 1), st.floats(-1, 1)),
+    border=st.sampled_from(["reflect", "replicate"]),
+)
+def test_a_warps_border_is_the_same_on_arrays(angle, zoom, shift, border):
+    cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
+    kernel = Affine(warp_maps(torch.tensor([[[cos, -sin], [sin, cos]]]), torch.tensor([shift])), border)
+    expected = in_levels(kernel(to_unit_tensor(noise())[None]))
+    assert np.abs(kernel.for_arrays()(noise()) - expected).max() < 1
 
 
 def test_results_are_clamped_and_the_identity_keeps_every_level():
