@@ -81,7 +81,8 @@ class Learner:
         self._reseed(2 + course.step)
         self.networks.zero_grad()
         evidence = self.evidence if course.cooling else self.training_part
-        with torch.autocast(self.processes.device.type, torch.bfloat16, self.bfloat16):
+        # Inside a caller's own autocast block, cached casts would outlive the step that changes the weights.
+        with torch.autocast(self.processes.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
             loss = self.objective(evidence, peers, course.step, jitter=not course.cooling)
         loss.backward()
         self._pool_gradients()
@@ -178,9 +179,7 @@ def _object_stays_put(evidence: Evidence) -> bool:
     """Whether a lone object is in many places in the data, while this factor leaves it where it is."""
     rows = torch.stack(evidence.draw_pairs(64))
     before, after = (locate(images) for images in evidence.images[rows])
-    present = before.weights > 0
-    edge = torch.cat([present[:, 0], present[:, -1], present[:, :, 0], present[:, :, -1]], 1)
-    if edge.float().mean() > 0.02 or before.centre.std(0).norm() < before.radius.median() / 2:
+    if before.edge_cover().mean() > 0.02 or before.centre.std(0).norm() < before.radius.median() / 2:
         return False
     steps = (after.centre - before.centre) / before.radius.clamp(min=1)[:, None]
     if not evidence.exact:
