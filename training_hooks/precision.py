@@ -10,4 +10,5 @@ _pays = cache(computes_in_bfloat16)
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=_pays(device))
+    # Inside a caller's own autocast block, cached weights would outlive the optimiser's steps.
+    return torch.autocast(device.type, torch.bfloat16, enabled=_pays(device), cache_enabled=False)

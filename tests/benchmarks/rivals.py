@@ -18,7 +18,7 @@ def tasks(options):
         for split in options.splits:
             yield split, "digit", *coloured_mnist(split, seed=0), Recipe(steps=options.steps or 1000), None
     else:
-        recipe = Recipe("resnet18.a1_in1k", pretrained=True, steps=options.steps or 200, batch_size=40)
+        recipe = Recipe("resnet18.a1_in1k", pretrained=True, steps=options.steps or 100, batch_size=32)
         yield "EuroSAT cameras", "class", *eurosat_cameras(seed=0)[:2], recipe, 64
 
 

@@ -52,6 +52,13 @@ def test_timm_models_train_with_mixstyle(name, channels):
     assert model(data.batch(torch.arange(3)).images).shape == (3, 2)
 
 
+def test_training_is_the_same_inside_a_callers_autocast_block():
+    data, recipe = examples(3, 8, 8), Recipe(steps=3)
+    with torch.autocast("cpu", enabled=False):
+        nested = train(data, recipe=recipe)
+    assert torch.equal(nested.model.head.weight, train(data, recipe=recipe).model.head.weight)
+
+
 def test_divergence_is_reported():
     with pytest.raises(EdtError, match="lower"):
         train(examples(3, 8, 8), recipe=Recipe(steps=20, batch_size=4, learning_rate=1e12))
