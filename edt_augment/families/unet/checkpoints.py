@@ -38,8 +38,8 @@ class Checkpoint:
         name = fingerprint(learners)
         if len(set(processes.gather([name]))) > 1:
             raise EdtError(
-                "The processes were given different images, settings or seeds, so they cannot share one U-Net "
-                "fit. Make the same call in each, or set the U-Net setting processes to 'one'."
+                "The processes were given different images, settings or seeds, so they cannot share a "
+                "U-Net fit. Make the same call in each, or set the U-Net setting processes to 'one'."
             )
         self.path = Path(folder, f"unet-{name}.safetensors") if folder and processes.is_main else None
 

@@ -38,7 +38,7 @@ def _over_levels(errors: Sequence[Tensor], comparisons: int) -> Tensor:
 
 
 def l1(made: Tensor, real: Tensor) -> Tensor:
-    """Absolute error, rounded off near 0: otherwise pixels that are almost right drown the wrong ones' gradient."""
+    """Absolute error, rounded off near 0: or nearly right pixels would drown the wrong ones' gradient."""
     levels = pyramid((made - real).flatten(0, 1))
     errors = [F.smooth_l1_loss(x, torch.zeros_like(x), reduction="none", beta=NEAR_ENOUGH) for x in levels]
     return _over_levels(errors, len(made))
@@ -57,7 +57,7 @@ def bce(made: Tensor, real: Tensor) -> Tensor:
 
 
 def _projected_patches(made: Tensor, real: Tensor) -> list[Tensor]:
-    """For each level, (2, U, K, PROJECTIONS, patches): random projections of 3 x 3 patches and their places."""
+    """For each level, (2, U, K, PROJECTIONS, patches): projections of 3 x 3 patches and places."""
     projected = []
     for level in pyramid(torch.cat([made, real]).flatten(0, 1)):
         channels, stride = level.shape[1], max(max(level.shape[2:]) // PATCHES_PER_SIDE, 1)
@@ -78,7 +78,7 @@ def wasserstein(made: Tensor, real: Tensor) -> Tensor:
 
 
 def mmd(made: Tensor, real: Tensor) -> Tensor:
-    """An unbiased estimate of the squared MMD, for Gaussian kernels on patches, by random Fourier features."""
+    """An unbiased estimate of the squared MMD, for Gaussian kernels on patches, by random features."""
     count, errors = made.shape[1], []
     frequencies = torch.logspace(0, 1, PROJECTIONS, device=made.device)[:, None]
     for level in _projected_patches(made, real):
@@ -93,7 +93,7 @@ DISTANCES: dict[str, Distance] = {"l1": l1, "mse": mse, "bce": bce, "wasserstein
 
 
 class Critic(nn.Module):
-    """The GAN's discriminator: a spectrally normalised CNN, told the cell by the sum of its values' embeddings."""
+    """The GAN's discriminator: a spectrally normalised CNN, told the cell by its values' added embeddings."""
 
     def __init__(self, factors: Sequence[Factor], channels: int, width: int) -> None:
         super().__init__()

@@ -76,7 +76,7 @@ class UNetPass(Kernel):
         mask = self._clipped((logits - 1).sigmoid() * (1 + 2 * MASK_MARGIN) - MASK_MARGIN)
         tint, offset = 1 + tint, OFFSET_SCALE * offset
         if frame.coarse:
-            # Flat paint would cover fine detail, so it follows each pixel's brightness relative to its region's.
+            # Flat paint would cover fine detail, so it follows a pixel's brightness within its region.
             view = view if flow is None else _fetched(view, resized(flow, self.size))
             relative = offset / (_brightness(view) + DARK)
             tint, offset = tint + relative, DARK * relative

@@ -195,7 +195,7 @@ def _batch_size(settings: UNetSettings, sample: int, processes: Processes) -> in
         return max(CPU_BATCH if processes.device.type == "cpu" else GPU_BATCH, least)
     if settings.batch_size < least:
         raise EdtError(
-            f"The U-Net's batch_size is {settings.batch_size}, but this distance takes {sample} images at a time "
-            f"in each of {processes.count} process(es). Make it at least {least}."
+            f"The U-Net's batch_size is {settings.batch_size}, but this distance takes {sample} images "
+            f"at a time in each of {processes.count} process(es). Make it at least {least}."
         )
     return settings.batch_size

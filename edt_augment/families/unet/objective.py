@@ -27,7 +27,7 @@ from edt_augment.processes import Processes
 GAN_WEIGHT = 0.05
 # The price of moving pixels. Cells cannot show that a shape was kept, so there it is higher.
 FLOW_COST_FOR_PAIRS, FLOW_COST_FOR_CELLS = 0.01, 0.3
-# The price of repainting. Below 1 it leaves a certain change in full, and keeps an uncertain one from blurring.
+# The price of repainting. Below 1, it leaves a sure change whole and keeps a doubtful one from blurring.
 RESTRAINT = 0.15
 # Steps over which the terms that doing nothing would satisfy are brought in.
 YOUTH = 200
@@ -49,7 +49,7 @@ def images_per_comparison(distance: str) -> int:
 
 
 def draw_comparisons(evidence: Evidence, count: int, images: int = 1) -> Tensor:
-    """(count, 2, images) source and target rows. Near values come more often: far ones are learned from them."""
+    """(count, 2, images) source and target rows. Near values, which teach the far, come more often."""
     matches = evidence.draw_matches(2 * count).view(count, 2, 2)
     source, target = evidence.bag_values[matches].unbind(2)
     gaps = (target - source).abs()

@@ -85,7 +85,8 @@ class UNetSettings:
         if self.distance in PIXEL_DISTANCES and not exact:
             raise EdtError(
                 f"The distance {self.distance!r} compares exact pairs, and {factor!r} has none. "
-                f"Name the column that pairs the images with pair_by, or choose from: {', '.join(CELL_DISTANCES)}."
+                "Name the column that pairs the images with pair_by, "
+                f"or choose from: {', '.join(CELL_DISTANCES)}."
             )
         return self.distance
 

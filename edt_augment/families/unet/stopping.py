@@ -94,7 +94,7 @@ class Course:
         return min(1, warming, (self.end - self.step) / max(self.end - self.cooling_from, 1))
 
     def record(self, result: Check, patience: int, trial_checks: int) -> None:
-        """Cut the fit short if it has levelled off, or if `trial_checks` have not shown that the values matter."""
+        """Cut the fit short if it levels off, or if `trial_checks` do not show that the values matter."""
         self.errors.append(result.share)
         self.values_matter |= result.values_matter
         if not patience:

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.families.unet import badges
+
+
+@pytest.fixture(scope="package")
+def family():
+    return badges.fit(badges.evidence(), steps=300)
