@@ -22,8 +22,13 @@ def feature_width(backbone: Any) -> int | None:
     return 2 * width if _pool_type(backbone) == "catavgmax" and width == backbone.num_features else width
 
 
+def class_count(backbone: nn.Module) -> int | None:
+    classifier = linear_classifier(backbone)
+    return getattr(backbone, "num_classes", None if classifier is None else classifier.out_features)
+
+
 def linear_classifier(backbone: Any) -> nn.Linear | None:
-    """The layer that makes the logits, if it is one `Linear`. Outside timm, the last `Linear` is taken for it."""
+    """The layer that makes the logits, if it is one `Linear`. Outside timm, that is the last `Linear`."""
     if hasattr(backbone, "get_classifier"):
         candidates = [backbone.get_classifier()]
     else:

@@ -46,7 +46,7 @@ class OrbitBasis(Basis):
 
 
 class DenseBasis(Basis):
-    """Explicit vectors. They are saved with their coefficients, as a solver's choice varies between machines."""
+    """Explicit vectors. They go into the `state_dict`, as a solver's choice varies between machines."""
 
     vectors: Tensor
 
@@ -61,10 +61,14 @@ class DenseBasis(Basis):
 
 def orbit_numbers(permutations: np.ndarray) -> np.ndarray:
     """Number the classes of coordinates that (n, d) permutations connect, in order of their first member."""
-    count, degree = permutations.shape
-    starts = np.arange(0, permutations.size + 1, count, dtype=np.int32)
-    edges = csr_array((np.ones(permutations.size), permutations.T.flatten(), starts), (degree, degree))
-    return connected_components(edges, directed=False)[1]
+    count = permutations.shape[1]
+    orbit = np.arange(count, dtype=np.int32)
+    # Merging by one generator at a time keeps the graph small.
+    for permutation in permutations:
+        edges = csr_array((np.ones(len(orbit), bool), (orbit, orbit[permutation])), (count, count))
+        count, merged = connected_components(edges, directed=False)
+        orbit = merged[orbit]
+    return orbit
 
 
 def fixed_vectors(matrices: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
 from edt_augment.invariance.lattice import Block, Lattice, candidate_list
@@ -89,6 +89,8 @@ class CGSequence(CGLayer):
     Args:
         in_features: if given, each feature has its own coefficients. Otherwise the features are summed.
     """
+
+    bias: nn.Parameter
 
     def __init__(self, length: int, out_features: int, in_features: int | None = None) -> None:
         features = in_features or 1

@@ -36,7 +36,7 @@ def as_elements(items: Iterable[Any]) -> np.ndarray:
         return stack.astype(np.int32)
     if stack.ndim != 3 or stack.shape[1] != stack.shape[2] or not stack.size:
         raise EdtError(
-            f"Each generator must be a permutation (d,) or a square matrix (d, d), got shape {stack.shape[1:]}. "
+            f"A generator is a permutation (d,) or a square matrix (d, d), got shape {stack.shape[1:]}. "
             "Pass a list of generators, even if there is only one."
         )
     stack = stack.astype(np.float64)
@@ -48,7 +48,7 @@ def as_elements(items: Iterable[Any]) -> np.ndarray:
 def require_dense(degree: int, what: str) -> None:
     if degree > MAX_DENSE_DEGREE:
         raise EdtError(
-            f"{what} needs a dense {degree:,} × {degree:,} matrix; the limit is {MAX_DENSE_DEGREE:,} coordinates. "
+            f"{what} needs a dense matrix on {degree:,} coordinates; the limit is {MAX_DENSE_DEGREE:,}. "
             "Invariant bases and layers of permutation groups have no such limit."
         )
 
@@ -105,7 +105,7 @@ def closure(generators: np.ndarray) -> ElementList:
             found.add(compose(generator, element))
         if len(found.items) > limit or (like.ndim == 2 and np.abs(element).max() > 1 / TOLERANCE):
             advice = (
-                "Invariant and equivariant layers work from the generators alone; anything else needs a subgroup."
+                "Bases and layers need only the generators; for anything else, use a subgroup."
                 if like.ndim == 1
                 else "It may be infinite: check that each matrix has finite order, to seven digits or more."
             )

@@ -145,7 +145,7 @@ class Group:
         check_axioms(self.table)
 
     def regular(self) -> "Group":
-        """The same generators, permuting the group's own elements: the usual hidden layer of an equivariant net."""
+        """The same generators, permuting the group's own elements, as equivariant hidden layers often do."""
         table = self.table
         return Group(np.argsort(table[self._listed.find(generator)]) for generator in self.generators)
 

@@ -139,8 +139,8 @@ class CustomOrbit(GroupOrbit):
         if degree == channels * pixels:
             return images.flatten(1)[:, None, :, None]
         raise EdtError(
-            f"The group acts on {degree:,} coordinates, but these images have {channels} channels, {pixels:,} pixels "
-            f"and {channels * pixels:,} values. Build it for their size, with Group.from_functions for instance."
+            f"The group acts on {degree:,} coordinates, but these images have {channels} channels, "
+            f"{pixels:,} pixels and {channels * pixels:,} values. Build it for their size."
         )
 
     def take(self, images: Tensor, views: Tensor) -> Tensor:

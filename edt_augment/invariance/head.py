@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError, unknown
-from edt_augment.invariance.backbone import feature_width, reset_classifier, takes_portrait
+from edt_augment.invariance.backbone import class_count, feature_width, reset_classifier, takes_portrait
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
 from edt_augment.invariance.model import InvariantModel, OrbitOutputs
@@ -26,7 +26,7 @@ class GInvariantHead(nn.Module):
     >>> model(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 10])
 
-    Use `swap`. A backbone is not equivariant, so a head that sees only one image's features cannot be invariant.
+    Use `swap`. A backbone is not equivariant, so a head that sees only one view cannot be invariant.
     """
 
     def __init__(
@@ -45,8 +45,8 @@ class GInvariantHead(nn.Module):
         if pool == "attention":
             if in_features is None:
                 raise EdtError(
-                    "pool='attention' reads the pre-logits of a timm model given to GInvariantHead.swap, and this "
-                    "model has no forward_head. Use pool='mean' or 'canonical'."
+                    "pool='attention' reads the pre-logits of a timm model given to GInvariantHead.swap, "
+                    "and this model has no forward_head. Use pool='mean' or 'canonical'."
                 )
             # Zero weights make it the mean until it is trained, which keeps a pretrained model's predictions.
             self.attention = nn.Parameter(torch.zeros(1, in_features))
@@ -67,28 +67,26 @@ class GInvariantHead(nn.Module):
 
         Args:
             model: a timm model, or any module from (B, C, H, W) images to (B, D) outputs.
-            group: `hflip`, `vflip`, `rot90`, `rot180` or `rgb`, joined by `+`; a `Group` on the channels, the
-                pixels or both; or `augmenter.orbit(name)`.
+            group: `hflip`, `vflip`, `rot90`, `rot180` or `rgb`, joined by `+`; a `Group` on the channels,
+                the pixels or both; or `augmenter.orbit(name)`.
             pool: `mean` averages over the orbit and `attention` learns weights over it. `canonical` makes one
                 pass, on a pose that depends only on the orbit.
             num_classes: a number other than the model's gives a new classifier; 0 gives features.
-            mean, std: how the inputs are normalised, which matters to groups that change colour. By default as
-                the model's timm data config says. For images in [0, 1], pass `mean=0, std=1`.
+            mean, std: how the inputs are normalised, which matters to groups that change colour. By default
+                as the model's timm data config says. For images in [0, 1], pass `mean=0, std=1`.
             chunk_size: the most views to send through the backbone at once.
         """
         if not isinstance(model, nn.Module):
             raise TypeError(f"swap needs a model, as from timm.create_model, got {type(model).__name__}.")
         if isinstance(model, InvariantModel):
             raise EdtError("This model is already swapped. Swap its .backbone, joining the groups with '+'.")
-        if hasattr(model, "feature_info") and hasattr(model.feature_info, "out_indices"):
+        if hasattr(model, "feature_info") and not hasattr(model, "forward_head"):
             raise EdtError("A features_only model returns maps, which cannot be pooled. Use num_classes=0.")
         orbit = as_orbit(group, takes_portrait(model))
         backbone = deepcopy(model)
-        if num_classes is not None and num_classes != getattr(backbone, "num_classes", None):
+        if num_classes is not None and num_classes != class_count(backbone):
             reset_classifier(backbone, num_classes)
-        head = cls(
-            feature_width(backbone), getattr(backbone, "num_classes", num_classes), deepcopy(orbit), pool
-        )
+        head = cls(feature_width(backbone), class_count(backbone), deepcopy(orbit), pool)
         return InvariantModel(backbone, head, Normalisation.of(model, mean, std), chunk_size)
 
     @property
@@ -107,10 +105,10 @@ class GInvariantHead(nn.Module):
             return values.mean(1)
         if features.shape[-1] != self.in_features:
             raise EdtError(
-                f"The model's pre-logits are {features.shape[-1]} wide, not the {self.in_features} it declares. "
+                f"The model's pre-logits are {features.shape[-1]} wide, but it declares {self.in_features}. "
                 "Correct its head_hidden_size, or use pool='mean'."
             )
-        weights = (features @ self.attention.T).softmax(1)
+        weights = (features @ self.attention.T * features.shape[-1] ** -0.5).softmax(1)
         return (weights * values).sum(1).to(values.dtype)
 
     def extra_repr(self) -> str:

@@ -25,7 +25,7 @@ class Block:
     """Some columns of a lattice's basis.
 
     Attributes:
-        invariant_to: the names of the groups that fix them; for a sequence, the positions that may be reordered.
+        invariant_to: the groups that fix them; for a sequence, the positions that may be reordered.
         level: how many candidate groups fix them.
     """
 
@@ -42,7 +42,7 @@ def subsets(candidates: Sequence[Item]) -> Iterator[tuple[Item, ...]]:
     """Every subset, the largest first."""
     if not 1 <= len(candidates) <= MAX_CANDIDATES:
         raise EdtError(
-            f"Give 1 to {MAX_CANDIDATES} candidate groups, got {len(candidates)}: every subset of them is visited. "
+            f"Give 1 to {MAX_CANDIDATES} candidate groups, got {len(candidates)}: every subset is tried. "
             "Join those that hold or fail together."
         )
     return (subset for size in range(len(candidates), -1, -1) for subset in combinations(candidates, size))
@@ -93,7 +93,7 @@ class Lattice(DenseBasis):
 
     @classmethod
     def sequence(cls, length: int) -> "Lattice":
-        """The lattice of all exchanges of two positions, in closed form: a constant, then one position each."""
+        """The lattice of all exchanges of two positions: a constant, then a block for each position."""
         if length < 1:
             raise EdtError(f"A sequence needs at least one position, got length {length}.")
         require_dense(length, "A lattice")
@@ -105,7 +105,7 @@ class Lattice(DenseBasis):
         return cls(parts)
 
     def solve(self, weights: Tensor) -> Tensor:
-        """The coefficients of (..., size) weights. Blocks need not be orthogonal, so this is no projection."""
+        """The coefficients of (..., size) weights. Blocks need not be orthogonal, so it must solve."""
         return weights @ torch.linalg.pinv(self.vectors.double()).T.to(weights.dtype)
 
 
@@ -116,7 +116,7 @@ def candidate_list(candidates: Sequence[Item]) -> list[Item]:
 
 
 class _Piece:
-    """Coordinates that the groups mix only among themselves. The lattice is built on each such piece apart."""
+    """Coordinates that the groups mix only among themselves. The lattice is built piece by piece."""
 
     def __init__(self, coordinates: np.ndarray, matrices: dict[str, np.ndarray]) -> None:
         self.coordinates = coordinates

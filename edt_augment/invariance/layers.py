@@ -37,7 +37,7 @@ class BasisLinear(BasisLayer):
 
 
 class BasisConv2d(BasisLayer):
-    """A convolution with kernels in `basis`, which spans one channel's (k, k) kernel or a whole (C, k, k) one."""
+    """A convolution whose `basis` spans one channel's (k, k) kernel, or a whole (C, k, k) one."""
 
     def __init__(
         self,
@@ -52,8 +52,8 @@ class BasisConv2d(BasisLayer):
         fan_in = in_channels * kernel_size**2
         if basis.size not in (kernel_size**2, fan_in):
             raise EdtError(
-                f"The group acts on {basis.size} coordinates, but a kernel has {kernel_size**2} per channel and "
-                f"{fan_in} in all. Build it on the kernel's shape, or pass its name."
+                f"The group acts on {basis.size} coordinates, but a kernel has {kernel_size**2} per "
+                f"channel and {fan_in} in all. Build it on the kernel's shape, or pass its name."
             )
         super().__init__(basis, (out_channels, fan_in // basis.size), fan_in, out_channels * bias)
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -68,7 +68,7 @@ class BasisConv2d(BasisLayer):
             spare = (side + 2 * self.padding - self.kernel_size) % self.stride
             if spare:
                 raise EdtError(
-                    f"At stride {self.stride}, a side of {side} is sampled off-centre, which breaks invariance. "
+                    f"At stride {self.stride}, a side of {side} is sampled off-centre, breaking invariance. "
                     f"Use a side of {side - spare} or {side - spare + self.stride}, or another kernel size."
                 )
         return F.conv2d(images, self.weight, self.bias, self.stride, self.padding)

@@ -24,8 +24,8 @@ def invariance_error(
 ) -> float:
     """The largest change in any output under any element of `group`, over the largest output.
 
-    It is 0 for an exactly invariant model, and about 1e-6 after float32 rounding. The model is run in eval mode
-    and then left as it was.
+    It is 0 for an exactly invariant model, and about 1e-6 after float32 rounding. The model is run in eval
+    mode and then left as it was.
 
     Args:
         images: a (B, C, H, W) batch ready for the model, or a loader of such batches, with or without labels.

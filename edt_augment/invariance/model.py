@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from edt_augment.errors import EdtError
 from edt_augment.invariance.backbone import reset_classifier
-from edt_augment.invariance.normalisation import Normalisation
+from edt_augment.invariance.normalisation import Normalisation, check_images
 
 if TYPE_CHECKING:
     from edt_augment.invariance.head import GInvariantHead
@@ -66,28 +66,43 @@ class InvariantModel(nn.Module):
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
             raise EdtError(f"chunk_size must be a whole number of views, 1 or more, got {chunk_size!r}.")
         like = next(backbone.parameters(), torch.empty(0))
-        self.backbone: Any = backbone
+        self.backbone = backbone
         self.head = head.to(like.device, like.dtype).train(backbone.training)
         self.normalisation = normalisation
         self.chunk_size = chunk_size
         self.training = backbone.training
-        if hasattr(backbone, "pretrained_cfg"):
-            self.pretrained_cfg = self.default_cfg = _prefixed_config(
-                self.backbone.pretrained_cfg, normalisation
-            )
+        if (config := getattr(backbone, "pretrained_cfg", None)) is not None:
+            self.pretrained_cfg = self.default_cfg = _prefixed_config(config, normalisation)
 
     def views(self, images: Tensor) -> list[Tensor]:
         """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
         orbit = self.head.orbit
         normalisation = self.normalisation.around(orbit, images)
         plain = normalisation.undo(images)
-        if self.head.pool == "canonical":
-            return [normalisation.apply(orbit.single(plain))]
-        return [normalisation.apply(part.flatten(0, 1)) for part in orbit(plain)]
+        parts = (
+            [orbit.single(plain)]
+            if self.head.pool == "canonical"
+            else [p.flatten(0, 1) for p in orbit(plain)]
+        )
+        return [normalisation.apply(self._laid_out(part)) for part in parts]
+
+    def _laid_out(self, views: Tensor) -> Tensor:
+        """Channels last, which is faster on a CPU once there are enough pixels to repay the reordering."""
+        # Outside timm, a model may not accept that layout.
+        if (
+            self._infers_on_cpu(views)
+            and hasattr(self, "pretrained_cfg")
+            and views[:, 0].numel() >= CPU_PIXELS // 2
+        ):
+            return views.contiguous(memory_format=torch.channels_last)
+        return views
+
+    def _infers_on_cpu(self, images: Tensor) -> bool:
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        return not self.training and images.device.type == "cpu" and not traced
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:
-            raise EdtError("Got features in place of images. Call GInvariantHead.swap on the whole model.")
+        check_images(x)
         limit = self._views_per_pass(x)
         if limit is None:
             return self._pooled(x, None)
@@ -102,7 +117,7 @@ class InvariantModel(nn.Module):
     def _views_per_pass(self, images: Tensor) -> int | None:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return None
-        if self.chunk_size or self.training or images.device.type != "cpu" or torch.compiler.is_compiling():
+        if self.chunk_size or not self._infers_on_cpu(images):
             return self.chunk_size
         return max(CPU_PIXELS // images.shape[-2:].numel(), 1)
 
@@ -129,7 +144,8 @@ class InvariantModel(nn.Module):
         try:
             return function(views)
         except (AssertionError, RuntimeError) as error:
-            if not any(word in str(error).lower() for word in ("size", "shape", "height", "width")):
+            about_size = any(word in str(error).lower() for word in ("size", "shape", "height", "width"))
+            if isinstance(error, torch.OutOfMemoryError) or not about_size:
                 raise
             raise EdtError(
                 f"The backbone cannot take a view of shape {tuple(views.shape[1:])}: {error} "
@@ -165,7 +181,7 @@ class InvariantModel(nn.Module):
         return {PREFIX + name for name in getattr(self.backbone, "no_weight_decay", set)()}
 
     def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
-        """Maps a parameter's or module's name to the backbone's own layer number; the head is in the last."""
+        """Maps a parameter's or module's name to the backbone's layer number; the head is in the last."""
         from timm.models import group_modules, group_parameters
         from timm.optim import auto_group_layers
 
@@ -184,7 +200,7 @@ class InvariantModel(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         backbone = self.__dict__.get("_modules", {}).get("backbone")
-        # `model.fc = Linear(...)` would be accepted and never used, and `model.head = ...` would undo the swap.
+        # `model.fc = Linear(...)` would never be used, and `model.head = ...` would undo the swap.
         foreign = isinstance(value, nn.Module) and not hasattr(value, "orbit")
         if backbone is not None and foreign and (name == "head" or name in backbone._modules):
             raise EdtError(f"After swap, use model.reset_classifier(n), or assign to model.backbone.{name}.")

@@ -21,7 +21,7 @@ class Normalisation:
 
     @classmethod
     def of(cls, model: nn.Module, mean: Statistic = None, std: Statistic = None) -> "Normalisation":
-        """The given statistics, or else a swapped model's, or else those of its timm data config, or else none."""
+        """The given statistics; failing that a swapped model's, its timm data config's, or none."""
         if (mean is None) != (std is None):
             raise EdtError("Give both mean and std, or neither. For images in [0, 1], pass mean=0, std=1.")
         if mean is None:
@@ -36,11 +36,7 @@ class Normalisation:
 
     def around(self, orbit: Orbit, images: Tensor) -> "Normalisation":
         """What to undo before `orbit` acts on these images, and to apply again afterwards."""
-        if not isinstance(images, Tensor) or not images.is_floating_point():
-            got = images.dtype if isinstance(images, Tensor) else type(images).__name__
-            raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
-        if images.ndim != 4:
-            raise EdtError(f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}.")
+        check_images(images)
         return self if orbit.recolours(images) else Normalisation()
 
     def _statistics(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,3 +58,14 @@ class Normalisation:
             return images
         mean, std = self._statistics(images)
         return (images - mean) / std
+
+
+def check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor) or not images.is_floating_point():
+        got = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
+    if images.ndim != 4:
+        raise EdtError(
+            f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}. "
+            "The result of GInvariantHead.swap is a whole model, not a layer."
+        )

@@ -91,7 +91,7 @@ def select_invariance(
 
 
 def _subgroups(candidates: Sequence[str] | Mapping[str, Group | str]) -> dict[tuple[str, ...], Group]:
-    """The distinct groups that subsets of the candidates generate, the whole first, each under its fullest name."""
+    """The distinct groups that subsets generate, the whole first, each under its fullest name."""
     if not isinstance(candidates, Mapping):
         names = candidate_list(candidates)
         candidates = {name if isinstance(name, str) else f"group {i}": name for i, name in enumerate(names)}
@@ -136,7 +136,7 @@ def _count_classes(network: nn.Module, loader: Loader) -> int:
 
 @torch.no_grad()
 def _keep_classifiers(network: nn.Module, classes: int, which: list[int]) -> None:
-    """Replace the network's side-by-side classifiers by those numbered `which`; anew, if they are not linear."""
+    """Keep those of the side-by-side classifiers numbered `which`. Any but linear ones start afresh."""
     old = linear_classifier(network)
     reset_classifier(network, classes * len(which))
     new = linear_classifier(network)
@@ -158,8 +158,8 @@ class _Trial:
     def __post_init__(self) -> None:
         device = next(self.network.parameters()).device
         self.orbit = group_orbit(self.groups[0]).to(device)
-        whole = self.orbit.group
-        members = torch.tensor(np.stack([group.contains(whole) for group in self.groups]), device=device)
+        subgroups = [group.contains(self.orbit.group) for group in self.groups[1:]]
+        members = torch.tensor(np.stack([np.ones(self.orbit.size, bool), *subgroups]), device=device)
         # (groups, views): each row averages over one group's orbit.
         self.averages = members / members.sum(1, keepdim=True)
 
@@ -177,7 +177,7 @@ class _Trial:
             yield normalisation.undo(images), labels, normalisation
 
     def _loss(self, images: Tensor, labels: Tensor, normalisation: Normalisation) -> Tensor:
-        """Each image is shown in one random view, which trains every classifier whose group holds that view."""
+        """Each image is shown in one random view, which trains every classifier whose group holds it."""
         chances = self.averages.mean(0)
         views = torch.multinomial(chances, len(images), replacement=True)
         loss = torch.zeros((), device=images.device)

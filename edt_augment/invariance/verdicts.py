@@ -64,9 +64,9 @@ def judge(
     guess = counts.max() / len(labels)
     if accuracy[best] <= guess + 2 * np.sqrt(guess * (1 - guess) / len(labels)):
         raise EdtError(
-            f"The best validation accuracy, {accuracy[best]:.1%}, is not clearly above always guessing the commonest "
-            f"class ({guess:.1%}), so it says nothing about invariance. Raise steps, change lr, or validate on more "
-            "images with the classes in balance."
+            f"The best validation accuracy, {accuracy[best]:.1%}, is not clearly above always guessing the "
+            f"commonest class ({guess:.1%}), so it says nothing about invariance. Raise steps, change lr, or "
+            "validate on more images with the classes in balance."
         )
     verdicts = []
     for right, score in zip(correct, accuracy, strict=True):

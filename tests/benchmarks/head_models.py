@@ -58,7 +58,7 @@ def noisy_model(name, **options):
 def noisy_swap(model, group, pool, **options):
     swapped = GInvariantHead.swap(model, group, pool, **options)
     for parameter in swapped.head.parameters(recurse=False):
-        torch.nn.init.normal_(parameter, std=0.1)
+        torch.nn.init.normal_(parameter)
     return swapped
 
 

@@ -65,6 +65,11 @@ def test_a_group_that_is_not_orthogonal_needs_the_left_eigenvectors():
     assert not torch.allclose(reynolds(group) @ weights.T, weights.T)
 
 
+def test_orbits_are_numbered_by_their_first_member():
+    # Saved coefficients mean the same weights only while this order holds.
+    assert invariant_basis(Group([[4, 3, 2, 1, 0, 5]])).orbit.tolist() == [0, 1, 2, 1, 0, 3]
+
+
 def test_a_group_too_large_to_list_still_has_bases():
     group = Group.symmetric(100)
     assert invariant_basis(group).dim == 1

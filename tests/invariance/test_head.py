@@ -53,6 +53,20 @@ def test_the_trained_classifier_is_kept(name, pool):
     torch.testing.assert_close(swapped(images), (model(images) + model(images.flip(3))) / 2)
 
 
+def test_outside_timm_only_another_class_count_replaces_the_classifier():
+    model = tiny()
+    assert torch.equal(GInvariantHead.swap(model, num_classes=5).backbone[-1].weight, model[-1].weight)
+    assert GInvariantHead.swap(model, num_classes=2)(torch.rand(1, 3, 8, 8)).shape == (1, 2)
+
+
+def test_a_large_batch_gives_each_image_its_own_logits():
+    swapped, images = noisy_swap(noisy_model("test_resnet"), D4, "attention"), torch.rand(10, 3, 64, 64)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            swapped(images), torch.cat([swapped(image) for image in images.split(1)]), rtol=0, atol=1e-4
+        )
+
+
 def test_the_callers_model_is_left_alone():
     model = noisy_model("test_resnet")
     assert GInvariantHead.swap(model, num_classes=0).double()(torch.rand(1, 3, 32, 32).double()).shape == (
@@ -219,5 +233,6 @@ def test_refusals():
     ]:
         with pytest.raises(EdtError, match=message):
             call()
-    with pytest.raises(TypeError, match="float tensor"):
-        swapped(images.byte())
+    for wrong in (images.byte(), images.numpy()):
+        with pytest.raises(TypeError, match="float tensor"):
+            swapped(wrong)

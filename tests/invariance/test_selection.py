@@ -64,6 +64,16 @@ def test_a_users_own_candidates():
     assert found.invariances == ("green-blue",)
 
 
+def test_named_and_own_candidates_together():
+    shape = (3, 8, 8)
+    candidates = {
+        "mirror": Group.named("hflip", shape),
+        "hue": Group.from_functions([lambda x: x.roll(1, 0)], shape),
+    }
+    found = select_invariance(small(), bars("colour"), bars("colour"), candidates, steps=100, lr=2e-2)
+    assert found.invariances == ("mirror",)
+
+
 def test_subsets_that_generate_the_same_group_are_tried_once():
     loader = bars("brightness")
     found = select_invariance(small(), loader, loader, ["rot90", "hflip", "vflip"], steps=80, lr=2e-2)

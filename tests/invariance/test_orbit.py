@@ -1,0 +1,55 @@
+"""A learned factor as the group."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+import edt_augment as edt
+from edt_augment.demo import COLOURS, demo_data, draw
+from edt_augment.invariance import GInvariantHead, invariance_error
+from edt_augment.invariance.head import POOLS
+from tests.benchmarks.head_models import noisy_model, noisy_swap
+
+
+@pytest.fixture(scope="module")
+def augmenter():
+    return edt.fit(*demo_data(per_cell=60), label="shape", family="colour")
+
+
+@pytest.fixture(scope="module")
+def star_in_every_colour():
+    images = np.stack([draw("star", colour, np.random.default_rng(1)) for colour in COLOURS])
+    config = timm.get_pretrained_cfg("test_resnet")
+    return ((torch.from_numpy(images) / 255 - torch.tensor(config.mean)) / torch.tensor(config.std)).permute(
+        0, 3, 1, 2
+    )
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_true_recolouring_changes_the_output_far_less(augmenter, star_in_every_colour, pool):
+    model, orbit = noisy_model("test_resnet"), augmenter.orbit("colour")
+    swapped = noisy_swap(model, orbit, pool)
+    assert swapped(star_in_every_colour).std(0).max() < model(star_in_every_colour).std(0).max() / 5
+    errors = [invariance_error(each, star_in_every_colour, orbit) for each in (swapped, model)]
+    assert errors[0] < errors[1] / 5
+
+
+def test_training_leaves_the_learned_actions_alone(augmenter, star_in_every_colour):
+    model = GInvariantHead.swap(noisy_model("test_resnet"), augmenter.orbit("colour")).train()
+    with torch.autocast("cpu"):
+        model(star_in_every_colour).sum().backward()
+    assert model.get_classifier().weight.grad.any()
+    assert not any(module.training for module in model.head.orbit.modules())
+    assert all(parameter.grad is None for parameter in model.head.parameters())
+    assert model.state_dict().keys() == model.eval().state_dict().keys()
+
+
+def test_refusals(augmenter):
+    with pytest.raises(edt.EdtError, match="cannot change 'shape'"):
+        augmenter.orbit("shape")
+    grey = GInvariantHead.swap(
+        timm.create_model("test_resnet", in_chans=1), augmenter.orbit("colour"), mean=0, std=1
+    )
+    with pytest.raises(edt.EdtError, match="3-channel images, got 1"):
+        grey(torch.rand(2, 1, 32, 32))
