@@ -12,7 +12,8 @@ SIDE = 64
 VALUES = {
     "shape": ["square", "ellipse", "heart"],
     "scale": [0.5, 0.6, 0.7, 0.8, 0.9, 1.0],
-    "orientation": list(range(0, 91, 10)),
+    # The ten of dSprites' forty angles that lie between 0 and 90 degrees.
+    "orientation": [round(step * 360 / 39, 2) for step in range(10)],
     "x": list(range(32)),
     "y": list(range(32)),
 }

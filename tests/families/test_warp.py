@@ -211,7 +211,7 @@ def test_sprites(axis, movement):
 def test_symmetric_shapes_turn_by_the_least_that_explains_them(shape):
     cells = np.array([(shape, 3, turn, 5 * place, 20) for place in range(4) for turn in range(10)])
     family = fit(sprite_evidence(2, cells))
-    assert worst_miss(family, [pose(degrees) for degrees in range(0, 91, 10)]) < 0.6
+    assert worst_miss(family, [pose(degrees) for degrees in sprites.VALUES["orientation"]]) < 0.6
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from edt_augment.formats import from_unit_tensor, to_unit_tensor
 from edt_augment.kernels.affine import Affine, warp_maps
-from edt_augment.kernels.subject import locate
+from edt_augment.kernels.subject import POSE_FEATURES, describe, locate
 
 BORDERS = ["reflect", "replicate", (0.2, 0.5, 0.9), "background"]
 
@@ -126,3 +126,12 @@ def test_gradients_autocast_and_tracing(border):
     # Meta tensors hold no data, so any host synchronisation fails on them.
     assert Affine(kernel.maps.to("meta"), border)(images.to("meta")).shape == images.shape
     assert torch.allclose(torch.compile(kernel.__call__, backend="eager", fullgraph=True)(images), expected)
+
+
+def test_a_description_separates_the_pose_from_the_look():
+    near, far = describe(wedge(96, 96, reach=0.3), 16), describe(wedge(96, 96, at=(0.7, 0.3)), 16)
+    turned = describe(wedge(96, 96, reach=0.3).rot90(1, (2, 3)), 16)
+    assert (near - far)[:, :POSE_FEATURES].abs().mean() > 0.2
+    assert (near - far)[:, POSE_FEATURES:].abs().mean() < 0.3 * (near - turned)[
+        :, POSE_FEATURES:
+    ].abs().mean()

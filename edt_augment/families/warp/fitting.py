@@ -40,16 +40,13 @@ def find_warps(evidence: "Evidence") -> Iterator[FoundWarp]:
         return
     links = choose_links(evidence)
     sample = torch.randperm(len(evidence))[:SAMPLE]
-    weights = locate(evidence.images[sample]).weights
-    on_edge = torch.cat([weights[:, [0, -1]].flatten(1), weights[:, :, [0, -1]].flatten(1)], 1) > 0
-    covered = on_edge.float().mean(1)
+    covered = locate(evidence.images[sample]).edge_cover()
     plain = bool(covered.quantile(0.8) < 0.1)
     if plain and (found := _warp_of_objects(evidence, links, evidence.images[sample].float())):
         yield found
     # Where the frame cuts objects, their centroids mislead.
-    if covered.quantile(0.9) > 0 and (
-        found := _warp_of_scenes(evidence, links, _border(evidence.points[sample], plain))
-    ):
+    cut = covered.quantile(0.9) > 0
+    if cut and (found := _warp_of_scenes(evidence, links, _border(evidence.points[sample], plain))):
         yield found
 
 
