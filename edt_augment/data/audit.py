@@ -20,8 +20,8 @@ class Tie:
 
     Attributes:
         cramers_v: 0 if they are independent, 1 if one fixes the other.
-        shortcut_accuracy: the accuracy of the best guess at the label from the domain alone.
-        baseline_accuracy: the accuracy of always guessing the commonest label.
+        shortcut_accuracy: the mean accuracy per class of the best guess at the label from the domain alone.
+        baseline_accuracy: that of a blind guess.
     """
 
     label: str
@@ -111,10 +111,15 @@ class Audit:
         by_label, by_domain = (np.bincount(codes, share) for codes in joint.seen.T)
         phi_squared = (share**2 / (by_label[joint.seen[:, 0]] * by_domain[joint.seen[:, 1]])).sum() - 1
         best = np.zeros(len(by_domain))
-        np.maximum.at(best, joint.seen[:, 1], share)
+        np.maximum.at(best, joint.seen[:, 1], share / by_label[joint.seen[:, 0]])
         cramers_v = np.sqrt(max(phi_squared, 0) / max(min(len(by_label), len(by_domain)) - 1, 1))
         return Tie(
-            label, domain, *(round(float(figure), 4) for figure in (cramers_v, best.sum(), by_label.max()))
+            label,
+            domain,
+            *(
+                round(float(figure), 4)
+                for figure in (cramers_v, best.sum() / len(by_label), 1 / len(by_label))
+            ),
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -39,8 +39,8 @@ def describe_tie(tie: Tie) -> str:
     strength = next(word for least, word in strengths if tie.cramers_v >= least)
     return (
         f"{tie.domain} is {strength} tied to {tie.label} (Cramér's V {tie.cramers_v:.2f}): a guess from "
-        f"{tie.domain} alone is right {tie.shortcut_accuracy:.0%} of the time, against "
-        f"{tie.baseline_accuracy:.0%} without it."
+        f"{tie.domain} alone gets {tie.shortcut_accuracy:.0%} of the average class right, against "
+        f"{tie.baseline_accuracy:.0%} by chance."
     )
 
 

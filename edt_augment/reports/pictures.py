@@ -55,7 +55,7 @@ class Studio:
         self._augmenter, self._source, self._table = augmenter, source, table
         self._order = np.random.default_rng(0).permutation(len(table.rows))
         self.shape = small_shape(source, table.rows.tolist(), _SIDE)
-        brightest = float(self._load(self._order[:_BATCH]).max())
+        brightest = float(self._load(self._order[:_STEPPED_IMAGES]).max())
         self.gain = round(1 / brightest) if 0 < brightest < _TOO_DARK else 1
 
     def grid(self, name: str) -> CellMap | None:

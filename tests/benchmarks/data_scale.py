@@ -68,11 +68,22 @@ def write_manifests(folder):
     twelve.with_columns(paths).write_csv(folder / "twelve.csv")
 
 
+def shapes(count, seed):
+    """Exactly `count` of the demo's images, spread evenly over its cells."""
+    import numpy as np
+
+    from edt_augment.demo import demo_data
+
+    images, table = demo_data(per_cell=-(-count // len(demo_data(per_cell=1)[0])), seed=seed)
+    rows = np.linspace(0, len(images) - 1, count).round().astype(int)
+    return images[rows], {name: [column[row] for row in rows] for name, column in table.items()}
+
+
 def write_shapes(folder):
-    from edt_augment.demo import demo_data, write_manifest
+    from edt_augment.demo import write_manifest
 
     for count in (10_000, 100_000):
-        write_manifest(folder, str(count), *demo_data(per_cell=count // 10, seed=1))
+        write_manifest(folder, str(count), *shapes(count, seed=1))
 
 
 def write_photos(folder):
@@ -80,9 +91,7 @@ def write_photos(folder):
     import cv2
     import numpy as np
 
-    from edt_augment.demo import demo_data
-
-    images, table = demo_data(per_cell=20, seed=2)
+    images, table = shapes(200, seed=2)
     grain = np.random.default_rng(0).integers(0, 12, (1200, 1600, 3), dtype=np.uint8)
     names = [f"{index}.jpg" for index in range(len(images))]
     for name, image in zip(names, images, strict=True):
@@ -101,8 +110,8 @@ def audit(folder):
 
 
 def fit(folder):
-    shapes, photos = prepare(folder, "shapes"), prepare(folder, "photos")
-    for manifest in (shapes / "10000.csv", shapes / "100000.csv", photos / "photos.csv"):
+    small, photos = prepare(folder, "shapes"), prepare(folder, "photos")
+    for manifest in (small / "10000.csv", small / "100000.csv", photos / "photos.csv"):
         options = ("--label", "shape", "--out", folder / f"{manifest.stem}.edt", "--force")
         measure(f"edt-fit {manifest.name}", "edt-fit", manifest, *options)
 
@@ -128,9 +137,8 @@ def calls(folder):
     from torchvision.transforms.v2 import functional
 
     import edt_augment as edt
-    from edt_augment.data import build_table, read_data
+    from edt_augment.data import build_table, open_images, read_data
     from edt_augment.data.sample import load_small
-    from edt_augment.demo import demo_data
 
     def best(**functions):
         times = {name: [] for name in functions}
@@ -148,7 +156,7 @@ def calls(folder):
     def read(name, count):
         source, columns = read_data(folder / name)
         rows, size = range(count), load_small(source, [0])[0].shape[2:]
-        part = edt.data.open_images([source.path(row) for row in rows])
+        part = open_images([source.path(row) for row in rows])
 
         def peer():
             images = (functional.resize(pil_loader(source.path(row)), size) for row in rows)
@@ -159,13 +167,13 @@ def calls(folder):
 
     read("photos/photos.csv", 60)
     source, columns = read("shapes/10000.csv", 3000)
-    augmenter, (images, table) = edt.load(folder / "10000.edt"), demo_data(seed=3)
+    augmenter, (images, table) = edt.load(folder / "10000.edt"), shapes(1000, seed=3)
     datasets = {
         "arrays": edt.FilledDataset(images, augmenter, table, length=2000),
         "files": edt.FilledDataset(source, augmenter, columns, length=2000),
     }
     report("FilledDataset, 32 px", 2000, **{name: lambda d=d: list(d) for name, d in datasets.items()})
-    million = {name: column * 834 for name, column in table.items()}
+    million = {name: column * 1000 for name, column in table.items()}
     report("build_table, rows", len(million["shape"]), lists=lambda: build_table(million, label="shape"))
 
 

@@ -15,6 +15,7 @@ def test_the_terminal_shows_counts_and_ends_with_the_command(tmp_path, capsys):
     rows = [line.split() for line in out.splitlines()]
     assert status == 0
     assert ["cat", "4", "4", "+"] in rows and ["fox", "+", "+", "4"] in rows
+    assert "67% of the average class right, against 33% by chance" in out
     assert "4 of 9 cells are missing. All of them can be filled." in out
     options = ["--label", "animal", "--factor", "colour:red<green<blue", "--out", "colour.edt"]
     assert shlex.split(out.splitlines()[-1]) == ["edt-fit", str(manifest), *options]

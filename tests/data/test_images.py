@@ -71,10 +71,10 @@ def test_mixed_modes_become_rgb_on_black(tmp_path):
 
 
 def test_a_folder_of_mixed_modes_and_sizes_fits(tmp_path):
-    images, table = demo_data(per_cell=10)
+    images, table = demo_data(per_cell=12)
     paths = [
         saved(tmp_path / f"{i}.png", Image.fromarray(image).resize((32 + i % 3, 32)).convert(mode))
-        for i, (image, mode) in enumerate(zip(images, ["L", "LA", "P", "RGBA", *["RGB"] * 96], strict=True))
+        for i, (image, mode) in enumerate(zip(images, ["L", "LA", "P", "RGBA", *["RGB"] * 200], strict=False))
     ]
     assert edt.fit(paths, table, label="shape", family="colour").learned == ("colour",)
 

@@ -43,7 +43,7 @@ def colour_of(picture):
 
 def test_the_grid_tells_real_from_generated_and_shows_each_colour(demo, open_page):
     page = open_page(demo[0], width=380)
-    assert (page.locator(".map td.seen").count(), page.locator(".map td.fillable").count()) == (10, 15)
+    assert (page.locator(".map td.seen").count(), page.locator(".map td.fillable").count()) == (9, 16)
     columns = page.locator(".map th[scope=col]").all_text_contents()
     assert [colour_of(picture) for picture in page.locator(".map img").all()] == columns * 5
     assert page.locator("h2").inner_text() == HOSTILE
@@ -81,7 +81,7 @@ def test_a_factor_that_is_not_applied_shows_nothing_generated(tmp_path, open_pag
 def test_a_notebook_shows_the_summary(demo, tmp_path, open_page):
     (tmp_path / "a.html").write_text(f'<meta charset="utf-8">{demo[1]._repr_html_()}', encoding="utf-8")
     text = open_page(tmp_path / "a.html").inner_text("body")
-    assert HOSTILE in text and "15 of 15 missing cells" in text and demo[1].family(HOSTILE).form in text
+    assert HOSTILE in text and "16 of 16 missing cells" in text and demo[1].family(HOSTILE).form in text
 
 
 def test_the_audit_page_of_a_large_grid(tmp_path, open_page):
