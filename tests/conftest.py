@@ -10,6 +10,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+import edt_augment as edt
+from edt_augment.demo import demo_data, write_demo
 from tests.benchmarks.public_data import DATA
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -26,3 +28,17 @@ def public_data():
     if not DATA.is_dir():
         pytest.skip(f"the public data sets are not in {DATA}; set EDT_DATA to their folder")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def demo_augmenter():
+    return edt.fit(*demo_data(), label="shape")
+
+
+@pytest.fixture(scope="session")
+def demo_folder(demo_augmenter, tmp_path_factory):
+    """train.csv, test.csv, their images and colour.edt. Shared, so copy it before writing."""
+    folder = tmp_path_factory.mktemp("demo")
+    write_demo(folder)
+    demo_augmenter.save(folder / "colour.edt")
+    return folder

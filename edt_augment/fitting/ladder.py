@@ -89,7 +89,7 @@ class Ladder:
 
     @property
     def wants_network(self) -> bool:
-        """Without held-out data, a good network could not be told from one that knows its images by heart."""
+        """Without held-out data, a good network cannot be told from one that knows its images by heart."""
         return bool(self.held_out) and self._leaves_something() and self._remaining() > self.limits.network
 
     def explained(self) -> bool:
@@ -100,7 +100,7 @@ class Ladder:
             return self._remaining() <= self.limits.solved
         if self._remaining() < 0.4:
             return True
-        # Blurring also beats doing nothing on unrelated images, but it does so whichever way it is asked to go.
+        # Blurring also beats doing nothing on unrelated images, but it does so in either direction.
         family = self.best.family
 
         def backwards(images: Tensor, source: Tensor, target: Tensor) -> Tensor:

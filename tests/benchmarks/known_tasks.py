@@ -145,7 +145,7 @@ class Task:
         return edt.fit(*self.data(seed, side, count), label="class", pair_by=pair_by, seed=seed, **options)
 
     def error(self, augmenter, side=96):
-        """The mean absolute error on new scenes at another size, in levels of 255, over all pairs of values."""
+        """The mean absolute error of all actions on new scenes at another size, in levels of 255."""
         rng, errors = np.random.default_rng(1000), []
         for source, target in np.ndindex(4, 4):
             picture = scene(source, rng, side)

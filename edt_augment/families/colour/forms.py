@@ -120,7 +120,7 @@ class Fitter:
                 c.square().sum() for c in changes.values()
             )
             error = self._loss(family.acting_with(state()), lawful=not matrix)
-            return error + (self.objective.noise + 1e-4) * prior / self.values
+            return error + (self.objective.noise + 1e-5) * prior / self.values
 
         descend([*curves.parameters(), *changes.values()], loss, self.steps * (2 + matrix) // 2, rate=0.05)
         family.load_state_dict(state(), strict=False)
@@ -170,7 +170,7 @@ class Fitter:
                 # A batch has fewer pixels than a folded table has nodes.
                 return ColourTable(out[target])(ColourTable(into[source])(pixels))
 
-            return self._loss(act) + (self.objective.noise + 1e-3) * prior
+            return self._loss(act) + (0.05 * self.objective.noise + 1e-5) * prior
 
         descend(changes, loss, self.steps, rate=0.01)
         family.load_state_dict(state())
