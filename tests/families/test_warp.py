@@ -183,6 +183,17 @@ def test_objects_that_a_camera_turns_swing_round_the_image_centre():
     assert worst_miss(family, poses) < 0.3
 
 
+def test_a_camera_that_could_turn_objects_out_of_the_frame_holds_them():
+    def off_centre(group, matrix):
+        return view(view(token(group), pose(), (64, 64), at=(22, 0)), matrix, (36, 64))
+
+    poses = [pose(degrees) for degrees in (-20, 0, 20)]
+    family = fit(crossed(off_centre, poses, kind="ordered"))
+    images = to_unit_tensor(off_centre(30, poses[2]))[None]
+    mass = [locate(each).weights.sum().item() for each in (images, act(family, images, 0, 2))]
+    assert mass[1] == pytest.approx(mass[0], rel=0.1)
+
+
 def sprite_evidence(axis, cells):
     groups = row_ids(np.delete(cells, axis, 1))
     return evidence_of(sprites.render(cells)[..., None], cells[:, axis], groups, "ordered")
@@ -234,6 +245,23 @@ def test_digits_that_are_not_paired(public_data, kind, poses):
     ]
     family = fit(evidence_of(images, values, mnist["y_test"][rows], kind, exact=False))
     assert worst_miss(family, poses, (32, 32)) < 1
+
+
+def test_objects_that_are_not_paired_and_lie_anywhere():
+    poses = [pose(zoom=zoom) for zoom in (0.7, 1, 1.4)]
+    values = np.arange(300) % 3
+    images = [placed_token(seed, poses[value]) for seed, value in enumerate(values)]
+    family = fit(evidence_of(images, values, [0] * 300, "ordered", exact=False))
+    assert family.form == "scale of the object"
+    assert torch.allclose(
+        family.decode[:, :2, :2], torch.tensor([1, 1 / 0.7, 2])[:, None, None] * torch.eye(2), rtol=0.08
+    )
+
+
+def test_a_warp_does_not_pass_for_a_change_of_digit(public_data):
+    mnist = archive("mnist")
+    images, digits = mnist["x_test"][:2000, ..., None], mnist["y_test"][:2000].astype(int)
+    assert fit(evidence_of(images, digits, [0] * 2000, exact=False)) is None
 
 
 def test_real_photographs_that_are_a_pixel_out_of_line(public_data):

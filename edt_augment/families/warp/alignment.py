@@ -76,11 +76,6 @@ class Pictures:
         return mismatch.where(_overlap(inside.mean(1), pulls) > LEAST_OVERLAP, 1), source, target, inside
 
 
-def typical(mismatch: Tensor) -> Tensor:
-    """The geometric mean along the last axis, which outliers barely move."""
-    return (mismatch + FLOOR).log().mean(-1).exp()
-
-
 def damped_step(curvature: Tensor, slope: Tensor, damping: float) -> Tensor:
     """Gauss-Newton's step. Damping holds still what the pictures do not show, such as a disc's angle."""
     ridge = damping * curvature.diagonal(dim1=-2, dim2=-1).mean(-1) + 1e-6
@@ -92,13 +87,18 @@ class Aligner:
     """Finds the one map that aligns a stack of pairs, however far apart they are.
 
     Args:
+        noise: the mismatch that is left between pictures that are rightly aligned.
         centred: the pictures are centred on their objects, so no shift is looked for.
         caution: how strongly the least strange map is preferred among those that a symmetric shape allows.
     """
 
-    def __init__(self, pictures: Tensor, centred: bool, caution: float) -> None:
+    def __init__(self, pictures: Tensor, noise: float, centred: bool, caution: float) -> None:
         self.coarse, self.fine = Pictures(pictures, COARSE_SIDE), Pictures(pictures, FINE_SIDE)
-        self.centred, self.caution = centred, caution
+        self.noise, self.centred, self.caution = noise, centred, caution
+
+    def typical(self, mismatch: Tensor) -> Tensor:
+        """The geometric mean along the last axis, which outliers and gains within the noise barely move."""
+        return (mismatch + FLOOR + 3 * self.noise).log().mean(-1).exp()
 
     def allowed(self, motion: Motion) -> Motion:
         return motions.without_shift(motion) if self.centred else motion
@@ -120,7 +120,7 @@ class Aligner:
         return pulls, self._mismatch(stacks, pulls)
 
     def _mismatch(self, stacks: Tensor, pulls: Tensor) -> Tensor:
-        return typical(self.fine.mismatch(*_each_pair(stacks, pulls)).view(stacks.shape[:-1]))
+        return self.typical(self.fine.mismatch(*_each_pair(stacks, pulls)).view(stacks.shape[:-1]))
 
     def _improved(self, pictures: Pictures, stacks: Tensor, pulls: Tensor, motion: Motion) -> Tensor:
         motion = self.allowed(motion)

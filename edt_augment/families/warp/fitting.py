@@ -12,7 +12,7 @@ from edt_augment.families.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictu
 from edt_augment.families.warp.links import Links, choose_links
 from edt_augment.families.warp.motions import Motion
 from edt_augment.families.warp.pivots import find_pivot
-from edt_augment.families.warp.portraits import object_portraits, scene_portraits
+from edt_augment.families.warp.portraits import Portraits, Sitters
 from edt_augment.families.warp.poses import PoseGraph
 from edt_augment.kernels.affine import Affine, Border, warp_maps
 from edt_augment.kernels.subject import corners, locate
@@ -51,16 +51,16 @@ def find_warps(evidence: "Evidence") -> Iterator[FoundWarp]:
 
 
 def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> FoundWarp | None:
-    portraits, landmarks = object_portraits(evidence, links.bags)
+    portraits, landmarks = Sitters(evidence, links.bags).objects()
     graph = _graph(evidence, links, portraits, centred=True)
     poses = graph.adjusted(graph.chained(), motions.without_shift(motions.AFFINE), steps=3)
     motion, poses = graph.simplified(poses, _tolerance(evidence))
-    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits, FULL_SIDE))
+    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits.pictures, FULL_SIDE))
     pivot = find_pivot(landmarks, links.pairs, links.values, poses[:, :2, :2], evidence.exact)
 
     # In the windows, doing nothing is a shift by as much as the object travels.
     unmoved = motions.along(("shift",), pivot.travel / landmarks.reach[links.pairs[:, 0], None])
-    if _share_left(graph, poses, unmoved) > (LEFT_OF_OBJECTS if evidence.exact else LEFT_OF_SCENES):
+    if _share_left(graph, poses, unmoved) > LEFT_OF_OBJECTS:
         return None
     shifts = torch.zeros(len(poses), 2)
     if pivot.shifts is not None:
@@ -72,44 +72,45 @@ def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> Foun
 
 
 def _warp_of_scenes(evidence: "Evidence", links: Links, border: Border) -> FoundWarp | None:
-    portraits = scene_portraits(evidence, links.bags)
+    portraits = Sitters(evidence, links.bags).scenes()
     graph = _graph(evidence, links, portraits, centred=False)
     poses = graph.adjusted(graph.chained(), motions.AFFINE, steps=3)
     if _share_left(graph, poses, torch.eye(3).expand(len(links.pairs), 3, 3)) > LEFT_OF_SCENES:
         return None
     motion, poses = graph.simplified(poses, _tolerance(evidence))
-    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits, FULL_SIDE))
+    poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits.pictures, FULL_SIDE))
     shifts = poses[:, :2, 2] / (2 * graph.aligner.fine.extent)
     return FoundWarp(warp_maps(poses[:, :2, :2], shifts), motion, False, border)
 
 
-def _graph(evidence: "Evidence", links: Links, portraits: Tensor, centred: bool) -> PoseGraph:
+def _graph(evidence: "Evidence", links: Links, portraits: Portraits, centred: bool) -> PoseGraph:
     # The next of a row of values is rarely far away; a category may be anywhere.
     caution = 0.2 if evidence.factor.kind == "categorical" else 0.6
-    return PoseGraph(links, Aligner(portraits, centred, caution), len(evidence.factor))
+    return PoseGraph(
+        links, Aligner(portraits.pictures, portraits.noise, centred, caution), len(evidence.factor)
+    )
 
 
 def _tolerance(evidence: "Evidence") -> float:
     """Spare parameters soak up much of the sampling noise in a cell's mean, and little of an exact pair's."""
-    return 1.1 if evidence.exact else 1.3
+    return 1.1 if evidence.exact else 1.4
 
 
 def _share_left(graph: PoseGraph, poses: Tensor, unmoved: Tensor) -> float:
     """How much of the mismatch the poses leave, in the pairs that differ and that they move."""
     before, after = graph.aligner.fine.mismatch(graph.links.pairs, unmoved), graph.mismatch(poses)
-    telling = (before > 2 * FLOOR) & ((graph.pulls(poses) - unmoved).abs().amax((1, 2)) > 0.02)
+    noise = graph.aligner.noise
+    before, after = before - noise, after - noise
+    telling = (before > 2 * FLOOR + noise) & ((graph.pulls(poses) - unmoved).abs().amax((1, 2)) > 0.02)
     return (after / before)[telling].quantile(0.4).item() if telling.any() else 1.0
 
 
 def _pushes_out(maps: Tensor, images: Tensor) -> bool:
-    """Whether random actions would take more than the odd object over a pixel out of the frame."""
+    """Whether random turns would cut more than a sliver off more than the odd object."""
     source, target = maps[torch.randint(len(maps), (2, len(images)))]
-    actions = target @ source.inverse()
-    middle = torch.tensor([*((side - 1) / 2 for side in images.shape[:1:-1]), 1])
-    held, free = (
-        Affine(actions, border).placement(images) @ middle for border in ("background", "replicate")
-    )
-    return bool(((held - free).norm(dim=1) > 1).float().mean() > 0.02)
+    masks = (locate(images).weights[:, None] > 0).float()
+    turned = Affine(target @ source.inverse(), border=(0.0,))(masks)
+    return bool((turned.sum((1, 2, 3)) < 0.95 * masks.sum((1, 2, 3))).float().mean() > 0.02)
 
 
 def _border(images: Tensor, plain: bool) -> Border:

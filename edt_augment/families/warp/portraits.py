@@ -3,13 +3,14 @@
 A warp commutes with taking the mean, so cells that are only alike as distributions align like exact pairs.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from edt_augment.families.warp.alignment import FINE_SIDE, FULL_SIDE
+from edt_augment.families.warp.alignment import FINE_SIDE, FULL_SIDE, Pictures
 from edt_augment.kernels.subject import WINDOW_REACH, Subject, locate
 
 if TYPE_CHECKING:
@@ -34,33 +35,55 @@ class Landmarks:
     reach: Tensor
 
 
-def scene_portraits(evidence: "Evidence", bags: Tensor) -> Tensor:
-    """(N, 1, H, W) whole frames."""
-    return torch.stack([evidence.images[rows].float().mean((0, 1))[None] for rows in _rows(evidence, bags)])
+@dataclass(frozen=True)
+class Portraits:
+    """(N, 1, H, W) pictures, and the mismatch that sampling alone puts between two of them."""
+
+    pictures: Tensor
+    noise: float
 
 
-def object_portraits(evidence: "Evidence", bags: Tensor) -> tuple[Tensor, Landmarks]:
-    """(N, 1, S, S) windows centred on the objects. A group shares one magnification."""
-    members = _rows(evidence, bags)
-    counts = torch.tensor([len(rows) for rows in members])
-    owner = torch.arange(len(bags)).repeat_interleave(counts)
+class Sitters:
+    """The images that stand for each of some bags."""
 
-    def bag_means(values: Tensor) -> Tensor:
-        totals = values.new_zeros(len(bags), *values.shape[1:]).index_add_(0, owner, values)
-        return (totals.movedim(0, -1) / counts).movedim(-1, 0)
+    def __init__(self, evidence: "Evidence", bags: Tensor) -> None:
+        most = 1 if evidence.exact else max(LEAST_IMAGES_PER_BAG, IMAGES_IN_ALL // len(bags))
+        members = [evidence.bags[bag] for bag in bags.tolist()]
+        members = [rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]] for rows in members]
+        self.evidence, self.rows = evidence, torch.cat(members)
+        self.counts = torch.tensor([len(rows) for rows in members])
+        self.owner = torch.arange(len(bags)).repeat_interleave(self.counts)
 
-    found = [locate(evidence.images[rows]) for rows in torch.cat(members).split(IMAGES_AT_ONCE)]
-    subject = Subject(*(torch.cat(part) for part in zip(*found, strict=True)))
-    group = evidence.groups[torch.stack([rows[0] for rows in members])].unique(return_inverse=True)[1]
-    largest = torch.ones(len(bags)).scatter_reduce(0, group, bag_means(subject.radius), "amax")
-    reach = WINDOW_REACH * largest[group]
-    windows = subject.windows(reach[owner], FULL_SIDE if evidence.exact else FINE_SIDE)
-    centre = bag_means(subject.centre)
-    doubt = (bag_means((subject.centre - centre[owner]).square().sum(1)) / (counts - 1).clamp_min(1)).sqrt()
-    return bag_means(windows), Landmarks(centre, bag_means(subject.lean), doubt, reach)
+    def scenes(self) -> Portraits:
+        """Whole frames."""
+        return self._portraits(torch.cat([images.mean(1, keepdim=True) for images in self._batches()]))
 
+    def objects(self) -> tuple[Portraits, Landmarks]:
+        """Windows centred on the objects. A group shares one magnification."""
+        subject = Subject(*(torch.cat(part) for part in zip(*map(locate, self._batches()), strict=True)))
+        group = self.evidence.groups[self.rows[self.counts.cumsum(0) - 1]].unique(return_inverse=True)[1]
+        largest = torch.ones(len(group)).scatter_reduce(0, group, self._means(subject.radius), "amax")
+        reach = WINDOW_REACH * largest[group]
+        windows = subject.windows(reach[self.owner], FULL_SIDE if self.evidence.exact else FINE_SIDE)
+        doubt = self._variance_of_means(subject.centre).sqrt()
+        landmarks = Landmarks(self._means(subject.centre), self._means(subject.lean), doubt, reach)
+        return self._portraits(windows), landmarks
 
-def _rows(evidence: "Evidence", bags: Tensor) -> list[Tensor]:
-    most = 1 if evidence.exact else max(LEAST_IMAGES_PER_BAG, IMAGES_IN_ALL // len(bags))
-    members = (evidence.bags[bag] for bag in bags.tolist())
-    return [rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]] for rows in members]
+    def _batches(self) -> Iterator[Tensor]:
+        return (self.evidence.images[rows].float() for rows in self.rows.split(IMAGES_AT_ONCE))
+
+    def _portraits(self, pictures: Tensor) -> Portraits:
+        if self.evidence.exact:
+            return Portraits(pictures, 0.0)
+        pixels = Pictures(pictures, FINE_SIDE).pixels.flatten(1)
+        pixels = pixels - pixels.mean(1, keepdim=True)
+        noise = self._variance_of_means(pixels) / (self._means(pixels).square().sum(1) + 1e-9)
+        return Portraits(self._means(pictures), min(noise.median().item(), 1.0))
+
+    def _means(self, values: Tensor) -> Tensor:
+        totals = values.new_zeros(len(self.counts), *values.shape[1:]).index_add_(0, self.owner, values)
+        return (totals.movedim(0, -1) / self.counts).movedim(-1, 0)
+
+    def _variance_of_means(self, vectors: Tensor) -> Tensor:
+        spread = self._means((vectors - self._means(vectors)[self.owner]).square().sum(1))
+        return spread / (self.counts - 1).clamp_min(1)

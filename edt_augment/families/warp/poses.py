@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.families.warp import motions
-from edt_augment.families.warp.alignment import FLOOR, Aligner, Pictures, damped_step, typical
+from edt_augment.families.warp.alignment import FLOOR, Aligner, Pictures, damped_step
 from edt_augment.families.warp.links import Links, spanning_forest
 from edt_augment.families.warp.motions import Motion
 
@@ -83,10 +83,10 @@ class PoseGraph:
 
     def simplified(self, poses: Tensor, tolerance: float) -> tuple[Motion, Tensor]:
         """The simplest motion whose mismatch is within `tolerance` times that of these free poses."""
-        limit = tolerance * typical(self.mismatch(poses))
+        limit = tolerance * self.aligner.typical(self.mismatch(poses))
         *simpler, free = dict.fromkeys(map(self.aligner.allowed, motions.MOTIONS))
         for motion in simpler:
             trial = self.adjusted(motions.projected(poses, motion), motion, steps=2)
-            if typical(self.mismatch(trial)) <= limit:
+            if self.aligner.typical(self.mismatch(trial)) <= limit:
                 return motion, trial
         return free, poses
