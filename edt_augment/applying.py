@@ -69,6 +69,7 @@ class Applier:
         self._cached_bytes = 0
         self._kernels = lru_cache(CACHED_ACTIONS)(self._kernels_of_one_factor)
         self._sequence = lru_cache(CACHED_ACTIONS)(self._sequence_of)
+        self._following = {int(axis) for axis, reader in actions.readers.items() if reader.follows}
         self._reader = lru_cache(None)(self._array_reader)
 
     def __reduce__(self) -> tuple:
@@ -204,7 +205,7 @@ class Applier:
         return reader(unit[:, :-1] * unit[:, -1:] if unit.shape[1] > self.channels else unit)
 
     def _read_array(self, array: np.ndarray, axis: int) -> int:
-        if array.shape[2] > OPENCV_CHANNELS or array.shape[2] > self.channels:
+        if array.shape[2] > OPENCV_CHANNELS or array.shape[2] > self.channels or axis in self._following:
             return int(self.read_batch(to_unit_tensor(array)[None], [axis])[axis])
         return int(self._reader(axis)(array).argmax())
 

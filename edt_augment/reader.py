@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edt_augment.kernels.subject import POSE_FEATURES, describe
+
 HINGES = 32
 
 
@@ -17,27 +19,46 @@ class Reader(nn.Module):
         side: the glimpse is `side` by `side` pixels, whatever the image's size.
         averaged: shrink by averaging, not by picking pixels. Slower, but it sees small things move.
         layout: also look at where things are.
+        follows: look instead at the one object on a plain background: its place, its size and its shape.
     """
 
     hinge_weight: Tensor
     hinge_bias: Tensor
 
     def __init__(
-        self, values: int, channels: int, *, side: int, averaged: bool, layout: bool, width: int
+        self,
+        values: int,
+        channels: int,
+        *,
+        side: int,
+        averaged: bool,
+        layout: bool,
+        width: int,
+        follows: bool = False,
     ) -> None:
         super().__init__()
-        self.side, self.averaged, self.layout = side, averaged, layout
-        self.settings: dict[str, Any] = {"side": side, "averaged": averaged, "layout": layout, "width": width}
+        self.side, self.averaged, self.layout, self.follows = side, averaged, layout, follows
+        self.settings: dict[str, Any] = {
+            "side": side,
+            "averaged": averaged,
+            "layout": layout,
+            "width": width,
+            "follows": follows,
+        }
         self.register_buffer("hinge_weight", torch.zeros(HINGES, channels))
         self.register_buffer("hinge_bias", torch.zeros(HINGES, 1))
-        self.hidden = nn.Linear(HINGES + layout * channels * side * side, width)
+        features = POSE_FEATURES + side * side if follows else HINGES + layout * channels * side * side
+        self.hidden = nn.Linear(features, width)
         self.output = nn.Linear(width, values)
 
     def glimpse(self, images: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, side * side)."""
         return F.interpolate(images, self.side, mode="area" if self.averaged else "nearest-exact").flatten(2)
 
-    def features(self, glimpses: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
+        if self.follows:
+            return describe(images, self.side).to(images.dtype)
+        glimpses = self.glimpse(images)
         # Square roots spread the dark end, where a small object or a dim light leaves its evidence.
         statistics = (self.hinge_weight @ glimpses + self.hinge_bias).relu().mean(-1)
         return (torch.cat([statistics, glimpses.flatten(1)], 1) if self.layout else statistics).sqrt()
@@ -47,7 +68,7 @@ class Reader(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, C, H, W) floats in [0, 1] to (B, values) logits."""
-        return self.classify(self.features(self.glimpse(images)))
+        return self.classify(self.features(images))
 
 
 def hinges_through(images: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Training readers. They learn from filled data, or they would read the label in place of the factor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ FINE_COLOURS = {"side": 32, "averaged": False, "layout": False, "width": 64}
 LIGHTING = {"side": 16, "averaged": False, "layout": True, "width": 64}
 OUTLINE = {"side": 16, "averaged": True, "layout": True, "width": 64}
 LAYOUT = {"side": 32, "averaged": True, "layout": True, "width": 128}
+OBJECT = OUTLINE | {"follows": True}
 FILLED_EXAMPLES = 6144
 GOOD_ENOUGH = 0.985
 WORTH_THE_TIME = 0.02
@@ -42,12 +43,12 @@ class Examples:
 def train_reader(examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int) -> Reader:
     reader = Reader(values, examples.images.shape[1], **settings)
     reader.hinge_weight, reader.hinge_bias = hinges_through(examples.images)
-    features = torch.cat(
-        [reader.features(reader.glimpse(batch.float())) for batch in examples.images.split(256)]
-    )
+    features = torch.cat([reader.features(batch.float()) for batch in examples.images.split(256)])
     mean, scale = features.mean(0), features.std(0, correction=0) + 0.01
     # One spread for all pixels: those that hardly vary must not be blown up.
     scale[HINGES:] = scale[HINGES:].amax() * 2 if reader.layout else 1
+    if reader.follows:
+        scale[:] = 0.5
     features, codes = (features - mean) / scale, examples.cells[:, axis]
 
     def loss() -> Tensor:
@@ -62,11 +63,11 @@ def train_reader(examples: Examples, axis: int, values: int, settings: dict[str,
 
 
 def best_reader(
-    train: Examples, held_out: Examples, axis: int, values: int, pointwise: bool
+    train: Examples, held_out: Examples, axis: int, values: int, kinds: Sequence[dict[str, Any]]
 ) -> tuple[Reader, float]:
     """The quickest reader that does about as well as any, and its accuracy on `held_out`."""
     best: tuple[Reader, float] | None = None
-    for settings in (COLOURS, LIGHTING, FINE_COLOURS) if pointwise else (OUTLINE, LAYOUT):
+    for settings in kinds:
         reader = train_reader(train, axis, values, settings, steps=min(500 + 20 * values, 2000))
         accuracy = held_out.accuracy(reader, axis)
         if best is None or accuracy > best[1] + WORTH_THE_TIME * min(1, 10 * (1 - best[1])):
@@ -75,6 +76,20 @@ def best_reader(
             break
     assert best is not None
     return best
+
+
+def _kinds(family: Family, everyone: Iterable[Family]) -> list[dict[str, Any]]:
+    """The readers worth trying for a family, the quickest first."""
+    if family.pointwise:
+        return [COLOURS, LIGHTING, FINE_COLOURS]
+    if _finds_objects(family):
+        # An outline can score as well by remembering where the training objects lay.
+        return [OBJECT]
+    return [OUTLINE, LAYOUT, OBJECT] if any(map(_finds_objects, everyone)) else [OUTLINE, LAYOUT]
+
+
+def _finds_objects(family: Family) -> bool:
+    return any(part.settings.get("border") == "background" for part in family.parts)
 
 
 def train_readers(
@@ -111,7 +126,7 @@ def train_readers(
             if family.pointwise == pointwise:
                 progress("Training readers", len(readers), len(families))
                 readers[axis], accuracy[axis] = best_reader(
-                    train, held_out, axis, len(table.factors[axis]), pointwise
+                    train, held_out, axis, len(table.factors[axis]), _kinds(family, families.values())
                 )
     progress("Training readers", len(families), len(families))
     return readers, accuracy

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import edt_augment as edt
 from edt_augment.algebra import Factor, row_ids
 from edt_augment.families.warp import WarpFamily
 from edt_augment.fitting.context import FitContext
@@ -327,3 +328,20 @@ def test_settings_and_state_rebuild_the_family():
     rebuilt.load_state_dict(family.state_dict())
     images = to_unit_tensor(sprites.render(np.array([[2, 0, 3, 4, 9]]))[..., None])
     assert torch.equal(act(rebuilt, images, 0, 4), act(family, images, 0, 4))
+
+
+def test_a_saved_augmenter_reads_and_turns_objects_wherever_they_lie(tmp_path):
+    rng = np.random.default_rng(0)
+    starts = rng.integers(sprites.SIZES, size=(24, 5))
+    cells = np.array([(shape, scale, turn, x, y) for shape, scale, _, x, y in starts for turn in (0, 3, 6)])
+    edt.fit(
+        sprites.render(cells), sprites.table(cells), factors={"orientation": "ordered"}, family="warp"
+    ).save(tmp_path / "turn.edt")
+    augmenter, angles = edt.load(tmp_path / "turn.edt"), sprites.VALUES["orientation"]
+    new = rng.integers(sprites.SIZES, size=(60, 5))
+    new[:, 2] = rng.choice([0, 3], len(new))
+    read = [augmenter.read(image)["orientation"] for image in sprites.render(new)]
+    assert np.mean(np.equal(read, np.take(angles, new[:, 2]))) > 0.95
+    turned = np.stack([augmenter.apply(image, {"orientation": angles[6]}) for image in sprites.render(new)])
+    new[:, 2] = 6
+    assert sprites.overlap(turned, sprites.render(new)).mean() > 0.88
