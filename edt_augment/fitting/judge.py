@@ -18,10 +18,15 @@ MOST_IMAGES = 2048
 
 @dataclass(frozen=True)
 class Score:
-    """An error, and each held-out unit's independent share in its sampling noise."""
+    """An error, and each held-out unit's independent share in its sampling noise.
+
+    Attributes:
+        spill: the part of the error that comes from changing regions which the factor leaves alone.
+    """
 
     value: float
     influence: Tensor
+    spill: float = 0.0
 
     @property
     def noise(self) -> float:
@@ -88,9 +93,9 @@ class PairJudge(Judge):
         views = [self.evidence.images]
         if pointwise and self.evidence.points is not self.evidence.images:
             views.append(self.evidence.points)
-        return min((self._score(act, view) for view in views), key=lambda score: score.value)
+        return min((self._score(act, view, pointwise) for view in views), key=lambda score: score.value)
 
-    def _score(self, act: Act, view: Tensor) -> Score:
+    def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
         source, target = self.evidence.values[self.first], self.evidence.values[self.second]
         moved, truth = in_batches(act, view[self.first], source, target), view[self.second].float()
         errors = _errors(moved, truth)
@@ -99,13 +104,24 @@ class PairJudge(Judge):
             # A little of the shift still counts, so that the more exact of two warps wins.
             errors = errors.minimum(aligned).lerp(errors, 0.03)
         errors = (_capped(errors, source) + _capped(errors, target)) / 2
+        # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
+        spill = _spill(view[self.first].float(), moved, truth) if pointwise else torch.zeros(())
+        errors = errors + spill
         # A pair and its reverse are one observation.
         unit = torch.stack([self.first, self.second], 1).sort().values.unique(dim=0, return_inverse=True)[1]
-        return Score(float(errors.mean()), unit.bincount((errors - errors.mean()) / len(errors)))
+        influence = unit.bincount((errors - errors.mean()) / len(errors))
+        return Score(float(errors.mean()), influence, float(spill.mean()))
 
 
 def _errors(moved: Tensor, truth: Tensor) -> Tensor:
     return F.avg_pool2d(moved - truth, 2, ceil_mode=True).abs().mean((1, 2, 3))
+
+
+def _spill(before: Tensor, moved: Tensor, truth: Tensor) -> Tensor:
+    """Large changes to patches that really stay as they were. A mismatched pair has no such patches."""
+    stays = F.max_pool2d((truth - before).abs().amax(1, keepdim=True), 3, 1, 1) < 0.02
+    change = (moved - before).abs()
+    return (change * (stays & (change.amax(1, keepdim=True) > 0.15))).mean((1, 2, 3))
 
 
 def _capped(errors: Tensor, values: Tensor) -> Tensor:
@@ -145,11 +161,10 @@ class CellJudge(Judge):
 
     def _describe(self, points: Tensor, images: Tensor) -> list[Tensor]:
         weight, bias = self.hinges
-        stride = max(1, max(points.shape[-2:]) // 24)
-        colours = [
-            (weight @ part.float().flatten(2) + bias).relu().mean(-1).sqrt()
-            for part in points[:, :, ::stride, ::stride].split(256)
-        ]
+        # Slightly blurred, or the interpolation of a right warp would count as a change of colour.
+        side = [min(length, 3) for length in points.shape[-2:]]
+        blurred = (F.avg_pool2d(part.float(), side, 2).flatten(2) for part in points.split(256))
+        colours = [(weight @ part + bias).relu().mean(-1).sqrt() for part in blurred]
         layouts = torch.cat(
             [F.adaptive_avg_pool2d(part.float(), 12).mean(1).flatten(1) for part in images.split(256)]
         )

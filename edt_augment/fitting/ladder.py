@@ -36,10 +36,12 @@ class Thresholds:
 
 PAIRS = Thresholds(solved=0.03, negligible=0.02, network=0.35, useless=0.9)
 # An energy distance grows with the square of a small difference.
-CELLS = Thresholds(solved=0.002, negligible=0.002, network=0.25, useless=0.7)
+CELLS = Thresholds(solved=0.003, negligible=0.001, network=0.25, useless=0.7)
 # The share of a cheaper one's error that a costlier family must get below, and a costlier form of one family.
 FAMILY_GAIN = 0.75
 FORM_GAIN = 0.93
+# Above this share of the change, a map of colours is altering regions that it should not.
+MOST_SPILL = 0.02
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ class Ladder:
     @property
     def wants_network(self) -> bool:
         """Without held-out data, a good network cannot be told from one that knows its images by heart."""
-        return bool(self.held_out) and self._leaves_something() and self._remaining() > self.limits.network
+        spills = self.best is not None and self.best.score.spill > MOST_SPILL * self.judge.baseline.value
+        unexplained = spills or self._remaining() > self.limits.network
+        return bool(self.held_out) and self._leaves_something() and unexplained
 
     def explained(self) -> bool:
         """Whether `best` is really better than doing nothing."""
@@ -111,7 +115,7 @@ class Ladder:
     def final(self, context: FitContext) -> Family:
         """`best`, fitted again with the held-out data where that adds to what it knows."""
         assert self.best is not None
-        if not self.held_out or (self.evidence.exact and self._remaining() <= self.limits.solved):
+        if not self.held_out or (self.evidence.exact and self._solves(self.best)):
             return self.best.family
         family = copy.deepcopy(self.best.family).refit(self.evidence, context).requires_grad_(False)
         # It has now seen the held-out data, so a worse score there means that the descent went astray.
@@ -125,9 +129,14 @@ class Ladder:
     def _leaves_something(self) -> bool:
         if self.best is None:
             return self.changes_images
-        return self._remaining() > self.limits.solved and (
-            self.evidence.exact or self.best.score.exceeds_noise(1.5)
-        )
+        return not (self._solves(self.best) or self._within_noise(self.best))
+
+    def _solves(self, attempt: Attempt) -> bool:
+        # A noisy score can be near zero by luck.
+        return attempt.score.value + attempt.score.noise <= self.limits.solved * self.judge.baseline.value
+
+    def _within_noise(self, attempt: Attempt) -> bool:
+        return not (self.evidence.exact or attempt.score.exceeds_noise(1.5))
 
     def _attempt(self, family: Family) -> Attempt:
         self.attempts.append(
@@ -152,7 +161,7 @@ class Ladder:
             self.best = attempt
 
     def _best_form(self, forms: Iterator[Family], context: FitContext, bar: float = 1.0) -> Attempt | None:
-        """The simplest good form of one family. Gives up if two forms hardly get below the share `bar`."""
+        """The simplest good form of one family. Gives up if two hardly get below the share `bar`."""
         best = None
         for count, family in enumerate(forms, 1):
             attempt = self._attempt(family)
@@ -162,8 +171,8 @@ class Ladder:
             if self._beats(attempt, best, FORM_GAIN, standard_errors=1):
                 best = attempt
             assert best is not None
-            remaining = self.judge.remaining(best.score)
-            if remaining <= self.limits.solved or (count >= 2 and remaining > 0.93 * bar):
+            hopeless = self.judge.remaining(best.score) > 0.93 * bar
+            if self._solves(best) or (count >= 2 and (hopeless or self._within_noise(best))):
                 break
         return best
 

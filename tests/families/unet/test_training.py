@@ -8,9 +8,12 @@ import torch
 import edt_augment as edt
 from edt_augment.algebra import Factor
 from edt_augment.errors import EdtError
+from edt_augment.families.colour import ColourFamily
 from edt_augment.families.unet import UNetSettings, fit_unets
 from edt_augment.families.unet.stopping import Check, Course
 from edt_augment.fitting.context import FitContext
+from edt_augment.fitting.ladder import Ladder
+from tests.benchmarks import rooms
 from tests.families.unet import badges
 
 
@@ -151,6 +154,26 @@ def test_auto_reaches_the_network_and_the_file_keeps_it(tmp_path):
     assert augmenter.summary["factors"]["left"]["family"] == "unet"
     made = augmenter.apply(before, {"left": 2}, {"left": 0})
     assert cv2.absdiff(made, after).mean() < cv2.absdiff(before, after).mean() / 3
+
+
+def test_a_hue_that_two_regions_can_share_is_not_left_to_a_colour_map():
+    cells = np.array([(floor, wall, wall * 3 % 10, 3, 0, 7) for floor in range(10) for wall in range(10)])
+    images = rooms.render(cells, size=16)
+    ladder = Ladder(badges.as_evidence(images, cells, cells[:, 1], rooms.FACTORS))
+
+    class Recolouring(ColourFamily):
+        """Right, except that whatever else has the floor's hue changes with it."""
+
+        def forward(self, images, source, target):
+            old, new = (torch.tensor(rooms.HUES)[codes][..., None, None] for codes in (source, target))
+            brightness = images.amax(1, keepdim=True)
+            return torch.where(
+                (images - brightness * old).norm(dim=1, keepdim=True) < 0.05, brightness * new, images
+            )
+
+    ladder.offer(Recolouring(rooms.FACTORS[0], 3, table=True))
+    assert ladder.judge.remaining(ladder.best.score) < ladder.limits.network
+    assert ladder.wants_network
 
 
 def test_settings_may_be_text():
