@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 Act = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
+def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """The action that does nothing."""
+    return images
+
+
 class Family(nn.Module, ABC):
     """A model of one factor's actions.
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.base import Act
+from edt_augment.families.base import Act, unchanged
 from edt_augment.fitting.alignment import best_shifts, shifted
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.reader import hinges_through
@@ -38,10 +38,6 @@ class Score:
 
     def exceeds_noise(self, standard_errors: float) -> bool:
         return self.value > standard_errors * self.noise
-
-
-def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    return images
 
 
 @torch.no_grad()

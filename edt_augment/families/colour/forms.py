@@ -18,19 +18,48 @@ from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_
 LAW_WEIGHT = 0.3
 CURVE_PRIOR = 0.3
 MATRIX_PRIOR = 1.0
+# One form matches cells more closely than another if it gains this much, and leaves at most this share.
+NOTICEABLE = 0.3 / 255
+CLEARLY_CLOSER = 0.8
 
 
 def fit_forms(evidence: Evidence) -> Iterator[ColourFamily]:
     fitter = Fitter(evidence)
     matrix = fitter.matrix()
-    yield matrix
-    yield fitter.curves()
-    if evidence.exact:
-        yield fitter.curves(levelled=True)
-    if evidence.channels > 1:
-        yield fitter.curves(matrix=True)
+    others = _with_curves(fitter)
+    if isinstance(fitter.objective, MatchedClouds):
+        yield from _closest_first(fitter.objective, matrix, others)
+    else:
+        yield matrix
+        yield from others
     if evidence.channels == 3:
         yield fitter.table(matrix)
+
+
+def _with_curves(fitter: "Fitter") -> Iterator[ColourFamily]:
+    yield fitter.curves()
+    if fitter.evidence.exact:
+        yield fitter.curves(levelled=True)
+    if fitter.evidence.channels > 1:
+        yield fitter.curves(matrix=True)
+
+
+def _closest_first(
+    clouds: MatchedClouds, matrix: ColourFamily, others: Iterator[ColourFamily]
+) -> Iterator[ColourFamily]:
+    """The forms, led by the simplest that matches the fitted cells about as well as any.
+
+    The first form stays unless held-out images speak against it, and a few dozen cannot tell a line
+    from a gentle curve. Yet the two differ widely on the colours of other classes.
+    """
+    errors = {matrix: clouds.error(matrix)}
+    if errors[matrix] > NOTICEABLE:
+        errors |= {form: clouds.error(form) for form in others}
+    least = min(errors.values())
+    closest = next(form for form in errors if errors[form] <= max(least + NOTICEABLE, least / CLEARLY_CLOSER))
+    yield closest
+    yield from (form for form in errors if form is not closest)
+    yield from others
 
 
 def fit_again(family: ColourFamily, evidence: Evidence) -> ColourFamily:

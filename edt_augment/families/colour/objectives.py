@@ -94,13 +94,12 @@ class MatchedClouds:
         # Half-whitened directions: brightness varies far more than hue, and would be all that counts.
         whitening = _power(torch.stack([_covariance(cloud) for cloud in self.clouds]), -0.25)
         self.directions = F.normalize(torch.randn(DIRECTIONS, evidence.channels) @ whitening, dim=-1)
-        ranks = ((torch.arange(QUANTILES) + 0.5) * size / QUANTILES).long()
-        self.quantiles = _sorted(self.directions @ self.clouds)[..., ranks]
+        self.quantiles = _quantiles(self.directions @ self.clouds)
         self.noise = float(self.clouds.std(2).mean()) / (len(evidence) / len(evidence.factor)) ** 0.5
 
     def _distance(self, pixels: Tensor, bags: Tensor, directions: Tensor) -> Tensor:
         chosen = bags[:, None], directions
-        return (_sorted(self.directions[chosen] @ pixels) - self.quantiles[chosen]).abs().mean((1, 2))
+        return (_quantiles(self.directions[chosen] @ pixels) - self.quantiles[chosen]).abs().mean((1, 2))
 
     def _some_of(self, bags: Tensor) -> Tensor:
         start = int(torch.randint(self.clouds.shape[2] - QUANTILES + 1, ()))
@@ -113,6 +112,15 @@ class MatchedClouds:
         moved = act(pixels, source, target)
         error = self._distance(moved[:, :, 0], second, torch.randint(DIRECTIONS, (len(first), 4))).mean()
         return Trial(error, pixels[..., :64], moved[..., :64], source, target)
+
+    @torch.no_grad()
+    def error(self, act: Act) -> float:
+        """The distance that `act` leaves, on whole clouds and always the same matches."""
+        matches = self.evidence.matches
+        first, second = matches[:: len(matches) // 32 + 1].unbind(1)
+        values = self.evidence.bag_values
+        moved = act(self.clouds[first][:, :, None], values[first], values[second])[:, :, 0]
+        return float(self._distance(moved, second, torch.arange(DIRECTIONS)).mean())
 
     def colours(self, value: int) -> Tensor:
         return _pixels(self.clouds[self.evidence.bag_values == value])
@@ -140,9 +148,10 @@ def _pixels(images: Tensor) -> Tensor:
     return images.transpose(0, 1).flatten(1).float()
 
 
-def _sorted(values: Tensor) -> Tensor:
+def _quantiles(values: Tensor) -> Tensor:
+    ranks = (2 * np.arange(QUANTILES) + 1) * values.shape[-1] // (2 * QUANTILES)
     # NumPy's vectorised sort is several times as fast as torch's.
-    return values.gather(-1, torch.from_numpy(np.argsort(values.detach().numpy())))
+    return values.gather(-1, torch.from_numpy(np.argsort(values.detach().numpy())[..., ranks]))
 
 
 def _covariance(pixels: Tensor) -> Tensor:
