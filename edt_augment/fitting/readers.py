@@ -113,7 +113,8 @@ def train_readers(
             images[batch] = ((moved * 255).round() / 255).half()
         return Examples(images, cells)
 
-    readers, accuracy = {}, {}
+    readers: dict[int, Reader] = {}
+    accuracy: dict[int, float] = {}
     for pointwise in {family.pointwise for family in families.values()}:
         view = sample.points if pointwise else sample.images
         if all(family.pointwise for family in families.values()) and min(view.shape[2:]) > 32:

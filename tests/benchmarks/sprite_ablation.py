@@ -52,8 +52,8 @@ def run(variant, args):
 def main():
     options = parser(__doc__)
     options.add_argument("--seed", type=int, default=0)
-    options.add_argument("--steps", type=int, default=400, help="of each U-Net")
-    options.add_argument("--images", type=int, default=6000, help="to generate")
+    options.add_argument("--steps", type=int, default=300, help="of each U-Net")
+    options.add_argument("--images", type=int, default=4000, help="to generate")
     args = options.parse_args()
     args.keep.mkdir(parents=True, exist_ok=True)
     for variant in VARIANTS:

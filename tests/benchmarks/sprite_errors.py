@@ -82,6 +82,9 @@ def main():
     options.add_argument("--methods", nargs="+", default=["edt", "erm"], choices=["edt", "erm", "renderer"])
     args = options.parse_args()
     args.keep.mkdir(parents=True, exist_ok=True)
+    for seed in args.seeds if "edt" in args.methods else ():
+        augmenter = geometric_augmenter(args.keep, seed)
+        print(f"Seed {seed}: {augmenter}, fitted in {augmenter.summary['cpu_seconds']} CPU-seconds")
     for method in args.methods:
         runs = [
             kept_figures(args.keep / f"{method}-{seed}.json", lambda m=method, s=seed: run(m, s, args.keep))

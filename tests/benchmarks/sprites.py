@@ -8,6 +8,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from tests.benchmarks.public_data import archive
+
 SIDE = 64
 VALUES = {
     "shape": ["square", "ellipse", "heart"],
@@ -91,3 +93,15 @@ def overlap(first, second):
     """Intersection over union of two stacks of uint8 sprites, for each pair."""
     first, second = first > 127, second > 127
     return (first & second).sum((-2, -1)) / (first | second).sum((-2, -1))
+
+
+def fidelity():
+    """For each shape, the mean overlap of `draw` with 2,000 real dSprites images."""
+    real = {name: rows[::10] for name, rows in archive("dsprites_random20k").items()}
+    drawn = np.stack([draw(shape - 1, *pose) for shape, *pose in real["latents_values"]])
+    overlaps, shapes = overlap(drawn, real["x"] * 255), real["latents_classes"][:, 0]
+    return {name: float(overlaps[shapes == code].mean()) for code, name in enumerate(VALUES["shape"])}
+
+
+if __name__ == "__main__":
+    print(fidelity())
