@@ -21,7 +21,7 @@ SHAPES = {
     "triangle": [1.1] * 3,
     "square": [1.05] * 4,
     "star": [1.15, 0.5] * 5,
-    "cross": [1.1, 0.42, 1.1] * 4,
+    "cross": [1.1, 0.4, 1.1] * 4,
 }
 
 
@@ -29,10 +29,7 @@ def draw(shape: str, colour: str, rng: np.random.Generator) -> np.ndarray:
     """One (32, 32, 3) uint8 image, at a random place, size, angle and brightness."""
     zoom = 4
     radii = np.array(SHAPES[shape]) * rng.uniform(8.5, 11)
-    turns = np.arange(len(radii)) / len(radii)
-    if shape == "cross":
-        turns += np.tile([-1, 0, 1], 4) * 0.35 / len(radii)
-    angles = 2 * np.pi * turns + rng.uniform(-0.3, 0.3) - np.pi / 2
+    angles = 2 * np.pi * np.arange(len(radii)) / len(radii) + rng.uniform(-0.3, 0.3) - np.pi / 2
     corners = radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1) + rng.uniform(13, 19, 2)
     canvas = np.zeros((SIDE * zoom, SIDE * zoom), np.uint8)
     cv2.fillPoly(canvas, [(corners * zoom).round().astype(np.int32)], (255,))

@@ -144,7 +144,7 @@ class Ladder:
         )
         return self.attempts[-1]
 
-    def _beats(self, new: Attempt, old: Attempt | None, share: float, standard_errors: float) -> bool:
+    def _beats(self, new: Attempt, old: Attempt | None, share: float) -> bool:
         if old is None:
             return True
         gain = old.score - new.score
@@ -153,11 +153,11 @@ class Ladder:
         return (
             new.score.value < share * old.score.value
             and self.judge.remaining(gain) > self.limits.negligible
-            and gain.exceeds_noise(standard_errors)
+            and gain.exceeds_noise(2)
         )
 
     def _offer(self, attempt: Attempt | None) -> None:
-        if attempt and self._beats(attempt, self.best, FAMILY_GAIN, standard_errors=2):
+        if attempt and self._beats(attempt, self.best, FAMILY_GAIN):
             self.best = attempt
 
     def _best_form(self, forms: Iterator[Family], context: FitContext, bar: float = 1.0) -> Attempt | None:
@@ -168,7 +168,7 @@ class Ladder:
             context.progress(
                 f"Fitting {self.evidence.factor.name}", len(self.attempts), len(self.attempts) + 1
             )
-            if self._beats(attempt, best, FORM_GAIN, standard_errors=1):
+            if self._beats(attempt, best, FORM_GAIN):
                 best = attempt
             assert best is not None
             hopeless = self.judge.remaining(best.score) > 0.93 * bar
