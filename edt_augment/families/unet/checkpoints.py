@@ -46,7 +46,8 @@ class Checkpoint:
     def save(self) -> None:
         if self.path is None:
             return
-        tensors, notes = {}, []
+        tensors: dict[str, torch.Tensor] = {}
+        notes = []
         for index, learner in enumerate(self.learners):
             state, note = learner.state()
             tensors |= {f"{index}:{name}": tensor.cpu().contiguous() for name, tensor in state.items()}

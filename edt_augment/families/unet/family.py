@@ -40,7 +40,7 @@ class UNetFamily(Family):
         moves: bool = True,
     ) -> None:
         super().__init__(factor, channels, width=width, size=list(size), frame=frame, moves=moves)
-        self.network = UNet(factor, channels, width).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = UNet(factor, channels, width).to(memory_format=torch.channels_last)
 
     @classmethod
     def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:

@@ -1,6 +1,7 @@
 """One pass of a U-Net over a batch, at any image size."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ OFFSET_SCALE = 0.3
 # Keeps the detail of dark regions, which is mostly noise, from being amplified without bound.
 DARK = 0.15
 # A CPU is fastest on parts of a batch that stay in its cache.
-PIXELS_AT_ONCE = 2**16
+NETWORK_PIXELS_AT_ONCE, IMAGE_PIXELS_AT_ONCE = 2**16, 2**19
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,10 @@ class UNetPass(Kernel):
             return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
         # Here the host may look at the codes for nothing, and skip the images that stay.
         result = images.clone()
-        count = max(PIXELS_AT_ONCE // (images.shape[2] * images.shape[3]), 1)
-        for rows in changes.nonzero()[:, 0].split(count) if changes.any() else ():
-            result[rows] = self.outcome(images[rows], source[rows], target[rows]).images.to(images.dtype)
+        count = min(NETWORK_PIXELS_AT_ONCE // prod(self.size), IMAGE_PIXELS_AT_ONCE // prod(images.shape[2:]))
+        for rows in changes.nonzero()[:, 0].split(max(count, 1)) if changes.any() else ():
+            edited = self.outcome(images.index_select(0, rows), source[rows], target[rows]).images
+            result.index_copy_(0, rows, edited.to(images.dtype))
         return result
 
     def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:

@@ -56,7 +56,6 @@ def test_two_processes_reach_the_loss_of_one_and_one_of_them_writes(arguments, a
     # Two summaries in a row would not parse.
     for name, figures in json.loads(finished.stdout)["factors"].items():
         expected = alone.summary["factors"][name]
-        print(name, figures["error"], expected["error"], expected["baseline_error"])
         assert expected["error"] < 0.2 * expected["baseline_error"]
         assert figures["error"] == pytest.approx(expected["error"], abs=0.01 * expected["baseline_error"])
     # Sums in another order round differently, which shows that the batches really were shared.
