@@ -40,7 +40,7 @@ class EquivarianceLoss:
         augmenter: Augmenter | str | os.PathLike[str],
         factors: str | Sequence[str] | None = None,
         *,
-        consistency: float = 1.0,
+        consistency: float = 0.1,
         outputs: Sequence[str] | None = None,
         positions: Mapping[str, Sequence[float]] | None = None,
         p: float = 1.0,

@@ -35,13 +35,13 @@ PERFECT = {
 @pytest.mark.parametrize("name", PERFECT)
 def test_only_an_equivariant_predictor_has_no_loss(name):
     kind, model = PERFECT[name]
-    loss = EquivarianceLoss(level_augmenter(kind))
+    loss = EquivarianceLoss(level_augmenter(kind), consistency=1)
     assert loss(model, IMAGES, CELLS) < 1e-4
     assert loss(lambda images: model(images * 0 + 0.4), IMAGES, CELLS) > 0.05
 
 
 def test_the_consistency_term_needs_no_labels_and_forgives_an_offset():
-    loss = EquivarianceLoss(level_augmenter())
+    loss = EquivarianceLoss(level_augmenter(), consistency=1)
     assert loss(lambda images: level_of(images) / 4 + 3, IMAGES) < 1e-8
     assert loss(lambda images: level_of(images) / 4 + 3, IMAGES, CELLS) == pytest.approx(9, abs=1e-3)
     assert loss(lambda images: -level_of(images) / 4, IMAGES) > 0.1
@@ -51,7 +51,7 @@ def test_an_action_must_leave_the_other_predictions_alone():
     def model(leak):
         return lambda images: (level_of(images) / 4, leak * level_logits(images)[:, :3])
 
-    loss = EquivarianceLoss(level_augmenter(), outputs=["level", "other"])
+    loss = EquivarianceLoss(level_augmenter(), consistency=1, outputs=["level", "other"])
     assert loss(model(0), IMAGES) < 1e-6
     assert loss(model(1), IMAGES) > 0.05
 
@@ -71,7 +71,7 @@ def test_class_probabilities_move_as_the_factors_action_says(kind, codes):
 
 
 def test_the_consistency_term_teaches_values_that_have_no_labels():
-    line, loss = nn.Linear(1, 1), EquivarianceLoss(level_augmenter())
+    line, loss = nn.Linear(1, 1), EquivarianceLoss(level_augmenter(), consistency=1)
     optimiser = torch.optim.SGD(line.parameters(), 0.1)
     for _ in range(60):
         optimiser.zero_grad()
