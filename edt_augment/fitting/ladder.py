@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 from torch import Tensor
 
@@ -82,8 +81,11 @@ class Ladder:
         for forms in searches:
             if self._leaves_something() and self._remaining() > self.limits.network:
                 self._offer(self._best_form(forms, context, bar=math.inf))
-        if self.best and self._leaves_something() and self._remaining() < 0.97:
-            self._extend(self.best.family, names, context)
+        # A chain starts from a family's first form: a richer one has absorbed part of the other change.
+        firsts = {attempt.family.name: attempt for attempt in reversed(self.attempts)}.values()
+        start = min(firsts, key=lambda attempt: attempt.score.value, default=None)
+        if start and self.judge.remaining(start.score) < 0.97:
+            self._extend(start, names, context)
 
     def offer(self, family: Family) -> None:
         """Consider a family fitted elsewhere on `train`."""
@@ -171,27 +173,23 @@ class Ladder:
             if self._beats(attempt, best, FORM_GAIN):
                 best = attempt
             assert best is not None
-            hopeless = self.judge.remaining(best.score) > 0.93 * bar
+            hopeless = self.judge.remaining(best.score) > FORM_GAIN * bar
             if self._solves(best) or (count >= 2 and (hopeless or self._within_noise(best))):
                 break
         return best
 
-    def _extend(self, first: Family, names: list[str], context: FitContext) -> None:
-        """Fit another family to what `first` leaves, then choose the first again with that one undone."""
-        bar = self._remaining()
+    def _extend(self, start: Attempt, names: list[str], context: FitContext) -> None:
+        """Fit another family to what `start` leaves, then choose the first again with that one undone."""
+        first, bar = start.family, self.judge.remaining(start.score)
         for name in names:
             if name == first.name or not self._leaves_something():
                 continue
             linked = self._best_link(first, name, context, bar)
-            if linked and self.judge.remaining(linked.score) < 0.93 * bar:
+            if linked and self.judge.remaining(linked.score) < FORM_GAIN * bar:
                 second = next(part for part in linked.family.parts if part is not first)
-                again = self._best_link(second, first.name, context, bar)
-                polished = (
-                    [self._attempt(copy.deepcopy(again.family).refit(self.train, context))] if again else []
-                )
-                self._offer(
-                    min(chain([linked], filter(None, [again]), polished), key=lambda a: a.score.value)
-                )
+                again = self._best_link(second, first.name, context, bar) or linked
+                polished = self._attempt(copy.deepcopy(again.family).refit(self.train, context))
+                self._offer(min(linked, again, polished, key=lambda attempt: attempt.score.value))
 
     def _best_link(self, fixed: Family, name: str, context: FitContext, bar: float) -> Attempt | None:
         forms = FAMILIES[name].candidates(without(fixed, self.train), context)
