@@ -1,10 +1,17 @@
-"""Every Python example in the manual runs, page by page, beside the demo data."""
+"""The manual's examples run: its Python, and the commands of the README and the tutorial."""
 
+import json
 import re
+import shlex
 import shutil
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+
+from edt_augment.demo import write_manifest
+from tests.benchmarks.coloured_mnist import coloured_mnist
+from tests.commands.running import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -20,6 +27,33 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for number, example in enumerate(examples(page), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
+
+
+def run_commands(page, capsys, extra=None):
+    """What each `$ edt-...` line of a page prints, by command."""
+    printed = {}
+    for line in re.findall(r"^\$ (edt-.*)", (ROOT / page).read_text(encoding="utf-8"), re.MULTILINE):
+        name, *arguments = shlex.split(line, comments=True)
+        main = entry_points(group="console_scripts")[name].load()
+        status, printed[name], error = run(main, capsys, *arguments, *(extra or {}).get(name, ()))
+        assert status == 0, error
+    return printed
+
+
+def test_the_readme_commands_run(demo_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "work", ignore=shutil.ignore_patterns("*.edt")))
+    assert "16 of the 16 unseen cells" in run_commands("README.md", capsys)["edt-fit"]
+
+
+def test_the_tutorial_works_on_fewer_digits(public_data, tmp_path, monkeypatch, capsys):
+    for name, part in zip(("train", "test"), coloured_mnist("AXIS", 0, digits_from="test"), strict=True):
+        write_manifest(tmp_path, name, part.images, part.table)
+    monkeypatch.chdir(tmp_path)
+    printed = run_commands("docs/tutorial.md", capsys, {"edt-compare": ["--steps", 300, "--json"]})
+    assert "36 of 50 cells are missing" in printed["edt-audit"]
+    methods = json.loads(printed["edt-compare"])["methods"]
+    assert methods["erm"]["accuracy"] < 0.7
+    assert methods["edt"]["accuracy"] > 0.94
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

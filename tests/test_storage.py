@@ -1,6 +1,8 @@
 import json
 import pickle
+from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
@@ -9,6 +11,7 @@ import torch
 import edt_augment as edt
 from edt_augment.demo import demo_data
 from edt_augment.limits import MAX_EDT_BYTES
+from edt_augment.storage import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -90,3 +93,18 @@ def test_a_failed_write_keeps_the_old_file(demo_augmenter, saved, monkeypatch):
         demo_augmenter.save(saved)
     assert list(saved.parent.iterdir()) == [saved]
     assert saved.read_bytes() == old
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_released_version_give_the_pixels_they_gave(version):
+    """Each file has one factor for every form of action, with random weights. Never regenerate one."""
+    path = Path(__file__).parent / "files" / f"version-{version}.edt"
+    augmenter = edt.load(path)
+    with np.load(path.with_suffix(".npz")) as expected:
+        image = expected["image"]
+        assert len(expected) == 1 + 2 * len(augmenter.learned)
+        for name in augmenter.learned:
+            moved = augmenter.apply(image, {name: "b"}, {name: "a"})
+            assert np.abs(moved.astype(int) - expected[name]).max() <= 2, name
+            logits = augmenter.reader(name)(torch.from_numpy(image).movedim(-1, 0)[None] / 255)
+            np.testing.assert_allclose(logits, expected[f"{name} logits"], atol=1e-3, err_msg=name)

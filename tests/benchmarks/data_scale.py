@@ -1,6 +1,6 @@
 """Time and memory of the commands and calls that read and write users' data.
 
-python -m tests.benchmarks.data_scale {audit,fit,fill,calls} [--folder SCRATCH]
+python -m tests.benchmarks.data_scale {audit,fit,large,fill,calls} [--folder SCRATCH]
 """
 
 import argparse
@@ -96,7 +96,25 @@ def write_photos(folder):
     names = [f"{index}.jpg" for index in range(len(images))]
     for name, image in zip(names, images, strict=True):
         cv2.imwrite(folder / name, cv2.add(cv2.resize(image[..., ::-1], (1600, 1200)), grain))
-    with (folder / "photos.csv").open("w", newline="") as stream:
+    write_rows(folder / "photos.csv", names, table)
+
+
+def write_scenes(folder):
+    """10,000 JPEG files of 224 px, unpaired, once under a gamma and once under a side light."""
+    import cv2
+
+    from tests.benchmarks.known_tasks import TASKS
+
+    for name, task in (("gamma", "gamma, cells"), ("light", "side light, cells")):
+        images, table = TASKS[task].data(seed=3, side=56, count=10_000)
+        names = [f"{name}-{index}.jpg" for index in range(len(images))]
+        for file, image in zip(names, images, strict=True):
+            cv2.imwrite(folder / file, cv2.resize(image[..., ::-1], (224, 224)))
+        write_rows(folder / f"{name}.csv", names, table)
+
+
+def write_rows(path, names, table):
+    with path.open("w", newline="") as stream:
         csv.writer(stream).writerows([["image", *table], *zip(names, *table.values(), strict=True)])
 
 
@@ -114,6 +132,12 @@ def fit(folder):
     for manifest in (small / "10000.csv", small / "100000.csv", photos / "photos.csv"):
         options = ("--label", "shape", "--out", folder / f"{manifest.stem}.edt", "--force")
         measure(f"edt-fit {manifest.name}", "edt-fit", manifest, *options)
+
+
+def large(folder):
+    for name in ("gamma", "light"):
+        options = ("--label", "class", "--out", folder / f"{name}.edt", "--force")
+        measure(f"edt-fit {name}.csv", "edt-fit", prepare(folder, "scenes") / f"{name}.csv", *options)
 
 
 def fill(folder):
@@ -178,10 +202,13 @@ def calls(folder):
 
 
 def main():
-    writers = {"write-manifests": write_manifests, "write-shapes": write_shapes, "write-photos": write_photos}
-    parts = {part.__name__: part for part in (audit, fit, fill, calls)}
+    writers = {
+        part.__name__.replace("_", "-"): part
+        for part in (write_manifests, write_shapes, write_photos, write_scenes)
+    }
+    parts = {part.__name__: part for part in (audit, fit, large, fill, calls)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), metavar="{audit,fit,fill,calls}")
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="{audit,fit,large,fill,calls}")
     parser.add_argument("--folder", type=Path, help="keep the generated inputs here, for later runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
