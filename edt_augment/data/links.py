@@ -101,6 +101,6 @@ def require_linked(table: Table) -> None:
     rest = f" and {len(links) - _MOST_SHOWN:,} more that edt-audit lists" if len(links) > _MOST_SHOWN else ""
     raise EdtError(
         f"No data connects {listing(apart)} to the other values of {name!r}: that takes images that "
-        f"differ in{name!r} and agree in {listing(shared)}. Add images of {wanted}{rest}, "
+        f"differ in {name!r} and agree in {listing(shared)}. Add images of {wanted}{rest}, "
         "or drop a column that is not a factor (--ignore)."
     )

@@ -30,6 +30,7 @@ _DATE = re.compile(r"\d{4}([-/.:])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])(\d\d?|[a-z]{3}
 _TRAINING = {"train", "training", "trainval"}
 _HELD_BACK = {"test", "testing", "val", "valid", "validation", "dev", "eval", "holdout"}
 _SPLIT_NAMES = {"split", "fold", "kfold", "partition", "is valid", "is val", "is test", "is train"}
+_TICKS = {"true", "t", "1", "yes", "y", "x"}
 
 
 def name_words(name: str) -> list[str]:
@@ -41,16 +42,18 @@ def held_back_rows(name: str, column: Column) -> np.ndarray | None:
     """If the column splits the data, which rows it keeps from training."""
     if not 0 < len(column) <= FEW_VALUES:
         return None
-    keys = [value_key(value) for value in column.values]
     title = " ".join(name_words(name))
-    parts = [set(name_words(key)) for key in keys]
+    # As in "PublicTest" and "val2017"; but "dev2" is a device.
+    parts = [set(name_words(re.sub(r"\d{4}$", "", str(value)))) for value in column.values]
     if title not in _SPLIT_NAMES and not all(part & (_TRAINING | _HELD_BACK) for part in parts):
         return None
+    # The last entry is for an empty cell, which is a box left unticked.
     if title.startswith("is "):
-        held = [(key in ("true", "1", "yes")) != (title == "is train") for key in keys]
+        held = [(value_key(value) in _TICKS) != (title == "is train") for value in [*column.values, ""]]
     else:
-        held = [bool(part & _HELD_BACK) and not part & _TRAINING for part in parts]
-    return np.array([*held, False])[column.codes] & (not all(held))
+        held = [*(bool(part & _HELD_BACK) and not part & _TRAINING for part in parts), False]
+    rows = np.array(held)[column.codes]
+    return rows & ~rows.all()
 
 
 def never_a_factor(name: str, column: Column) -> str | None:

@@ -98,7 +98,17 @@ def test_unnamed_columns_still_match_images():
 
 
 @pytest.mark.parametrize(
-    ("name", "marks"), [("subset", ("Train", "val", "test")), ("is_valid", (False, True, True))]
+    ("name", "marks"),
+    [
+        ("subset", ("Train", "val", "test")),
+        ("Usage", ("Training", "PublicTest", "PrivateTest")),
+        ("set", ("train2017", "val2017", "test2017")),
+        ("split", (None, "test", "test")),
+        ("is_valid", (False, True, True)),
+        ("is_test", ("N", "Y", "Y")),
+        ("is_test", ("", "x", "x")),
+        ("is_train", (1, None, None)),
+    ],
 )
 def test_rows_held_back_for_testing_are_not_fitted_on(name, marks):
     table = build_table(BASE | {name: [marks[row // 40] for row in range(ROWS)]}, label="digit")
@@ -106,9 +116,17 @@ def test_rows_held_back_for_testing_are_not_fitted_on(name, marks):
     assert "80 rows" in table.notes[0]
 
 
+def test_numbered_devices_are_no_split():
+    assert "camera" in build_table(BASE | {"camera": ["dev1", "dev2"] * (ROWS // 2)}, label="digit").learned
+
+
+def test_a_table_that_is_all_for_testing_keeps_its_rows():
+    assert len(build_table(BASE | {"split": ["test", "val"] * (ROWS // 2)}, label="digit").rows) == ROWS
+
+
 def test_a_domain_that_the_label_fixes_is_an_error_and_not_dropped():
     table = build_table({"digit": [0, 0, 1, 1], "colour": ["red", "red", "blue", "blue"]}, label="digit")
-    with pytest.raises(EdtError, match=r"digit=1, colour=red|digit=0, colour=blue"):
+    with pytest.raises(EdtError, match=r"differ in 'colour' .*digit=(1, colour=red|0, colour=blue)"):
         require_linked(table)
 
 
