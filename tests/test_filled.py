@@ -172,3 +172,8 @@ def test_images_keep_their_form_and_both_libraries_transform_them(tmp_path):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(EdtError, match=message):
         filled(**options)
+
+
+def test_grey_pil_images_among_colour_ones_become_rgb_as_they_do_in_a_fit():
+    images = [Image.fromarray(image).convert("L" if row % 2 else "RGB") for row, image in enumerate(IMAGES)]
+    assert {image.mode for image, _ in filled(images)} == {"RGB"}

@@ -36,6 +36,7 @@ def fill(
     ] = FileFormat.png,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default, one per core.")] = None,
     seed: Annotated[int, typer.Option(help="Chooses the source images and the random outcomes.")] = 0,
+    ignore: shell.IgnoreOption = None,
     image_column: shell.ImageColumnOption = None,
     root: shell.RootOption = None,
     layout: shell.LayoutOption = None,
@@ -44,13 +45,14 @@ def fill(
 ) -> None:
     """Write the missing cells as image files and a manifest. If it is stopped, run it again to go on."""
     from edt_augment.data import read_data
+    from edt_augment.data.folders import manifests_in
 
     shell.require_writable(out / "manifest.csv", force=True)
     if layout is not None and out.resolve().is_relative_to(data.resolve()):
         raise EdtError(
             f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
         )
-    source, columns = read_data(data, image_column=image_column, root=root, layout=layout)
+    source, columns = read_data(data, image_column=image_column, root=root, layout=layout, ignore=ignore)
 
     import torch
 
@@ -59,7 +61,7 @@ def fill(
     from edt_augment.fitting.context import silent
     from edt_augment.processes import Processes
 
-    filler = Filler(augmenter, columns, training_only=True)
+    filler = Filler(augmenter, columns)
     processes = Processes.join(torch.device("cpu"))
     # The same arithmetic, and so the same files, however many processes share the work.
     torch.set_num_threads(1)
@@ -71,9 +73,9 @@ def fill(
         plan = folder.FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
-        manifest, path = plan.manifest(), out / folder.MANIFEST
+        manifest, path = plan.manifest(columns.get("generated")), out / folder.MANIFEST
         if path.exists() and path.read_bytes() != manifest:
-            if data.is_file() and path.samefile(data):
+            if layout is None and any(map(path.samefile, manifests_in(data))):
                 raise EdtError(f"{str(path)!r} is the input. Choose another folder for --out.")
             shell.require_writable(path, force)
         written = folder.write_images(plan, processes.share(range(len(plan))), workers, progress)

@@ -18,7 +18,12 @@ _SKIPPED_LEVELS = ("*", "_")
 
 
 def manifests_in(folder: Path) -> list[Path]:
-    """The manifest that describes a folder, or its shards. Of several splits, the one for training."""
+    """The manifest that describes a folder, or its shards. Of several splits, the one for training.
+
+    A file stands for itself.
+    """
+    if not folder.is_dir():
+        return [folder]
     for place in (folder, folder / "train", folder / "data"):
         for pattern in _MANIFEST_PATTERNS:
             if found := sorted(place.glob(pattern)):

@@ -58,7 +58,7 @@ def read_listing(
         )
     source: ImageSource | None
     if layout is None:
-        source, columns = _read_manifests(manifests_in(path) if path.is_dir() else [path], image_column, root)
+        source, columns = _read_manifests(manifests_in(path), image_column, root)
     elif path.is_dir():
         files, columns = read_tree(path, layout)
         source = ImageSource(PathList(files, path), origin=path.resolve().name)

@@ -60,7 +60,7 @@ class FilledDataset(Dataset):
     ) -> None:
         self.transform, self.seed = transform, seed
         self._source = open_images(dataset)
-        self._filler = filler = Filler(augmenter, table, training_only=True)
+        self._filler = filler = Filler(augmenter, table)
         filler.table.require_images(len(self._source))
         self.factors, self.notes = filler.table.factors, filler.table.notes
         # A Hugging Face dataset's source holds its images alone.
@@ -136,13 +136,19 @@ class FilledDataset(Dataset):
         row = int(table.rows[source])
         item = self._labelled[row]
         image = image_of(item) if self._labelled is self._source.items else None
-        if isinstance(image, PIL.Image.Image | np.ndarray | torch.Tensor):
+        if self._keeps_its_form(image):
             image = self._filler.generate(image, source, cell, random)
         else:
             image = _as_loaded(
                 self._filler.generate(self._filler.read(self._source, row), source, cell, random)
             )
         return self._transformed(image), self._label(cell, table.codes[source], item)
+
+    def _keeps_its_form(self, image: Any) -> bool:
+        """Files, and grey PIL images among colour ones, are converted as they were for the fit."""
+        if isinstance(image, PIL.Image.Image):
+            return self._filler.augmenter.channels != 3 or PIL.Image.getmodebase(image.mode) != "L"
+        return isinstance(image, np.ndarray | torch.Tensor)
 
     def _transformed(self, image: Any) -> Any:
         if self.transform is None:

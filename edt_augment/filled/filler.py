@@ -27,9 +27,7 @@ class Filler:
         reach: the cells that the table's images lead to.
     """
 
-    def __init__(
-        self, augmenter: Augmenter | str | os.PathLike[str], columns: Any, training_only: bool = False
-    ) -> None:
+    def __init__(self, augmenter: Augmenter | str | os.PathLike[str], columns: Any) -> None:
         self.augmenter = augmenter = augmenter if isinstance(augmenter, Augmenter) else load(augmenter)
         if not augmenter.learned:
             raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
@@ -38,7 +36,7 @@ class Filler:
         present = set(map(value_key, columns))
         factors = [f for f in augmenter.factors if f.name in needed or value_key(f.name) in present]
         self.table = table = code_table(
-            columns, factors, labels=augmenter.labels, extend=True, training_only=training_only
+            columns, factors, labels=augmenter.labels, extend=True, training_only=True
         )
         for known, found in zip(factors, table.factors, strict=True):
             if known.name in augmenter.learned and len(found) > len(known):

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from edt_augment import limits
+from edt_augment.algebra import value_key
 from edt_augment.atomic import atomic_path
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import safe_name
@@ -130,24 +131,29 @@ class FillPlan:
         with atomic_path(self.out / self.file(job)) as temporary:
             temporary.write_bytes(_encoded(image, self.suffix))
 
-    def manifest(self) -> bytes:
-        """The real rows and then the generated ones, as CSV."""
+    def manifest(self, marks: Iterable[object] | None = None) -> bytes:
+        """The given rows and then the generated ones, as CSV.
+
+        Args:
+            marks: the input's `generated` column, if an earlier fill wrote it.
+        """
         table = self.filler.table
         values = [[as_cell(value) for value in factor.values] for factor in table.factors]
 
-        def row(file: str, cell: Cell, source: str = "") -> list[str]:
-            generated = "true" if source else "false"
-            return [file, *(values[axis][code] for axis, code in enumerate(cell)), generated, source]
+        def row(file: str, cell: Cell, generated: bool, source: str = "") -> list[str]:
+            named = (values[axis][code] for axis, code in enumerate(cell))
+            return [file, *named, "true" if generated else "false", source]
 
+        earlier = {at for at, mark in enumerate(() if marks is None else marks) if value_key(mark) == "true"}
         real = self._real_files()
         text = io.StringIO()
         writer = csv.writer(text)
         writer.writerow(
             [_OWN_COLUMNS[0], *(as_cell(factor.name) for factor in table.factors), *_OWN_COLUMNS[1:]]
         )
-        writer.writerows(map(row, real, table.codes.tolist()))
+        writer.writerows(map(row, real, table.codes.tolist(), (at in earlier for at in table.rows.tolist())))
         writer.writerows(
-            row(self.file(job), self.cells[job // self.per_cell], real[source])
+            row(self.file(job), self.cells[job // self.per_cell], True, real[source])
             for job, source in enumerate(self.sources.tolist())
         )
         return text.getvalue().encode(errors="surrogateescape")

@@ -179,3 +179,23 @@ def test_a_missing_image_stops_it_before_anything_is_written(capsys):
     Path("train/00006.png").unlink()
     status, _, error = run(main, capsys, *arguments())
     assert status == 1 and "row 7 of train.csv" in error and not Path("filled").exists()
+
+
+@pytest.mark.parametrize("data", [".", "manifest.csv"])
+def test_its_own_input_is_never_overwritten(data, capsys):
+    before = Path("train.csv").rename("manifest.csv").read_bytes()
+    status, _, error = run(main, capsys, data, "colour.edt", "--out", ".", "--force")
+    assert status == 1 and "is the input" in error
+    assert Path("manifest.csv").read_bytes() == before
+
+
+def test_generated_images_do_not_pass_for_real_in_a_second_fill(capsys):
+    run_json(main, capsys, *arguments())
+    run_json(main, capsys, "filled", "colour.edt", "--out", "again")
+    assert [row["generated"] for row in rows("again")] == ["false"] * 20 + ["true"] * 16
+
+
+def test_rows_for_testing_are_left_out_unless_their_column_is_ignored(capsys):
+    pl.read_csv("train.csv").with_columns(split=pl.Series(["train", "test"] * 10)).write_csv("train.csv")
+    assert run_json(main, capsys, *arguments())["real_images"] == 10
+    assert run_json(main, capsys, *arguments("all", "--ignore", "split"))["real_images"] == 20
