@@ -193,11 +193,15 @@ def _like(value: Any, given: Any) -> Any:
         number = float(value)
     except ValueError:
         return value
+    # An integer type would cut a fraction short.
+    whole = number.is_integer()
     if isinstance(given, Tensor):
-        return torch.full_like(given, number)
-    if isinstance(given, int | np.integer) and not number.is_integer():
-        return number
-    return np.full_like(given, number) if isinstance(given, np.ndarray) else type(given)(number)
+        return torch.full_like(
+            given, number, dtype=None if whole or given.is_floating_point() else torch.float64
+        )
+    if isinstance(given, np.ndarray):
+        return np.full_like(given, number, None if whole or given.dtype.kind == "f" else float)
+    return number if isinstance(given, int | np.integer) and not whole else type(given)(number)
 
 
 def _numbers(factor: Factor, like: Tensor) -> Tensor:

@@ -315,3 +315,10 @@ def test_on_a_gpu_only_the_first_batch_waits(form):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not any(tensor.is_cuda for tensor in transform.augmenter.state_dict().values())
+
+
+@pytest.mark.parametrize("given", [1, np.array(1), torch.tensor(1)])
+def test_a_fraction_is_not_cut_short_because_a_whole_number_was_given(given):
+    transform = RandomFactorAction(handmade("matrix", values=(0.5, 1, 1.5)))
+    results = [transform({"image": IMAGE, "factors": {"matrix": given}}) for _ in range(30)]
+    assert {float(result["factors"]["matrix"]) for result in results} == {0.5, 1, 1.5}
