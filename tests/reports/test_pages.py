@@ -7,7 +7,7 @@ from PIL import Image
 
 from edt_augment.data import build_table, open_images
 from edt_augment.data.audit import Audit
-from edt_augment.demo import COLOURS, demo_data
+from edt_augment.demo import COLOURS, demo_data, draw
 from edt_augment.fitting.fit import fit_table
 from edt_augment.reports.audit_views import write_audit_page
 from edt_augment.reports.fit_page import write_fit_page
@@ -15,9 +15,9 @@ from edt_augment.reports.fit_page import write_fit_page
 HOSTILE = "\"></td></script><script>alert(1)</script><img src=x onerror='alert(2)'>"
 
 
-def fit_page(path, images, columns, **roles):
+def fit_page(path, images, columns, family="colour", **roles):
     source, table = open_images(images), build_table(columns, **roles)
-    result = fit_table(source, table, family="colour")
+    result = fit_table(source, table, family=family)
     write_fit_page(path, result.augmenter, source, table, result.held_out)
     return result.augmenter
 
@@ -76,6 +76,36 @@ def test_a_factor_that_is_not_applied_shows_nothing_generated(tmp_path, open_pag
     page = open_page(tmp_path / "a.html")
     assert page.locator(".outcome").inner_text().startswith("Not applied")
     assert page.locator("td.seen").count() > 0 == page.locator(".fillable").count()
+
+
+def test_several_factors_with_a_warp_and_one_that_is_not_applied(tmp_path, open_page):
+    cells = [("red", 0, "a"), ("blue", 0, "a"), ("red", 4, "a"), ("red", 0, "b")]
+    images = [
+        np.pad(draw("star", colour, np.random.default_rng(scene)), [(2, 2), (shift, 4 - shift), (0, 0)])
+        for scene in range(20)
+        for colour, shift, _ in cells
+    ]
+    columns = dict(zip(("colour", "place", "site"), zip(*cells * 20, strict=True), strict=True))
+    augmenter = fit_page(
+        tmp_path / "a.html", images, columns | {"scene": np.arange(80) // 4}, "auto", pair_by="scene"
+    )
+    assert [figures["family"] for figures in augmenter.summary["factors"].values()] == [
+        "colour",
+        "warp",
+        None,
+    ]
+    page = open_page(tmp_path / "a.html", width=380)
+    assert page.locator("h2").all_inner_texts() == ["colour", "place", "site"]
+    colour, place, site = page.locator("section").all()
+    assert site.locator(".outcome").inner_text().startswith("Not applied")
+    assert site.locator(".fillable, .stepper").count() == 0
+    before, after, truth = (
+        np.array([pixels(picture) for picture in place.get_by_alt_text(title).all()])
+        for title in ("Before", "After", "Truth")
+    )
+    assert np.abs(after - truth).mean() < 0.2 * np.abs(before - truth).mean()
+    place.locator("input[type=range]").press("ArrowRight")
+    assert [section.locator("output").inner_text() for section in (colour, place)] == ["blue", "4"]
 
 
 def test_a_notebook_shows_the_summary(demo, tmp_path, open_page):

@@ -2,7 +2,9 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import re
 import tracemalloc
+from pathlib import Path
 
 import albumentations as A
 import cv2
@@ -10,7 +12,8 @@ import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader
 
-from edt_augment import albumentations, torchvision
+from edt_augment import FilledDataset, albumentations, read_data, torchvision
+from tests.data.swatches import recolouring, write_swatches
 from tests.transforms.pictures import Repeated, handmade, noise, planes
 
 
@@ -81,3 +84,33 @@ def test_memory_levels_off():
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 20_000
+
+
+SMAPS = Path("/proc/self/smaps_rollup")
+
+
+def private_kilobytes(batch):
+    """Counts the pages that a forked worker has copied, which its resident size does not show."""
+    return int(re.search(r"Private_Dirty: +(\d+)", SMAPS.read_text())[1])
+
+
+@pytest.mark.skipif(not SMAPS.exists(), reason="needs Linux")
+def test_memory_levels_off_in_workers_on_a_long_manifest(tmp_path):
+    manifest, augmenter = write_swatches(tmp_path), recolouring()
+    header, *lines = manifest.read_text().splitlines()
+    # Long paths, so that copies of them would stand out.
+    manifest.write_text("\n".join([header, *["./" * 100 + line for line in lines] * 5000]))
+    images, table = read_data(manifest)
+    assert len(images) == 100_000
+    dataset = FilledDataset(images, augmenter, table, torchvision.RandomFactorAction(augmenter), length=8000)
+    # A full collection in a worker would copy every object of the test process.
+    loader = DataLoader(
+        dataset,
+        1000,
+        num_workers=2,
+        multiprocessing_context="fork",
+        collate_fn=private_kilobytes,
+        worker_init_fn=lambda _: gc.freeze(),
+    )
+    sizes = torch.tensor(list(loader)).view(-1, 2)
+    assert (sizes[-1] - sizes[1]).max() < 1000
