@@ -31,7 +31,7 @@ MODELS = {
     "levit_128s": (64, True),
     "efficientformerv2_s0": (64, True),
     "repvit_m0_9": (32, False),
-    "crossvit_tiny_240": (64, True),
+    "crossvit_tiny_240": (120, True),
     "coat_tiny": (32, True),
     "volo_d1_224": (32, True),
 }
