@@ -39,14 +39,13 @@ class FillingTrainer(Trainer):
                 self._meter.update(*outcomes)
         return (loss, outputs) if return_outputs else loss
 
-    def evaluation_loop(
-        self, *arguments: Any, metric_key_prefix: str = "eval", **options: Any
-    ) -> EvalLoopOutput:  # type: ignore[override]
+    def evaluation_loop(self, *arguments: Any, **options: Any) -> EvalLoopOutput:
+        prefix = options.get("metric_key_prefix", "eval")
         self._meter = meter = CellMeter()
-        output = super().evaluation_loop(*arguments, metric_key_prefix=metric_key_prefix, **options)
+        output = super().evaluation_loop(*arguments, **options)
         self._meter = None
         figures = {
-            f"{metric_key_prefix}_{name}": value
+            f"{prefix}_{name}": value
             for name, value in meter.report(self.filling.augmenter.grid.seen).items()
         }
         return output._replace(metrics=(output.metrics or {}) | figures)
