@@ -117,7 +117,10 @@ def test_rows_held_back_for_testing_are_not_fitted_on(name, marks):
 
 
 def test_numbered_devices_are_no_split():
-    assert "camera" in build_table(BASE | {"camera": ["dev1", "dev2"] * (ROWS // 2)}, label="digit").learned
+    assert (
+        "camera"
+        in build_table(BASE | {"camera": sorted(["dev1", "dev2"] * (ROWS // 2))}, label="digit").learned
+    )
 
 
 def test_a_table_that_is_all_for_testing_keeps_its_rows():
