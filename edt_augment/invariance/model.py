@@ -66,7 +66,7 @@ class InvariantModel(nn.Module):
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
             raise EdtError(f"chunk_size must be a whole number of views, 1 or more, got {chunk_size!r}.")
         like = next(backbone.parameters(), torch.empty(0))
-        self.backbone = backbone
+        self.backbone: Any = backbone
         self.head = head.to(like.device, like.dtype).train(backbone.training)
         self.normalisation = normalisation
         self.chunk_size = chunk_size
