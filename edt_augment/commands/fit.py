@@ -1,6 +1,5 @@
 """The edt-fit command."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,9 +61,9 @@ def fit(
         raise EdtError(
             "Give either a manifest or folder, as in `edt-fit train.csv --label digit`, or --demo."
         )
+    require_writable(out, force)
     page, checkpoints = (out.with_name(f"{out.name}.{ending}") for ending in ("html", "checkpoints"))
-    for path in (out, page):
-        require_writable(path, force)
+    require_writable(page, force)
 
     from edt_augment.data import build_table, open_images, read_data
 
@@ -79,6 +78,7 @@ def fit(
         )
     table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by)
 
+    from edt_augment.families.unet.checkpoints import remove_checkpoints
     from edt_augment.fitting.context import FitContext
     from edt_augment.fitting.fit import fit_table, usable_device
     from edt_augment.processes import launched_as_main
@@ -93,7 +93,7 @@ def fit(
     if not launched_as_main():
         return
     result.augmenter.save(out)
-    shutil.rmtree(checkpoints, ignore_errors=True)
+    remove_checkpoints(checkpoints)
     write_fit_page(page, result.augmenter, source, table, result.held_out)
     if as_json:
         print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})

@@ -9,6 +9,8 @@ from torch import Tensor
 from edt_augment.fitting.evidence import Evidence
 
 REACH = 2
+# Two photographs of one view correlate at about 0.9, and unrelated small pictures at up to 0.4.
+SHARED_EDGES = 0.55
 
 
 def _edges(images: Tensor) -> Tensor:
@@ -59,9 +61,18 @@ class Pairs:
             view[first], shifted(view[second], shifts), evidence.values[first], evidence.values[second]
         )
 
-    def draw(self, count: int, stride: int = 1) -> "Pairs":
+    def share_edges(self) -> bool:
+        """Whether most pairs have their edges in the same places, as two pictures of one view do."""
+        before, after = (_edges(x[:64].float()).flatten(1) for x in (self.before, self.after))
+        flat = before.norm(dim=1) * after.norm(dim=1) < 1e-6
+        return bool((flat | (F.cosine_similarity(before, after) > SHARED_EDGES)).float().mean() > 0.5)
+
+    def draw(self, count: int, stride: int = 1, one_action: bool = False) -> "Pairs":
         """A random float32 batch, of every `stride`-th row and column."""
         rows = torch.randint(len(self.source), (count,))
-        top, left = torch.randint(stride, (2,)).tolist()
+        if one_action:
+            alike = ((self.source == self.source[rows[0]]) & (self.target == self.target[rows[0]])).nonzero()
+            rows = alike[torch.randint(len(alike), (count,)), 0]
+        top, left = (int(torch.randint(min(stride, length), ())) for length in self.before.shape[2:])
         before, after = (x[:, :, top::stride, left::stride][rows].float() for x in (self.before, self.after))
         return Pairs(before, after, self.source[rows], self.target[rows])

@@ -27,6 +27,7 @@ class Evidence:
         cells: (N, F) codes.
         groups: (N,) equal for rows that agree in everything but this factor.
         exact: whether the images of a group show the same thing, or are only alike as distributions.
+        subjects: (N,) equal for images that are known to show one thing.
     """
 
     factors: tuple[Factor, ...]
@@ -36,6 +37,7 @@ class Evidence:
     cells: Tensor
     groups: Tensor
     exact: bool
+    subjects: Tensor
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -124,11 +126,18 @@ class Evidence:
     def select(self, rows: Tensor) -> "Evidence":
         images = self.images[rows]
         points = images if self.points is self.images else self.points[rows]
-        return replace(self, images=images, points=points, cells=self.cells[rows], groups=self.groups[rows])
+        return replace(
+            self,
+            images=images,
+            points=points,
+            cells=self.cells[rows],
+            groups=self.groups[rows],
+            subjects=self.subjects[rows],
+        )
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""
-        held = self._spare_groups() if self.exact else self._spare_rows()
+        held = self._spare_subjects() if self.exact else self._spare_rows()
         if not held.any() or not len(self.select(held).matches):
             return self, None
         return self.select(~held), self.select(held)
@@ -140,12 +149,20 @@ class Evidence:
             held[rows[torch.randperm(len(rows))[:count]]] = True
         return held
 
-    def _spare_groups(self) -> Tensor:
-        groups = self.groups.unique()
-        wanted = max(1, round(len(groups) * HELD_OUT_SHARE))
+    def _spare_subjects(self) -> Tensor:
+        """A subject has several groups if other factors vary too. They go together where they can."""
+        whole_groups = row_ids(torch.stack([self.groups, self.subjects], 1).numpy()).max() < len(
+            self.groups.unique()
+        )
+        held = self._spare(self.subjects if whole_groups else self.groups)
+        return held if held.any() else self._spare(self.groups)
+
+    def _spare(self, unit_of_row: Tensor) -> Tensor:
+        units = unit_of_row.unique()
+        wanted = max(1, round(len(units) * HELD_OUT_SHARE))
         held = torch.zeros(len(self), dtype=torch.bool)
-        for group in groups[torch.randperm(len(groups))]:
-            trial = held | (self.groups == group)
+        for unit in units[torch.randperm(len(units))]:
+            trial = held | (unit_of_row == unit)
             if not np.any(
                 linked_values(self.values[~trial].numpy(), self.groups[~trial].numpy(), len(self.factor))
             ):

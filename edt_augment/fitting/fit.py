@@ -139,8 +139,6 @@ def _choose_families(ladders: Mapping[str, Ladder], family: str, context: FitCon
     if hard:
         simple = {name: fitted for name, fitted in chosen.items() if name not in hard}
         for name, network in fit_unets(hard, replace(context, fitted=simple)).items():
-            ladder = ladders[name]
-            ladder.offer(network)
-            if ladder.best and ladder.best.family is network and ladder.explained():
+            if ladders[name].accepts(network):
                 chosen[name] = network
     return {name: chosen[name] for name, ladder in ladders.items() if name in chosen}

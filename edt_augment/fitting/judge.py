@@ -140,7 +140,7 @@ class CellJudge(Judge):
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         bags = evidence.bags
-        usable = torch.tensor([len(rows) > 1 for rows in bags])[evidence.matches].all(1)
+        usable = torch.tensor([len(rows) > 1 for rows in bags])[evidence.matches].any(1)
         matches = evidence.matches[usable]
         matches = matches[torch.randperm(len(matches))[: MOST_IMAGES // 8]]
         each = MOST_IMAGES // max(len(matches), 1)
@@ -196,11 +196,18 @@ class CellJudge(Judge):
 def _energy_distance(x: Tensor, y: Tensor) -> tuple[float, Tensor, Tensor]:
     """In units of the spread of `y`, with the influence of each row of `x` and of `y`."""
     across = torch.cdist(x, y)
-    within_x, within_y = (torch.cdist(z, z).sum(1) / (len(z) - 1) for z in (x, y))
+    # A lone image is taken to come from a cell with the other one's spread.
+    within_x, within_y = (
+        torch.cdist(z, z).sum(1) / (len(z) - 1) for z in (x if len(x) > 1 else y, y if len(y) > 1 else x)
+    )
+    within_x, within_y = (
+        w if len(z) > 1 else w.mean(0, keepdim=True) for w, z in ((within_x, x), (within_y, y))
+    )
     unit = within_y.mean() + 0.02
     of_x, of_y = (across.mean(1) - within_x) / unit, (across.mean(0) - within_y) / unit
-    return (
-        float(of_x.mean() + of_y.mean()),
-        2 * (of_x - of_x.mean()) / len(x),
-        2 * (of_y - of_y.mean()) / len(y),
-    )
+    return float(of_x.mean() + of_y.mean()), _influence(of_x), _influence(of_y)
+
+
+def _influence(shares: Tensor) -> Tensor:
+    # So few images show nothing of their spread, so all of their share may be noise.
+    return 2 * (shares - shares.mean() * (len(shares) > 3)) / len(shares)

@@ -39,6 +39,9 @@ CELLS = Thresholds(solved=0.003, negligible=0.001, network=0.25, useless=0.7)
 # The share of a cheaper one's error that a costlier family must get below, and a costlier form of one family.
 FAMILY_GAIN = 0.75
 FORM_GAIN = 0.93
+# The share of a weak fit's gain that must be lost when it is asked to go the wrong way.
+DIRECTED_SHARE = 0.25
+FEWEST_JUDGED = 4
 # Above this share of the change, a map of colours is altering regions that it should not.
 MOST_SPILL = 0.02
 
@@ -87,9 +90,14 @@ class Ladder:
         if start and self.judge.remaining(start.score) < 0.97:
             self._extend(start, names, context)
 
-    def offer(self, family: Family) -> None:
-        """Consider a family fitted elsewhere on `train`."""
-        self._offer(self._attempt(family))
+    def accepts(self, family: Family) -> bool:
+        """Whether a family fitted elsewhere on `train` is good enough to become `best`, and be applied."""
+        before, attempt = self.best, self._attempt(family)
+        self._offer(attempt)
+        if self.best is attempt and self.explained():
+            return True
+        self.best = before or attempt
+        return False
 
     @property
     def wants_network(self) -> bool:
@@ -102,8 +110,10 @@ class Ladder:
         """Whether `best` is really better than doing nothing."""
         if not self.best or self._remaining() > self.limits.useless:
             return False
-        if not (self.judge.baseline - self.best.score).exceeds_noise(2):
-            return self._remaining() <= self.limits.solved
+        gain = self.judge.baseline - self.best.score
+        if not (self.held_out and len(gain.influence) >= FEWEST_JUDGED and gain.exceeds_noise(2)):
+            # With too little to judge by, only a plain success counts.
+            return self._remaining() <= self.limits.network
         if self._remaining() < 0.4:
             return True
         # Blurring also beats doing nothing on unrelated images, but it does so in either direction.
@@ -112,7 +122,8 @@ class Ladder:
         def backwards(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
             return family(images, target, source)
 
-        return (self.judge.score(backwards, family.pointwise) - self.best.score).exceeds_noise(2)
+        directed = self.judge.score(backwards, family.pointwise) - self.best.score
+        return directed.exceeds_noise(2) and directed.value > DIRECTED_SHARE * gain.value
 
     def final(self, context: FitContext) -> Family:
         """`best`, fitted again with the held-out data where that adds to what it knows."""
@@ -138,7 +149,8 @@ class Ladder:
         return attempt.score.value + attempt.score.noise <= self.limits.solved * self.judge.baseline.value
 
     def _within_noise(self, attempt: Attempt) -> bool:
-        return not (self.evidence.exact or attempt.score.exceeds_noise(1.5))
+        small = self.judge.remaining(attempt.score) <= self.limits.network
+        return small and not (self.evidence.exact or attempt.score.exceeds_noise(1.5))
 
     def _attempt(self, family: Family) -> Attempt:
         self.attempts.append(

@@ -79,12 +79,15 @@ def measure(
 ) -> dict[str, dict[str, Any]]:
     figures: dict[str, dict[str, Any]] = {}
     probes: dict[int, Reader] = {}
+    # A probe that knew the real images by heart would find every generated one worse.
+    judged = torch.cat([sample.subjects[:0], *(evidence.subjects for evidence in held_out.values())])
+    unjudged = ~torch.isin(sample.subjects, judged)
+    rows = unjudged if unjudged.any() else ~unjudged
+    real = Examples(sample.images[rows], sample.cells[rows])
     for name, evidence in held_out.items():
         for axis, factor in enumerate(evidence.factors):
             if axis != evidence.axis and axis not in probes:
-                probes[axis] = train_reader(
-                    Examples(sample.images, sample.cells), axis, len(factor), OUTLINE, steps=200
-                )
+                probes[axis] = train_reader(real, axis, len(factor), OUTLINE, steps=200)
         leaks = leakage(actions, evidence, probes)
         figures[name] = {
             "composition_error": composition_error(actions, evidence),

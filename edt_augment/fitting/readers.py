@@ -92,13 +92,19 @@ def _finds_objects(family: Family) -> bool:
     return any(part.settings.get("border") == "background" for part in family.parts)
 
 
+def _split(subjects: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows to train on, and rows of other subjects to measure on. A lone subject serves for both."""
+    everyone, rows = subjects.unique(), torch.arange(len(subjects))
+    spared = torch.isin(subjects, everyone[torch.randperm(len(everyone))[: max(len(everyone) // 6, 1)]])
+    return rows if spared.all() else rows[~spared], rows[spared]
+
+
 def train_readers(
     sample: Sample, table: Table, families: Mapping[int, Family], progress: Progress
 ) -> tuple[dict[int, Reader], dict[int, float]]:
     """A reader per family, and its accuracy on held-out images that are moved all over the grid."""
     actions = Actions(families, {})
-    order = torch.randperm(len(sample.cells))
-    spare = max(len(order) // 6, 1)
+    seen, spare = _split(sample.subjects)
 
     @torch.no_grad()
     def filled(view: Tensor, rows: Tensor, count: int, real_share: float) -> Examples:
@@ -120,8 +126,8 @@ def train_readers(
         if all(family.pointwise for family in families.values()) and min(view.shape[2:]) > 32:
             view = F.interpolate(view, 32, mode="nearest-exact")
         train, held_out = (
-            filled(view, order[spare:], FILLED_EXAMPLES, 0.2),
-            filled(view, order[:spare], 1024, 0),
+            filled(view, seen, FILLED_EXAMPLES, 0.2),
+            filled(view, spare, 1024, 0),
         )
         for axis, family in families.items():
             if family.pointwise == pointwise:

@@ -18,16 +18,19 @@ from edt_augment.fitting.evidence import Evidence
 EVIDENCE_BUDGET = 4800
 LEAST_BUDGET = 1200
 GENERAL_BUDGET = 1200
-LEAST_PER_CELL = 48
+# A cell gives at least the second number of images, or down to the first if the factor has many values.
+LEAST_PER_CELL = (8, 48)
+LEAST_GROUPS = 4
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Small images, as in `Evidence`, with their (N, F) cells."""
+    """Small images, as in `Evidence`, with their (N, F) cells and (N,) subjects."""
 
     images: Tensor
     points: Tensor
     cells: Tensor
+    subjects: Tensor
 
 
 def draw_sample(
@@ -44,13 +47,14 @@ def draw_sample(
     rows = np.unique(np.concatenate([general[:GENERAL_BUDGET], *(rows for rows, _, _ in plans.values())]))
     images, points = load_small(source, table.rows[rows], progress=progress)
     cells = torch.from_numpy(table.codes[rows])
+    subjects = torch.from_numpy(rows if table.pair_ids is None else table.pair_ids[rows])
     evidence = {}
     for name, (chosen, groups, exact) in plans.items():
         whole = Evidence(
-            table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact
+            table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact, subjects
         )
         evidence[name] = whole.select(torch.from_numpy(np.searchsorted(rows, chosen)))
-    return Sample(images, points, cells), evidence
+    return Sample(images, points, cells, subjects), evidence
 
 
 def _ranks_within(ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -71,12 +75,13 @@ def _plan(
     _, firsts, sizes = np.unique(bags, return_index=True, return_counts=True)
     bag_groups, bag_values = groups[firsts], values[firsts]
     matched = np.bincount(bag_groups)[bag_groups] > 1
-    exact = table.pair_ids is not None or bool(np.mean(sizes[matched] == 1) > 0.5)
-    per_bag = 8 if exact else max(budget // int(matched.sum()), LEAST_PER_CELL)
+    exact = table.pair_ids is not None or bool(2 * np.sum(sizes[matched] == 1) > sizes[matched].sum())
+    wanted = np.clip(budget // (LEAST_GROUPS * len(table.factors[axis])), *LEAST_PER_CELL)
+    per_bag = LEAST_PER_CELL[0] if exact else max(budget // int(matched.sum()), wanted)
     costs = np.bincount(bag_groups, np.minimum(sizes, per_bag) * matched)
     order = rng.permutation(np.flatnonzero(costs))
     chosen = np.zeros(len(costs), bool)
-    chosen[order[: max(np.searchsorted(costs[order].cumsum(), budget, side="right"), 4)]] = True
+    chosen[order[: max(np.searchsorted(costs[order].cumsum(), budget, side="right"), LEAST_GROUPS)]] = True
     _link_all(chosen, bag_groups, bag_values, len(table.factors[axis]))
     return np.flatnonzero(chosen[groups] & (_ranks_within(bags, rng) < per_bag)), groups, exact
 
@@ -92,4 +97,4 @@ def _link_all(chosen: np.ndarray, groups: np.ndarray, values: np.ndarray, size: 
             return
         # A few groups for each link, so that a rare value has data to fit on and data to judge on.
         ranks = _ranks_within(component[bridging], np.random.default_rng(0))
-        chosen[groups[bridging[ranks < 4]]] = True
+        chosen[groups[bridging[ranks < LEAST_GROUPS]]] = True

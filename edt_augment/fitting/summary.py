@@ -8,6 +8,7 @@ from edt_augment.fitting.ladder import Ladder
 
 # The figures that only an applied factor has.
 MEASURES = ("composition_error", "commutation_error", "leakage", "leakage_by_factor", "reader_accuracy")
+POOR_READER = 0.7
 
 
 def summarise(
@@ -20,7 +21,7 @@ def summarise(
         "labels": list(table.labels),
         "cells": {"total": grid.size, "seen": len(grid.seen), "fillable": grid.reach(list(measures)).unseen},
         "factors": {
-            name: _search(ladder, name in measures)
+            name: _search(ladder, measures.get(name))
             | {"fillable_cells": grid.reach([name]).unseen if name in measures else 0}
             | dict.fromkeys(MEASURES)
             | dict(measures.get(name, {}))
@@ -30,7 +31,8 @@ def summarise(
     }
 
 
-def _search(ladder: Ladder, applied: bool) -> dict[str, Any]:
+def _search(ladder: Ladder, measures: Mapping[str, Any] | None) -> dict[str, Any]:
+    applied = measures is not None
     factor, best = ladder.evidence.factor, ladder.best
     family = best.family if best and applied else None
     return {
@@ -45,21 +47,23 @@ def _search(ladder: Ladder, applied: bool) -> dict[str, Any]:
         "error": best and max(best.score.value, 0.0),
         "baseline_error": max(ladder.judge.baseline.value, 0.0),
         "tried": [{"form": a.family.form, "error": max(a.score.value, 0.0)} for a in ladder.attempts],
-        "verdict": _verdict(ladder, applied),
+        "verdict": _verdict(ladder, measures),
     }
 
 
-def _verdict(ladder: Ladder, applied: bool) -> str:
+def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
     if not ladder.changes_images:
         return (
             "Not applied: its values look alike, as far as these images can tell. Check the column, or add "
             "images; if the same things were photographed at several values, name them with --pair-by."
         )
-    if not (applied and ladder.best):
+    if not (measures and ladder.best):
         return (
             "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
         )
     explained = 1 - ladder.judge.remaining(ladder.best.score)
     data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
     advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
+    if (accuracy := measures["reader_accuracy"]) < POOR_READER:
+        advice += f" Only {accuracy:.0%} of new images are read rightly, so give the transform their values."
     return f"Applied: {ladder.best.family.form} explains {explained:.0%} of the change in {data}.{advice}"

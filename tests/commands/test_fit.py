@@ -16,7 +16,10 @@ def folder(demo_folder, tmp_path, monkeypatch):
 
 
 def test_a_manifest_gives_an_augmenter_a_page_and_json(folder, capsys):
+    (folder / "colour.edt.checkpoints").mkdir()
+    (folder / "colour.edt.checkpoints" / "mine.pt").touch()
     summary = run_json(main, capsys, "train.csv", "--label", "shape", "--out", "colour.edt")
+    assert (folder / "colour.edt.checkpoints" / "mine.pt").exists()
     figures = summary["factors"]["colour"]
     assert figures["family"] == "colour"
     assert figures["error"] < 0.05 * figures["baseline_error"]
@@ -53,6 +56,7 @@ def test_a_bad_image_is_named_and_nothing_is_written(folder, capsys, damage):
     ("arguments", "message"),
     [
         ([], "--demo"),
+        (["--demo", "--out", "."], "is a folder"),
         (["train.csv", "--label", "shap"], "Did you mean 'shape'"),
         (["train.csv", "--label", "shape", "--factor", "colour:cyclical"], "cyclic"),
         (["absent.csv"], "absent.csv"),

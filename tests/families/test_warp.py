@@ -58,7 +58,7 @@ def evidence_of(images, values, groups, kind="categorical", exact=True):
     images = to_unit_tensor(np.stack(images)).half()
     values, groups = torch.as_tensor(values), torch.as_tensor(groups)
     factor = Factor("pose", tuple(range(int(values.max()) + 1)), kind)
-    return Evidence((factor,), 0, images, images, values[:, None], groups, exact)
+    return Evidence((factor,), 0, images, images, values[:, None], groups, exact, groups)
 
 
 def crossed(draw, poses, groups=10, kind="categorical", mismatched=0.0):

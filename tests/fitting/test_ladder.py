@@ -41,8 +41,14 @@ def test_random_labels_are_reported_and_not_applied():
         augmenter.apply(np.zeros((8, 8, 3), np.uint8), {"factor": 1})
 
 
-def test_washing_out_unrelated_pairs_does_not_count_as_explaining_them():
-    assert TASKS["random labels, unrelated pairs"].fit(side=16, family="gain").learned == ()
+@pytest.mark.parametrize("family", ["colour", "gain"])
+def test_washing_out_unrelated_pairs_does_not_count_as_explaining_them(family):
+    assert TASKS["random labels, unrelated pairs"].fit(seed=2, side=24, family=family).learned == ()
+
+
+def test_pairs_that_show_different_things_teach_a_tint_without_losing_contrast():
+    task = Task(tint, "colour", mismatched=2.0)
+    assert task.error(task.fit(side=24, family="colour")) < 8
 
 
 def test_a_family_that_does_not_fit_is_not_applied():

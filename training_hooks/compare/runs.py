@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, partial
@@ -17,6 +16,7 @@ import training_hooks
 from edt_augment.atomic import atomic_path
 from edt_augment.augmenter import Augmenter, load
 from edt_augment.data import ImageSource, Table
+from edt_augment.families.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.context import FitContext, Progress
 from edt_augment.fitting.fit import fit_table
 from training_hooks.compare.entries import Entry
@@ -138,5 +138,5 @@ class Runner:
                 seed, torch.device(self.recipe.device), self.progress, checkpoints, self.unet
             )
             fit_table(self.source, split.table, family=self.family, context=context).augmenter.save(path)
-            shutil.rmtree(checkpoints, ignore_errors=True)
+            remove_checkpoints(checkpoints)
         return load(path)

@@ -46,17 +46,27 @@ class Objective(Protocol):
 
 
 class PairedPixels:
+    """The error between pairs, pixel by pixel; or between their pooled colours, if they are unrelated.
+
+    On such pairs, washing every image out would give the least error per pixel.
+    """
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.pairs = Pairs.aligned(evidence, evidence.points)
         self.stride = max(1, round(max(evidence.points.shape[-2:]) / 24))
         self.noise = 0.0
+        self.in_register = self.pairs.share_edges()
 
     def trial(self, act: Act) -> Trial:
-        batch = self.pairs.draw(32, self.stride)
+        batch = self.pairs.draw(32, self.stride, one_action=not self.in_register)
         moved = act(batch.before, batch.source, batch.target)
-        # Averaging first forgives what is left of any misalignment, and sensor noise.
-        error = F.avg_pool2d(moved - batch.after, 2, ceil_mode=True).abs().mean()
+        if self.in_register:
+            # Averaging first forgives what is left of any misalignment, and sensor noise.
+            error = F.avg_pool2d(moved - batch.after, 2, ceil_mode=True).abs().mean()
+        else:
+            directions = F.normalize(torch.randn(3, moved.shape[1]), dim=-1)
+            error = F.l1_loss(*(_quantiles(directions @ _pixels(x)) for x in (moved, batch.after)))
         some = torch.randint(moved[0, 0].numel(), (64,))
         pixels, moved = (images.flatten(2)[:, :, None, some] for images in (batch.before, moved))
         return Trial(error, pixels, moved, batch.source, batch.target)
@@ -70,6 +80,8 @@ class PairedPixels:
             _pixels(F.adaptive_avg_pool2d(self.evidence.images[rows].float(), 8))
             for rows in self.evidence.draw_rows(matches).unbind(1)
         )
+        if not self.in_register:
+            return _moment_maps(before, after)[0]
         before = F.pad(before, (0, 0, 0, 1), value=1.0)
         identity = torch.eye(len(after), len(before))
         weights = torch.ones(before.shape[1])

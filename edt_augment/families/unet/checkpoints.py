@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -77,3 +78,11 @@ class Checkpoint:
         except safetensors.SafetensorError:
             # Starting again gives the same result, only later.
             return None
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Remove what fits have saved in `folder`, and the folder unless it holds anything else."""
+    for path in folder.glob("unet-*.safetensors"):
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

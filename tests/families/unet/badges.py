@@ -38,7 +38,8 @@ def scenes_in_every_cell(count):
 
 def as_evidence(images, cells, groups, factors=FACTORS, axis=0, exact=True):
     images = to_unit_tensor(images).half()
-    return Evidence(factors, axis, images, images, torch.tensor(cells), torch.tensor(groups), exact)
+    groups = torch.tensor(groups)
+    return Evidence(factors, axis, images, images, torch.tensor(cells), groups, exact, subjects=groups)
 
 
 def evidence(axis=0, exact=True, count=24):
