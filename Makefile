@@ -26,7 +26,7 @@ demo: .venv/has-core
 	$(BIN)/python -c "from edt_augment.demo import write_demo; write_demo('runs/demo')"
 	$(BIN)/edt-fit runs/demo/train.csv --label shape --out runs/demo/colour.edt
 	$(BIN)/edt-compare runs/demo/train.csv --label shape --test runs/demo/test.csv \
-		--augmenter runs/demo/colour.edt --methods erm,edt --steps 400
+		--augmenter runs/demo/colour.edt --methods erm,edt --steps 400 --runs runs/demo/comparison
 
 test: .venv/has-dev .venv/has-albumentationsx
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
