@@ -42,6 +42,7 @@ FORM_GAIN = 0.93
 # The share of a weak fit's gain that must be lost when it is asked to go the wrong way.
 DIRECTED_SHARE = 0.25
 FEWEST_JUDGED = 4
+WRONG_KIND = 0.6
 # Above this share of the change, a map of colours is altering regions that it should not.
 MOST_SPILL = 0.02
 
@@ -171,7 +172,9 @@ class Ladder:
         )
 
     def _offer(self, attempt: Attempt | None) -> None:
-        if attempt and self._beats(attempt, self.best, FAMILY_GAIN):
+        # Being cheap is no merit in a family that misses most of the change, as shading does a camera's move.
+        share = FORM_GAIN if self._remaining() > WRONG_KIND else FAMILY_GAIN
+        if attempt and self._beats(attempt, self.best, share):
             self.best = attempt
 
     def _best_form(self, forms: Iterator[Family], context: FitContext, bar: float = 1.0) -> Attempt | None:

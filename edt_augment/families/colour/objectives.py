@@ -66,7 +66,8 @@ class PairedPixels:
             error = F.avg_pool2d(moved - batch.after, 2, ceil_mode=True).abs().mean()
         else:
             directions = F.normalize(torch.randn(3, moved.shape[1]), dim=-1)
-            error = F.l1_loss(*(_quantiles(directions @ _pixels(x)) for x in (moved, batch.after)))
+            generated, real = (_quantiles(directions @ _pixels(x)) for x in (moved, batch.after))
+            error = F.l1_loss(generated, real)
         some = torch.randint(moved[0, 0].numel(), (64,))
         pixels, moved = (images.flatten(2)[:, :, None, some] for images in (batch.before, moved))
         return Trial(error, pixels, moved, batch.source, batch.target)

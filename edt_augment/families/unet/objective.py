@@ -32,6 +32,8 @@ RESTRAINT = 0.15
 # Steps over which the terms that doing nothing would satisfy are brought in.
 YOUTH = 200
 AJAR = 0.02
+# The weight of a pair's lesson to the mask, and the difference at which it should be wide open.
+MASK_LESSON, PLAIN_CHANGE = 0.1, 0.4
 # The largest shift of both images of a pair, as a share of their side.
 JITTER = 1 / 16
 
@@ -110,6 +112,10 @@ class Objective:
             # The paint learns wherever it is needed. Otherwise the mask shuts on bad paint, which stays bad.
             needed = (real - moved).abs().amax(1, keepdim=True)
             costs = (1 - 0.9 * maturity) * needed * (outcome.painted - real).abs()
+            # So does the mask. Shut early, it would have no gradient left by the time that the paint is good.
+            wanted = (needed / PLAIN_CHANGE).clamp(max=1).square()
+            shut = F.binary_cross_entropy_with_logits(outcome.logits - 1, wanted, reduction="none")
+            costs = costs + (1 - maturity) * MASK_LESSON * shut
         else:
             # Nothing says where paint is needed, so the mask is held ajar until the paint is good.
             costs = (1 - maturity) * AJAR * outcome.logits.square().mean((1, 2, 3), keepdim=True)
