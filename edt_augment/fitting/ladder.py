@@ -68,10 +68,11 @@ class Ladder:
         self.limits = PAIRS if evidence.exact else CELLS
         self.attempts: list[Attempt] = []
         self.best: Attempt | None = None
-        # Doing nothing fits nothing, so all the data may say whether there is a change at all.
-        whole = self.judge if evidence.exact else judge_for(evidence)
-        self.changes_images = whole.baseline.value > 1e-4 and (
-            evidence.exact or whole.baseline.exceeds_noise(2.5)
+        # Doing nothing fits nothing, so all the data may also say whether there is a change at all.
+        judges = [self.judge] if evidence.exact else [self.judge, judge_for(evidence)]
+        self.changes_images = any(
+            judge.baseline.value > 1e-4 and (evidence.exact or judge.baseline.exceeds_noise(2.5))
+            for judge in judges
         )
 
     def climb(self, names: Iterable[str], context: FitContext) -> None:

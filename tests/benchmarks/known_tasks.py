@@ -52,9 +52,10 @@ def camera(image, value):
 
 
 def shift_reds(image, value):
-    """Moves the reds towards blue and leaves other hues, which no curve or matrix can."""
-    redness = (image[..., :1] - image[..., 1:].max(-1, keepdims=True)).clip(0)
-    return image + redness * np.array([-0.22, 0.0, 0.4]) * value
+    """Moves the reds towards yellow and leaves other hues, which no curve or matrix can."""
+    # No two colours become one, or no map at all could lead back.
+    redness = (image[..., :1] - image[..., 1:2]).clip(0)
+    return image + redness * np.array([0, 0.22, 0]) * value
 
 
 def side_light(image, value):

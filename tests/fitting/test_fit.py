@@ -89,7 +89,7 @@ def test_bad_input_is_named(change, message):
 
 
 def test_colours_that_were_never_matched_are_linked_through_others(public_data):
-    seen, unseen = coloured_mnist("STEP", seed=5, digits_from="test")
+    seen, unseen = coloured_mnist("STEP", seed=5)
     augmenter = edt.fit(seen.images, seen.table, label="digit")
     assert augmenter.family("colour").form == "colour matrix"
     for name, ink in zip(INK_NAMES, INKS, strict=True):

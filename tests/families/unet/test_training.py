@@ -171,7 +171,7 @@ def test_a_hue_that_two_regions_can_share_is_not_left_to_a_colour_map():
                 (images - brightness * old).norm(dim=1, keepdim=True) < 0.05, brightness * new, images
             )
 
-    ladder.offer(Recolouring(rooms.FACTORS[0], 3, table=True))
+    assert ladder.accepts(Recolouring(rooms.FACTORS[0], 3, table=True))
     assert ladder.judge.remaining(ladder.best.score) < ladder.limits.network
     assert ladder.wants_network
 
