@@ -1,7 +1,8 @@
 """Learn how each factor changes an image, and fill in the combinations that a training set lacks."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from edt_augment.lazy import lazy_names
 
 if TYPE_CHECKING:
     from edt_augment.algebra import Factor as Factor
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from edt_augment.invariance import invariance_error as invariance_error
     from edt_augment.invariance import select_invariance as select_invariance
 
-# Names load on first use, so that a command's --help does not wait for torch.
 _MODULES = {
     "Augmenter": "augmenter",
     "EdtError": "errors",
@@ -33,12 +33,7 @@ _MODULES = {
     "select_invariance": "invariance",
 }
 __all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,8 @@
 """What goes into a training loop: filling, losses, the rival methods and their comparison."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from edt_augment.lazy import lazy_names
 
 if TYPE_CHECKING:
     from training_hooks.cg_penalty import CGPenalty as CGPenalty
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from training_hooks.joint import JointTraining as JointTraining
     from training_hooks.training import Recipe as Recipe
 
-# Loaded on first use, as in edt_augment.
 _MODULES = {
     "CGPenalty": "cg_penalty",
     "EquivarianceLoss": "equivariance",
@@ -21,9 +21,4 @@ _MODULES = {
     "compare_methods": "compare.comparison",
 }
 __all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)
