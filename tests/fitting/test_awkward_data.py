@@ -8,7 +8,7 @@ from edt_augment.data import build_table, open_images
 from edt_augment.demo import demo_data
 from edt_augment.fitting.context import silent
 from edt_augment.fitting.sampling import draw_sample
-from tests.benchmarks.known_tasks import as_bytes, scene, tint
+from tests.benchmarks.known_tasks import Task, as_bytes, scene, stamp, tint
 
 
 def flat_scene(rng):
@@ -91,3 +91,11 @@ def test_very_oblong_pairs():
 
 def test_eight_images_a_cell_are_enough_for_a_plain_change():
     assert edt.fit(*demo_data(per_cell=8), label="shape").learned == ("colour",)
+
+
+@pytest.mark.parametrize("frame", ["image", "object"])
+def test_a_network_trains_on_pairs_of_another_size_than_its_own(frame):
+    images, table = Task(stamp, "unet").data(side=20, count=8)
+    settings = {"steps": 3, "width": 4, "size": 16, "frame": frame}
+    summary = edt.fit(images, table, label="class", pair_by="scene", family="unet", unet=settings).summary
+    assert np.isfinite(summary["factors"]["factor"]["tried"][0]["error"])

@@ -30,6 +30,7 @@ class Outcome:
     painted: Tensor
     logits: Tensor
     flow: Tensor | None
+    frame: ImageFrame
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class UNetPass(Kernel):
             relative = offset / (_brightness(view) + DARK)
             tint, offset = tint + relative, DARK * relative
         painted = torch.addcmul(frame.spread(offset), frame.spread(tint), _brightness(moved))
-        return Outcome(self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, logits, flow)
+        return Outcome(
+            self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, logits, flow, frame
+        )
 
     def _clipped(self, values: Tensor) -> Tensor:
         return _LenientClip.apply(values) if self.network.training else values.clamp(0, 1)

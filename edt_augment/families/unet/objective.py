@@ -113,8 +113,9 @@ class Objective:
             needed = (real - moved).abs().amax(1, keepdim=True)
             costs = (1 - 0.9 * maturity) * needed * (outcome.painted - real).abs()
             # So does the mask. Shut early, it would have no gradient left by the time that the paint is good.
+            logits = outcome.frame.spread(outcome.logits - 1)
             wanted = (needed / PLAIN_CHANGE).clamp(max=1).square()
-            shut = F.binary_cross_entropy_with_logits(outcome.logits - 1, wanted, reduction="none")
+            shut = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
             costs = costs + (1 - maturity) * MASK_LESSON * shut
         else:
             # Nothing says where paint is needed, so the mask is held ajar until the paint is good.
