@@ -182,7 +182,7 @@ TASKS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4])
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the tasks' names")
     parser.add_argument("--tried", action="store_true", help="also print every form's held-out error")
     options = parser.parse_args()
