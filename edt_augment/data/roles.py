@@ -31,6 +31,7 @@ _TRAINING = {"train", "training", "trainval"}
 _HELD_BACK = {"test", "testing", "val", "valid", "validation", "dev", "eval", "holdout"}
 _SPLIT_NAMES = {"split", "fold", "kfold", "partition", "is valid", "is val", "is test", "is train"}
 _TICKS = {"true", "t", "1", "yes", "y", "x"}
+_BLANKS = {"false", "f", "0", "no", "n"}
 
 
 def name_words(name: str) -> list[str]:
@@ -43,6 +44,8 @@ def held_back_rows(name: str, column: Column) -> np.ndarray | None:
     if not 0 < len(column) <= FEW_VALUES:
         return None
     title = " ".join(name_words(name))
+    if title in _TRAINING | _HELD_BACK and {value_key(value) for value in column.values} <= _TICKS | _BLANKS:
+        title = "is train" if title in _TRAINING else "is test"
     # As in "PublicTest" and "val2017"; but "dev2" is a device.
     parts = [set(name_words(re.sub(r"\d{4}$", "", str(value)))) for value in column.values]
     if title not in _SPLIT_NAMES and not all(part & (_TRAINING | _HELD_BACK) for part in parts):

@@ -108,6 +108,8 @@ def test_unnamed_columns_still_match_images():
         ("is_test", ("N", "Y", "Y")),
         ("is_test", ("", "x", "x")),
         ("is_train", (1, None, None)),
+        ("train", (True, False, False)),
+        ("Test", ("no", "yes", "yes")),
     ],
 )
 def test_rows_held_back_for_testing_are_not_fitted_on(name, marks):
