@@ -1,5 +1,6 @@
 """The processes that torchrun or `accelerate launch` started, or just this one."""
 
+import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,6 +19,14 @@ def launched_as_main() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def _leave() -> None:
+    """A group's threads must end before the interpreter does, or they can abort a finished process."""
+    from torch import distributed
+
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 @dataclass(frozen=True)
 class Processes:
     """This process's place among its peers, which must all make the same exchanges in the same order."""
@@ -32,7 +41,10 @@ class Processes:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls(device)
         from accelerate import PartialState
+        from torch import distributed
 
+        if not distributed.is_initialized():
+            atexit.register(_leave)
         state = PartialState(cpu=device.type == "cpu", timeout=LONGEST_WAIT)
         return cls(state.device, state.process_index, state.num_processes)
 
