@@ -144,3 +144,12 @@ def _values(factor: Factor, codes: Any) -> Any:
 def load(path: str | os.PathLike[str]) -> Augmenter:
     """Open an `.edt` file, on the CPU. Nothing in the file is run."""
     return Augmenter(**storage.read(path))
+
+
+def as_augmenter(augmenter: Augmenter | str | os.PathLike[str]) -> Augmenter:
+    """What users pass for an augmenter: one, or the path of its file."""
+    if isinstance(augmenter, str | os.PathLike):
+        return load(augmenter)
+    if not isinstance(augmenter, Augmenter):
+        raise TypeError(f"Expected an Augmenter or the path of one, not {type(augmenter).__name__}.")
+    return augmenter

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from edt_augment.algebra import Factor
 from edt_augment.applying import Columns, flat_batch, outcomes
-from edt_augment.augmenter import Augmenter, load
+from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 
 _ONLY_LABELS = (
@@ -42,10 +42,7 @@ class Sampler:
         factors: str | Sequence[str] | None = None,
         p: float = 1.0,
     ) -> None:
-        if isinstance(augmenter, str | os.PathLike):
-            augmenter = load(augmenter)
-        if not isinstance(augmenter, Augmenter):
-            raise TypeError(f"Expected an Augmenter or the path of one, not {type(augmenter).__name__}.")
+        augmenter = as_augmenter(augmenter)
         if not 0 <= p <= 1:
             raise EdtError(f"p is a probability, from 0 to 1, not {p}.")
         names = augmenter.domains if factors is None else [factors] if isinstance(factors, str) else factors

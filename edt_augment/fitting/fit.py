@@ -14,8 +14,8 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.data.images import ImageSource, open_images
 from edt_augment.data.links import require_linked
 from edt_augment.data.table import Table, build_table
-from edt_augment.errors import EdtError, unknown
-from edt_augment.families import FAMILIES, Family
+from edt_augment.errors import EdtError
+from edt_augment.families import FAMILIES, Family, check_family
 from edt_augment.families.unet import UNetSettings, fit_unets
 from edt_augment.fitting.context import FitContext, Progress, silent
 from edt_augment.fitting.evidence import Evidence
@@ -85,8 +85,7 @@ def fit_table(
     source: ImageSource, table: Table, *, family: str = "auto", context: FitContext | None = None
 ) -> FitResult:
     context = context or FitContext()
-    if family != "auto" and family not in FAMILIES:
-        raise unknown("family", family, ["auto", *FAMILIES])
+    check_family(family)
     if not table.learned:
         raise EdtError(
             " ".join(["There is no factor to learn.", *table.notes, "Name a column with --factor."])
