@@ -8,8 +8,7 @@ from torch import Tensor
 
 from edt_augment import storage
 from edt_augment.actions import Actions
-from edt_augment.algebra import Factor, Grid
-from edt_augment.algebra.grid import Reach
+from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.applying import Applier
 from edt_augment.errors import EdtError, listing
 from edt_augment.families import Family

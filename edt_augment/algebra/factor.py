@@ -56,11 +56,18 @@ class Factor:
         """The position of `value`, however it is spelled; NumPy and torch scalars count as their content."""
         if hasattr(value, "item"):
             value = value.item()
+        code = self._find(value)
+        if code is None:
+            raise unknown(f"value of {self.name!r}:", value, self.values)
+        return code
+
+    def __contains__(self, value: object) -> bool:
+        return self._find(value) is not None
+
+    def _find(self, value: object) -> int | None:
         if isinstance(value, Value) and value in self._exact_codes:
             return self._exact_codes[value]
-        if value_key(value) in self._codes:
-            return self._codes[value_key(value)]
-        raise unknown(f"value of {self.name!r}:", value, self.values)
+        return self._codes.get(value_key(value))
 
     def step(self, steps: int) -> Action:
         """Move `steps` values up, or down if negative. An ordered factor stops at its ends; others wrap."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment.algebra import Grid, row_ids
+from edt_augment.algebra import Grid
 from edt_augment.data.links import LinkedGrid, cell_values, find_islands, missing_links
 from edt_augment.data.table import Table
 
@@ -31,23 +31,29 @@ class Tie:
     baseline_accuracy: float
 
 
-class Coverage:
-    """Which cells of a grid are seen, and which others the actions of the `learned` factors lead to."""
+class Audit:
+    """
+    Attributes:
+        reach: the cells that are seen, or that the learned factors' actions lead to.
+        fillable: how many of those are missing.
+        links: the fewest extra cells that would connect every value of every learned factor.
+    """
 
-    def __init__(self, grid: Grid, learned: tuple[str, ...]) -> None:
-        self.grid = grid
-        self._islands = [
-            grid.components(factor.name) if factor.name in learned else np.arange(len(factor))
-            for factor in grid.factors
-        ]
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        islands = find_islands(table)
+        self.grid = LinkedGrid(table.grid, islands)
+        self.reach = self.grid.reach(table.learned)
+        self.fillable = self.reach.unseen
+        self.links = missing_links(table, islands)
 
-    def reachable(self, cells: np.ndarray, axes: list[int]) -> np.ndarray:
-        """For (K, len(axes)) codes, whether some seen or fillable cell has them."""
-        boxes = np.concatenate([cells, self.grid.seen[:, axes]])
-        for place, axis in enumerate(axes):
-            boxes[:, place] = self._islands[axis][boxes[:, place]]
-        ids = row_ids(boxes)
-        return np.isin(ids[: len(cells)], ids[len(cells) :])
+    @property
+    def missing(self) -> int:
+        return self.grid.size - len(self.grid.seen)
+
+    def role(self, name: str) -> str:
+        roles = [("label", self.table.labels), ("learned", self.table.learned)]
+        return ", ".join(role for role, names in roles if name in names) or "matched on"
 
     def counts(self, down: int, across: int, most: int) -> np.ndarray:
         """Images by the first `most` values of two factors."""
@@ -68,30 +74,6 @@ class Coverage:
         for axis in reversed(range(len(sizes))):
             places, cells[:, axis] = np.divmod(places, sizes[axis])
         return cells
-
-
-class Audit:
-    """
-    Attributes:
-        fillable: the number of missing cells that the learned factors' actions lead to.
-        links: the fewest extra cells that would connect every value of every learned factor.
-    """
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        islands = find_islands(table)
-        self.grid = LinkedGrid(table.grid, islands)
-        self.coverage = Coverage(self.grid, table.learned)
-        self.fillable = self.grid.reach(table.learned).unseen
-        self.links = missing_links(table, islands)
-
-    @property
-    def missing(self) -> int:
-        return self.grid.size - len(self.grid.seen)
-
-    def role(self, name: str) -> str:
-        roles = [("label", self.table.labels), ("learned", self.table.learned)]
-        return ", ".join(role for role, names in roles if name in names) or "matched on"
 
     @cached_property
     def ties(self) -> list[Tie]:
@@ -124,8 +106,8 @@ class Audit:
 
     def as_json(self) -> dict[str, Any]:
         factors, grid = self.table.factors, self.grid
-        missing = self.coverage.first_missing(MOST_LISTED_CELLS)
-        fillable = self.coverage.reachable(missing, list(range(len(factors))))
+        missing = self.first_missing(MOST_LISTED_CELLS)
+        fillable = self.reach.has_codes(missing, range(len(factors)))
         return {
             "images": len(self.table.rows),
             "rows_left_out": (self.table.length or len(self.table.rows)) - len(self.table.rows),

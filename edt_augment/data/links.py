@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edt_augment.algebra import Factor, Grid, row_ids
-from edt_augment.algebra.grid import linked_values
+from edt_augment.algebra import Factor, Grid, linked_values, row_ids
 from edt_augment.data.table import Table
 from edt_augment.errors import EdtError, listing
 

@@ -203,14 +203,6 @@ def _in_order(name: str, values: Sequence[Value], order: Sequence[Value]) -> tup
 
 def _coded(factor: Factor, column: Column, extend: bool = False) -> tuple[Factor, np.ndarray]:
     if extend:
-        new = sorted((value for value in column.values if not _has(factor, value)), key=natural_key)
+        new = sorted((value for value in column.values if value not in factor), key=natural_key)
         factor = Factor(factor.name, (*factor.values, *new), factor.kind) if new else factor
     return factor, column.recoded(list(factor.values), map(factor.code, column.values)).codes
-
-
-def _has(factor: Factor, value: Value) -> bool:
-    try:
-        factor.code(value)
-    except EdtError:
-        return False
-    return True

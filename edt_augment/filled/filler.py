@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment.algebra import row_ids, value_key
-from edt_augment.augmenter import Augmenter, load
+from edt_augment.algebra import grouped, row_ids, value_key
+from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.data import ImageSource, code_table
 from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
@@ -28,7 +28,7 @@ class Filler:
     """
 
     def __init__(self, augmenter: Augmenter | str | os.PathLike[str], columns: Any) -> None:
-        self.augmenter = augmenter = augmenter if isinstance(augmenter, Augmenter) else load(augmenter)
+        self.augmenter = augmenter = as_augmenter(augmenter)
         if not augmenter.learned:
             raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
         columns = as_columns(columns)
@@ -46,8 +46,7 @@ class Filler:
         self.reach = LinkedGrid(table.grid, islands).reach(augmenter.learned)
         self._label_axes = [table.grid.axis(name) for name in table.labels]
         self._axes = {table.grid.axis(name): augmenter.grid.axis(name) for name in augmenter.learned}
-        self._by_cell = np.argsort(row_ids(table.codes), kind="stable")
-        self._cell_starts = table.grid.counts.cumsum() - table.grid.counts
+        self._by_cell, self._cell_starts = grouped(row_ids(table.codes))
         self._pools: dict[Cell, tuple[np.ndarray, np.ndarray]] = {}
 
     def source_for(self, cell: Cell, visit: int, seed: int) -> int:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from edt_augment import limits
-from edt_augment.algebra import Grid
-from edt_augment.algebra.grid import Reach
+from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.data.links import cell_values
 from edt_augment.errors import EdtError
 
@@ -66,27 +65,36 @@ def cell_weights(weights: Weights, grid: Grid, reach: Reach) -> np.ndarray:
     limits.require_at_most(
         limits.MAX_WEIGHTED_CELLS, reach.size, "The grid", "cells to weight", "Drop weights."
     )
-    cells = [reach[number] for number in range(reach.size)]
+    cells = reach.cells()
     if callable(weights):
-        result = np.array([weights(cell_values(grid.factors, cell)) for cell in cells], float)
-    elif not isinstance(weights, Mapping):
-        raise TypeError(f"weights must be a dict or a function of a cell, got {type(weights).__name__}.")
+        result = np.array([weights(cell_values(grid.factors, cell)) for cell in cells.tolist()], float)
+    elif isinstance(weights, Mapping):
+        result = _listed_weights(weights, grid, cells)
     else:
-        result, codes = np.ones(len(cells)), np.array(cells)
-        for key, given in weights.items():
-            if isinstance(key, str) and isinstance(given, Mapping):
-                axis = grid.axis(key)
-                for value, weight in given.items():
-                    result[codes[:, axis] == grid.factors[axis].code(value)] *= weight
-            elif isinstance(key, tuple) and len(key) == len(grid.factors):
-                cell = [factor.code(value) for factor, value in zip(grid.factors, key, strict=True)]
-                result[(codes == cell).all(1)] *= given
-            else:
-                names = ", ".join(factor.name for factor in grid.factors)
-                raise EdtError(
-                    f"weights has the entry {key!r}: {given!r}. "
-                    f"Give {{factor: {{value: weight}}}} or {{({names}): weight}}."
-                )
+        raise TypeError(f"weights must be a dict or a function of a cell, got {type(weights).__name__}.")
     if not (np.isfinite(result).all() and result.min() >= 0 and result.max() > 0):
         raise EdtError("Weights must be finite and not negative, and some cell's must be above zero.")
+    return result
+
+
+def _listed_weights(weights: Mapping[Any, Any], grid: Grid, cells: np.ndarray) -> np.ndarray:
+    result = np.ones(len(cells))
+    by_cell: dict[tuple[int, ...], float] = {}
+    for key, given in weights.items():
+        if isinstance(key, str) and isinstance(given, Mapping):
+            axis = grid.axis(key)
+            by_code = np.ones(len(grid.factors[axis]))
+            for value, weight in given.items():
+                by_code[grid.factors[axis].code(value)] *= weight
+            result *= by_code[cells[:, axis]]
+        elif isinstance(key, tuple) and len(key) == len(grid.factors):
+            by_cell[tuple(map(Factor.code, grid.factors, key))] = given
+        else:
+            names = ", ".join(factor.name for factor in grid.factors)
+            raise EdtError(
+                f"weights has the entry {key!r}: {given!r}. "
+                f"Give {{factor: {{value: weight}}}} or {{({names}): weight}}."
+            )
+    if by_cell:
+        result *= [by_cell.get(cell, 1) for cell in zip(*cells.T.tolist(), strict=True)]
     return result

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.algebra import Factor, row_ids
-from edt_augment.algebra.grid import linked_values
+from edt_augment.algebra import Factor, linked_values, row_ids
 
 HELD_OUT_SHARE = 0.25
 # Bounds the matches of a group with many values, which would otherwise grow with their square.

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.algebra import row_ids
-from edt_augment.algebra.grid import linked_values
+from edt_augment.algebra import linked_values, row_ids
 from edt_augment.data.images import ImageSource
 from edt_augment.data.sample import load_small
 from edt_augment.data.table import Table

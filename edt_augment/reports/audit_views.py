@@ -69,10 +69,10 @@ def count_maps(audit: Audit) -> list[CellMap]:
 
 
 def _count_map(audit: Audit, down: int, across: int) -> CellMap:
-    counts = audit.coverage.counts(down, across, MOST_VALUES)
+    counts = audit.counts(down, across, MOST_VALUES)
     reachable = counts > 0
     if not reachable.all():
-        reachable[counts == 0] = audit.coverage.reachable(np.argwhere(counts == 0), [down, across])
+        reachable[counts == 0] = audit.reach.has_codes(np.argwhere(counts == 0), [down, across])
     largest = counts.max()
 
     def tile(row: int, column: int) -> Tile:

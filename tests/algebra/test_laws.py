@@ -1,4 +1,6 @@
 import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -89,8 +91,28 @@ def test_reach_is_what_a_search_through_linked_values_finds(grid, data):
     )
     reach = grid.reach([f"f{axis}" for axis in movable])
     assert sorted(reach[index] for index in range(reach.size)) == sorted(expected)
+    assert reach.cells().tolist() == [list(reach[index]) for index in range(reach.size)]
     for cell in itertools.product(*(factor.values for factor in grid.factors)):
         assert (cell in reach) == (cell in expected) == bool(len(reach.nearest(cell)))
+
+
+@given(grids(), st.data())
+def test_the_nearest_cells_change_fewest_factors_and_then_least_far(grid, data):
+    reach = grid.reach([factor.name for factor in grid.factors])
+    cell = reach[data.draw(st.integers(0, reach.size - 1))]
+
+    def cost(seen):
+        changes = [(f, abs(a - b)) for f, a, b in zip(grid.factors, seen, cell, strict=True) if a != b]
+        if any(
+            grid.components(f.name)[a] != grid.components(f.name)[b]
+            for f, a, b in zip(grid.factors, seen, cell, strict=True)
+        ):
+            return math.inf, 0
+        steps = [(f, min(n, len(f) - n) if f.kind == "cyclic" else n) for f, n in changes]
+        return len(changes), sum(Fraction(n, len(f)) for f, n in steps if f.kind != "categorical")
+
+    costs = [cost(seen) for seen in grid.seen.tolist()]
+    assert reach.nearest(cell).tolist() == [place for place, each in enumerate(costs) if each == min(costs)]
 
 
 @pytest.mark.parametrize("count", [12, 24])

@@ -234,7 +234,7 @@ def test_an_audit_agrees_with_brute_force(cells):
     missing = [
         cell for cell in itertools.product(*(range(len(f)) for f in table.factors)) if cell not in seen
     ]
-    assert audit.coverage.first_missing(100).tolist() == list(map(list, missing))
+    assert audit.first_missing(100).tolist() == list(map(list, missing))
     assert [entry["fillable"] for entry in audit.as_json()["missing"]] == [cell in reach for cell in missing]
 
     def linked(extra):

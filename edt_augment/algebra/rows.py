@@ -1,0 +1,34 @@
+"""Grouping the rows of an array of codes."""
+
+import numpy as np
+
+
+def row_ids(codes: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of an (N, F) array of codes from 0, in sorted order."""
+    keys, bound = np.zeros(len(codes), np.int64), 1
+    for column in codes.T:
+        size = int(column.max(initial=0)) + 1
+        if bound * size >= 2**63:
+            # Renumbering keeps the keys inside 64 bits, whatever the size of the grid.
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(codes)
+        keys, bound = keys * size + column, bound * size
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def grouped(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`positions` and `starts`, such that the id `i` stands at `positions[starts[i] : starts[i + 1]]`."""
+    return np.argsort(ids, kind="stable"), np.append(0, np.bincount(ids).cumsum())
+
+
+def linked_values(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """For each of `size` codes, the smallest code that a chain of shared groups links it to."""
+    component = np.arange(size)
+    while True:
+        smallest = np.full(int(groups.max(initial=0)) + 1, size)
+        np.minimum.at(smallest, groups, component[values])
+        merged = component.copy()
+        np.minimum.at(merged, values, smallest[groups])
+        merged = merged[merged]
+        if np.array_equal(merged, component):
+            return component
+        component = merged
