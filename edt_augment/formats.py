@@ -59,7 +59,8 @@ def from_unit(images: Tensor, dtype: torch.dtype) -> Tensor:
 
 def full_precision(device: torch.device) -> AbstractContextManager:
     """Turns autocast off: its 8 bits would show as bands in a colour, and as whole pixels in a warp."""
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 def to_depth(array: np.ndarray, dtype: np.dtype, gain: float = 1.0) -> np.ndarray:

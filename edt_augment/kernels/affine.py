@@ -16,7 +16,8 @@ from torch import Tensor
 
 from edt_augment.formats import full_scale
 from edt_augment.kernels.base import ArrayKernel, Kernel
-from edt_augment.kernels.subject import Subject, centred_axes, locate, locate_in_array
+from edt_augment.kernels.subject import Subject, centred_axes, locate
+from edt_augment.kernels.subject_arrays import ArraySubject
 
 POINT, CENTRE, LEAN, SIZE = (slice(start, start + 2) for start in range(0, 8, 2))
 STATE = 8
@@ -130,7 +131,9 @@ class ArrayWarp:
         self._kernel = kernel
         self._rows = kernel.maps.numpy(force=True)[0, POINT].astype(np.float64)
         self._jitter = 0.0 if kernel.jitter is None else kernel.jitter.numpy(force=True)[0]
-        self._landmarks = 2 if self._rows[:, LEAN].any() else int(self._rows[:, CENTRE].any())
+        self._centred, self._leans = (
+            kernel.border == "background" and self._rows[:, part].any() for part in (CENTRE, LEAN)
+        )
         self._plans: dict[tuple[tuple[int, ...], np.dtype], tuple[Any, ...]] = {}
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
@@ -153,8 +156,12 @@ class ArrayWarp:
         linear, offset = self._rows[:, POINT], self._rows[:, SIZE] @ size + self._jitter
         colour = [0.0] * channels
         if border == "background":
-            colour, landmarks, outline = locate_in_array(image, self._landmarks)
-            offset += self._rows[:, CENTRE.start : LEAN.stop] @ landmarks
+            subject = ArraySubject(image)
+            colour, outline = subject.background, subject.outline
+            if self._centred or self._leans:
+                weights = subject.weighed()
+                lean = weights.lean() if self._leans else (0, 0)
+                offset += self._rows[:, CENTRE.start : LEAN.stop] @ (*weights.centre, *lean)
             turned = linear @ outline.T
             reach = 2 * abs(turned + offset[:, None]).max(1) + abs(linear).sum(1)
             if reach[0] > width or reach[1] > height:

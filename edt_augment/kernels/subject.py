@@ -2,13 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import cv2
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from edt_augment.formats import split_into
 
 # Contrast below this share of the image's greatest is noise.
 FAINT = 0.2
@@ -72,10 +68,18 @@ def describe(images: Tensor, side: int) -> Tensor:
     """(B, POSE_FEATURES + side * side) in [0, 1]: each object's place and size, then its look alone."""
     subject, (height, width) = locate(images), images.shape[-2:]
     x, y = subject.centre.unbind(1)
-    pose = torch.stack([x / width, y / height, (subject.radius / max(height, width)).log() / 4], 1)
-    angles = (pose[..., None] * torch.pi * 2 ** torch.arange(OCTAVES, device=pose.device)).flatten(1)
+    pose = pose_features(torch, x, y, subject.radius, height, width)
     look = F.avg_pool2d(subject.windows(WINDOW_REACH * subject.radius, 2 * side), 2)
-    return torch.cat([(angles.sin() + 1) / 2, (angles.cos() + 1) / 2, look.flatten(1)], 1)
+    return torch.cat([pose, look.flatten(1)], 1)
+
+
+def pose_features(xp: Any, x: Any, y: Any, radius: Any, height: int, width: int) -> Any:
+    """(B, POSE_FEATURES) from (B,) centroids and radii; `xp` is NumPy or torch."""
+    pose = xp.concat(
+        [x[:, None] / width, y[:, None] / height, xp.log(radius[:, None] / max(height, width)) / 4], 1
+    )
+    angles = (pose[..., None] * xp.pi * 2 ** xp.arange(OCTAVES, device=pose.device)).reshape(len(pose), -1)
+    return (xp.concat([xp.sin(angles), xp.cos(angles)], 1) + 1) / 2
 
 
 def centred_axes(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,46 +105,11 @@ def locate(images: Tensor) -> Subject:
     centre = torch.stack([(by_column * x).sum(1), (by_row * y).sum(1)], 1) / mass[:, None]
     x, y = x - centre[:, :1], y - centre[:, 1:]
     spread = ((by_column * x**2).sum(1) + (by_row * y**2).sum(1)) / mass + PIXEL_SPREAD
-    lean = torch.stack(_lean(torch, weights, x, y, spread[:, None]), 1)
+    lean = torch.stack(lean_of(torch, weights, x, y, spread[:, None]), 1)
     return Subject(background, weights, centre, lean, spread.sqrt())
 
 
-def locate_in_array(image: np.ndarray, landmarks: int = 2) -> tuple[list[float], list[float], np.ndarray]:
-    """`locate` for one (H, W, C) array: the background, the centre then the lean, and (N, 2) outline.
-
-    Args:
-        landmarks: how many of the centre and the lean to measure. The rest are zero.
-    """
-    height, width, channels = image.shape
-    corner_colours = (image[row, column].tolist() for row in (0, -1) for column in (0, -1))
-    background = [sorted(levels)[1] for levels in zip(*corner_colours, strict=True)]
-    planes = split_into(image, np.empty((channels, height, width), image.dtype))
-    for plane, level in zip(planes, background, strict=True):
-        if level:
-            cv2.absdiff(plane, (level, 0, 0, 0), plane)  # type: ignore[call-overload]
-    contrast = planes.sum(0, np.uint16 if image.dtype == np.uint8 else np.float32)
-    faint = FAINT * contrast.item(contrast.argmax())
-    present = (contrast > contrast.dtype.type(faint)).view(np.uint8)
-    contours = cv2.findContours(present, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    if not contours:
-        return background, [0.0] * 4, np.zeros((1, 2))
-    points = np.concatenate(contours).reshape(-1, 2)
-    middle = (width - 1) / 2, (height - 1) / 2
-    if not landmarks:
-        return background, [0.0] * 4, points - middle
-    left, top, across, down = cv2.boundingRect(points)
-    box = contrast[top : top + down, left : left + across].astype(np.float32)
-    weights = cv2.threshold(box - faint, 0, 0, cv2.THRESH_TOZERO)[1]
-    moments = cv2.moments(weights)
-    x, y = moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]
-    spread = (moments["mu20"] + moments["mu02"]) / moments["m00"] + PIXEL_SPREAD
-    lean = (0, 0)
-    if landmarks > 1:
-        lean = _lean(np, weights, np.arange(across) - x, np.arange(down) - y, spread)
-    return background, [left + x - middle[0], top + y - middle[1], *lean], points - middle
-
-
-def _lean(xp: Any, weights: Any, x: Any, y: Any, spread: Any) -> tuple[Any, Any]:
+def lean_of(xp: Any, weights: Any, x: Any, y: Any, spread: Any) -> tuple[Any, Any]:
     """The centroid under a Gaussian that is narrower than the object; `xp` is NumPy or torch."""
     near = weights * xp.exp(-2 / spread * x**2)[..., None, :] * xp.exp(-2 / spread * y**2)[..., None]
     by_column, by_row = near.sum(-2), near.sum(-1)

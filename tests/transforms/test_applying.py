@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torchvision import tv_tensors
 
 from edt_augment import EdtError
-from edt_augment.array_reader import ArrayReader
+from edt_augment.applying.array_reader import ArrayReader
 from edt_augment.formats import to_unit_tensor
 from edt_augment.kernels import tables
 from edt_augment.kernels.affine import Affine, warp_maps
@@ -235,10 +235,24 @@ def test_the_array_reader_gives_the_readers_logits(shape, averaged, layout):
     expected = reader(to_unit_tensor(array)[None])[0]
     for image in (array, array.astype(np.uint16) * 257, np.float32(array / 255)):
         np.testing.assert_allclose(ArrayReader(reader)(image), expected, atol=2e-3)
-    if not averaged:
-        arrays = np.stack([array] * 20)
-        for batch in (planes(arrays).numpy(), arrays.transpose(0, 3, 1, 2)):
-            np.testing.assert_allclose(ArrayReader(reader).batch(batch), [expected] * 20, atol=2e-3)
+    arrays = np.stack([array] * 20)
+    for batch in (planes(arrays).numpy(), arrays.transpose(0, 3, 1, 2)):
+        np.testing.assert_allclose(ArrayReader(reader).batch(batch), [expected] * 20, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (225, 101, 1), (50, 37, 6)])
+@torch.no_grad()
+def test_the_array_reader_follows_an_object_as_the_reader_does(shape):
+    reader = made.reader(5, shape[2], averaged=True, layout=True, follows=True)
+    arrays = np.full((4, *shape), 40, np.uint8)
+    # The first stays blank, and the last touches the frame.
+    for array, (top, left, side) in zip(arrays[1:], [(5, 9, 1), (11, 3, 14), (0, 12, 19)], strict=True):
+        array[top : top + side, left : left + side] = noise(side, side, shape[2]) | 64
+    expected = reader(to_unit_tensor(arrays))
+    assert expected.std(0).min() > 0.1
+    for images in (arrays, arrays.astype(np.uint16) * 257, np.float32(arrays / 255)):
+        np.testing.assert_allclose(list(map(ArrayReader(reader), images)), expected, atol=2e-3)
+        np.testing.assert_allclose(ArrayReader(reader).batch(planes(images).numpy()), expected, atol=2e-3)
 
 
 def test_a_batch_is_read_as_nested_lists():
@@ -288,7 +302,7 @@ def test_many_large_actions_do_not_all_stay_cached():
     augmenter, image = made.handmade("table", values=tuple(range(26))), noise(4, 4) / 255
     for source, target in itertools.permutations(range(26), 2):
         augmenter.apply(image, {"table": target}, {"table": source})
-    assert augmenter.applier._sequence.cache_info().currsize < 26 * 25 / 2
+    assert augmenter.applier.arrays.sequence.cache_info().currsize < 26 * 25 / 2
 
 
 def test_new_weights_reach_a_cached_action():

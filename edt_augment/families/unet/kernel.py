@@ -57,7 +57,7 @@ class UNetPass(Kernel):
         changes = source != target
         if not len(images):
             return images
-        if images.device.type != "cpu" or torch.compiler.is_compiling():
+        if not _on_host(images):
             edited = self.outcome(images, source, target).images
             return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
         # Here the host may look at the codes for nothing, and skip the images that stay.
@@ -67,6 +67,12 @@ class UNetPass(Kernel):
             edited = self.outcome(images.index_select(0, rows), source[rows], target[rows]).images
             result.index_copy_(0, rows, edited.to(images.dtype))
         return result
+
+    def fold(self, following: Kernel) -> Kernel | None:
+        """A pass that changes no image is dropped, where the host may see that for nothing."""
+        if isinstance(following, UNetPass) and _on_host(following.source):
+            return self if torch.equal(following.source, following.target) else None
+        return None
 
     def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:
         moved = images = images.float()
@@ -105,6 +111,10 @@ class _LenientClip(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Tensor:
         (excess,) = context.saved_tensors
         return gradient * (gradient * excess >= 0)
+
+
+def _on_host(tensor: Tensor) -> bool:
+    return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 def _brightness(images: Tensor) -> Tensor:

@@ -1,11 +1,14 @@
 """A reader on arrays, without the cost of calling torch."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from edt_augment.formats import FLOAT32, UINT8, WHITE, checked
+from edt_augment.formats import FLOAT32, UINT8, WHITE, checked, interleaved
+from edt_augment.kernels.subject import WINDOW_REACH, pose_features
+from edt_augment.kernels.subject_arrays import ArraySubject
 from edt_augment.reader import Reader
 
 # Their hinges stay in the processor's cache.
@@ -17,6 +20,7 @@ class ArrayReader:
 
     def __init__(self, reader: Reader) -> None:
         self.side, self.averaged, self.layout = reader.side, reader.averaged, reader.layout
+        self.follows = reader.follows
         state = {name: value.numpy(force=True) for name, value in reader.state_dict().items()}
         self.hinges = np.hstack([state["hinge_weight"], state["hinge_bias"]])
         self.hidden = state["hidden.weight"], state["hidden.bias"]
@@ -24,16 +28,20 @@ class ArrayReader:
         self.mean = np.full(self.side**2, 1 / self.side**2, FLOAT32)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        if self.follows:
+            return self._classified(self._described([image]))[0]
         return self._logits(self._shrunk(image).reshape(self.side**2, -1).T)
 
     def batch(self, images: np.ndarray) -> np.ndarray:
-        """The logits of (B, C, H, W) images, for a reader that picks pixels."""
-        places = _picked(*images.shape[2:], self.side)
-        if images.flags.c_contiguous:
-            small = images.reshape(*images.shape[:2], -1).take(places, 2)
+        """The logits of (B, C, H, W) images."""
+        arrays = (checked(interleaved(image)) for image in images)
+        if self.follows:
+            return self._classified(self._described(arrays))
+        if self.averaged:
+            small = np.stack([self._shrunk(array).T for array in arrays])
         else:
-            small = images[(..., *np.divmod(places, images.shape[3]))]
-        small, step = checked(small), max(PIXELS_AT_ONCE // self.side**2, 1)
+            small = checked(_picked_from_planes(images, self.side))
+        step = max(PIXELS_AT_ONCE // self.side**2, 1)
         return np.concatenate([self._logits(small[top : top + step]) for top in range(0, len(small), step)])
 
     def _logits(self, small: np.ndarray) -> np.ndarray:
@@ -47,7 +55,21 @@ class ArrayReader:
         features = hinges.dot(self.mean).reshape(*leading, -1)
         if self.layout:
             features = np.concatenate([features, glimpse[..., :-1, :].reshape(*leading, -1)], -1)
-        hidden = np.maximum(np.sqrt(features).dot(self.hidden[0].T) + self.hidden[1], 0)
+        return self._classified(np.sqrt(features))
+
+    def _described(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        """As `subject.describe`, for images of one size."""
+        poses, looks = [], []
+        for image in images:
+            weights = ArraySubject(image).weighed()
+            window = weights.window(WINDOW_REACH * weights.radius, 2 * self.side)
+            looks.append(cv2.resize(window, (self.side, self.side), interpolation=cv2.INTER_AREA).ravel())
+            poses.append((*weights.centre, weights.radius))
+        x, y, radius = np.array(poses).T
+        return np.concatenate([pose_features(np, x, y, radius, *image.shape[:2]), looks], 1, dtype=FLOAT32)
+
+    def _classified(self, features: np.ndarray) -> np.ndarray:
+        hidden = np.maximum(features.dot(self.hidden[0].T) + self.hidden[1], 0)
         return hidden.dot(self.output[0].T) + self.output[1]
 
     def _shrunk(self, image: np.ndarray) -> np.ndarray:
@@ -65,6 +87,13 @@ class ArrayReader:
 
 def _rectified(array: np.ndarray) -> np.ndarray:
     return cv2.threshold(array, 0, 0, cv2.THRESH_TOZERO, array)[1]
+
+
+def _picked_from_planes(images: np.ndarray, side: int) -> np.ndarray:
+    places = _picked(*images.shape[2:], side)
+    if images.flags.c_contiguous:
+        return images.reshape(*images.shape[:2], -1).take(places, 2)
+    return images[(..., *np.divmod(places, images.shape[3]))]
 
 
 @lru_cache(256)
