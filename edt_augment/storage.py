@@ -52,7 +52,7 @@ def write(augmenter: "Augmenter", path: str | os.PathLike[str]) -> None:
         ],
         "summary": augmenter.summary,
     }
-    document["sha256"] = _digest(document, tensors)
+    document["sha256"] = checksum(document, tensors)
     content = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(document)})
     _check_size(path, len(content))
     with atomic_path(path) as temporary:
@@ -70,7 +70,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             _check_version(path, document["version"])
             # Copies, so that the file may be replaced while the augmenter lives.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if document.pop("sha256") != _digest(document, tensors):
+        if document.pop("sha256") != checksum(document, tensors):
             raise ValueError("its checksum does not match")
         # Building a module draws initial weights, which must not disturb the caller's random stream.
         with torch.random.fork_rng(devices=[]):
@@ -103,10 +103,10 @@ def _check_size(path: str | os.PathLike[str], size: int) -> None:
         )
 
 
-def _digest(document: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+def checksum(document: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(document).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
+        digest.update(tensors[name].flatten().contiguous().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 

@@ -13,7 +13,9 @@ from torchvision.transforms import v2
 from edt_augment import EdtError, FilledDataset
 from edt_augment.data import read_data
 from edt_augment.filled.schedule import spread
+from tests.benchmarks.handmade import in_levels
 from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
+from tests.transforms.pictures import handmade, noise, planes
 
 IMAGES, TABLE = swatches()
 AUGMENTER = recolouring()
@@ -156,6 +158,22 @@ def test_images_keep_their_form_and_both_libraries_transform_them(tmp_path):
     albumentations = pytest.importorskip("albumentations")
     flipped = filled(source, columns, transform=albumentations.Compose([albumentations.VerticalFlip(p=1)]))
     assert np.array_equal(flipped[1][0], expected[::-1])
+
+
+@pytest.mark.parametrize(
+    "kind", [np.asarray, Image.fromarray, v2.functional.to_image, lambda array: planes(array) / 255]
+)
+def test_a_loader_gives_a_networks_images_as_indexing_does(kind):
+    images = [kind(noise(*size, seed=row)) for row, size in enumerate([(16, 16), (24, 8), (100, 100)] * 4)]
+    table = {"label": [0, 1] * 6, "network": ["a"] * 12, "gain": ["b"] * 12}
+    dataset = FilledDataset(images, handmade("network", "gain"), table)
+    dataset.set_epoch(0)
+    batch = next(iter(DataLoader(dataset, batch_size=len(dataset), collate_fn=list)))
+    for index, (image, label) in enumerate(batch):
+        alone, source = dataset[index], images[dataset.describe(index)["source"]]
+        assert type(image) is type(source) and label == alone[1]
+        assert np.abs(in_levels(image) - in_levels(alone[0])).max() <= 1.01
+        assert np.abs(in_levels(image) - in_levels(source)).max() > 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 from edt_augment.algebra.factor import Factor
 from edt_augment.algebra.monoid import ProductAction
 from edt_augment.algebra.reach import Reach
-from edt_augment.algebra.rows import linked_values, row_ids
+from edt_augment.algebra.rows import find_row, linked_values, row_ids
 from edt_augment.errors import unknown
 
 
@@ -54,6 +54,9 @@ class Grid:
         if name not in names:
             raise unknown("factor", name, names)
         return names.index(name)
+
+    def has_seen(self, cell: Sequence[int]) -> bool:
+        return find_row(self.seen, list(cell)) is not None
 
     def components(self, name: str) -> np.ndarray:
         """For each value of a factor, the smallest code that the seen cells link it to.

@@ -1,13 +1,13 @@
 """The cells that actions lead to from the seen ones. There may be far too many to list."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edt_augment.algebra.rows import grouped, row_ids
+from edt_augment.algebra.rows import find_row, grouped, row_ids
 
 if TYPE_CHECKING:
     from edt_augment.algebra.grid import Grid
@@ -81,9 +81,9 @@ class Reach:
         return np.stack([self._islands[axis][column] for axis, column in zip(axes, codes.T, strict=True)], 1)
 
     def _box_around(self, cell: Sequence[int]) -> int | None:
-        wanted = [islands.item(code) for islands, code in zip(self._islands, cell, strict=True)]
-        box = bisect_left(self._boxes, wanted, key=np.ndarray.tolist)
-        return box if self._boxes[box : box + 1].tolist() == [wanted] else None
+        return find_row(
+            self._boxes, [part.item(code) for part, code in zip(self._islands, cell, strict=True)]
+        )
 
     def _codes(self, box: Any, offset: Any) -> list[Any]:
         """Each factor's code in a box's cell number `offset`; for arrays of both, arrays of codes."""

@@ -1,5 +1,7 @@
 """Grouping the rows of an array of codes."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 
@@ -13,6 +15,12 @@ def row_ids(codes: np.ndarray) -> np.ndarray:
             keys, bound = np.unique(keys, return_inverse=True)[1], len(codes)
         keys, bound = keys * size + column, bound * size
     return np.unique(keys, return_inverse=True)[1]
+
+
+def find_row(rows: np.ndarray, wanted: list[int]) -> int | None:
+    """The position of `wanted` among sorted (N, F) `rows`, if it is there."""
+    place = bisect_left(rows, wanted, key=np.ndarray.tolist)
+    return place if rows[place : place + 1].tolist() == [wanted] else None
 
 
 def grouped(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from edt_augment.errors import EdtError
 from edt_augment.reports.wording import counted
 
 if TYPE_CHECKING:
-    from edt_augment.filled.folder import FillPlan
+    from edt_augment.filled.plan import FillPlan
 
 
 class FileFormat(StrEnum):
@@ -56,8 +56,10 @@ def fill(
 
     import torch
 
-    from edt_augment.filled import folder
     from edt_augment.filled.filler import Filler
+    from edt_augment.filled.manifest import MANIFEST, manifest_of
+    from edt_augment.filled.plan import FillPlan
+    from edt_augment.filled.writing import finish, write_images
     from edt_augment.fitting.context import silent
     from edt_augment.processes import Processes
 
@@ -70,19 +72,19 @@ def fill(
     with shell.progress_bars() as bars:
         progress = bars if processes.is_main else silent
         source.check(progress)
-        plan = folder.FillPlan(
+        plan = FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
-        manifest, path = plan.manifest(columns.get("generated")), out / folder.MANIFEST
+        manifest, path = manifest_of(plan), out / MANIFEST
         if path.exists() and path.read_bytes() != manifest:
             if layout is None and any(map(path.samefile, manifests_in(data))):
                 raise EdtError(f"{str(path)!r} is the input. Choose another folder for --out.")
             shell.require_writable(path, force)
-        written = folder.write_images(plan, processes.share(range(len(plan))), workers, progress)
+        written = write_images(plan, processes, workers, progress)
     # Summing also waits for every process, so the manifest never names a file that is not there.
     written = int(processes.sum(torch.tensor(written)))
     if processes.is_main:
-        folder.finish(plan, manifest, remove_older=force)
+        finish(plan, manifest, remove_older=force)
         summary = _summary(plan, path, written)
         shell.print_json(summary) if json else _print_summary(summary)
 

@@ -94,7 +94,7 @@ def fit(
         return
     result.augmenter.save(out)
     remove_checkpoints(checkpoints)
-    write_fit_page(page, result.augmenter, source, table, result.held_out)
+    write_fit_page(page, result.augmenter, source, table.real(), result.held_out)
     if as_json:
         print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edt_augment import limits
-from edt_augment.algebra import row_ids
+from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, encode
 from edt_augment.errors import EdtError
@@ -99,6 +99,14 @@ def named_column(name: str, raw: Mapping[str, Any]) -> Column:
     if column is None:
         raise EdtError(f"Column {name!r} holds lists or records. Give each image one number or word in it.")
     return column.merged()
+
+
+def generated_rows(raw: Mapping[str, Any]) -> np.ndarray | None:
+    """If the table came from edt-fill, which rows it made."""
+    if not raw.keys() >= set(roles.FILL_COLUMNS):
+        return None
+    column = named_column(roles.FILL_COLUMNS[0], raw)
+    return np.array([value_key(value) == "true" for value in [*column.values, ""]])[column.codes]
 
 
 def _rows(count: int) -> str:

@@ -175,7 +175,15 @@ def _read_parquet(path: Path) -> pl.DataFrame:
 
 
 def _read_arrow(path: Path) -> pl.DataFrame:
-    return _as_text(pl.read_ipc_stream(path))
+    """Arrow has a file format, which is Feather, and a stream format, which Hugging Face saves."""
+    with path.open("rb", buffering=0) as stream:
+        read = pl.read_ipc if stream.read(6) == b"ARROW1" else pl.read_ipc_stream
+        stream.seek(0)
+        try:
+            return _as_text(read(stream))
+        # This is how polars reports a stream that is cut short.
+        except OSError as error:
+            raise _unreadable(path, error) from error
 
 
 def _read_json(path: Path) -> pl.DataFrame:
@@ -209,7 +217,7 @@ def _name_bad_line(text: str, path: Path) -> None:
 
 _READERS: dict[str, Callable[[Path], pl.DataFrame]] = {
     ".parquet": _read_parquet,
-    ".arrow": _read_arrow,
+    **dict.fromkeys((".arrow", ".feather"), _read_arrow),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
 }

@@ -12,6 +12,8 @@ from edt_augment.data.order import as_number
 # Up to this many values, a column is a factor unless its name or its text says otherwise.
 FEW_VALUES = 12
 MOST_GUESSED_VALUES = 100
+# What edt-fill adds to a manifest: whether it made the image, and from which.
+FILL_COLUMNS = ("generated", "source_image")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
 _MEASUREMENT_WORDS = {
     "age",
@@ -66,7 +68,7 @@ def never_a_factor(name: str, column: Column) -> str | None:
         return "is mostly empty"
     if len(column) == 1:
         return f"has one value, {column.values[0]!r}"
-    if name == "generated" and set(sample) == {"true", "false"}:
+    if name == FILL_COLUMNS[0] and set(sample) == {"true", "false"}:
         return "marks the images that edt-fill made"
     if all(is_image_name(text) for text in sample):
         return "holds file names"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from edt_augment import limits
 from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, row_ids, value_key
 from edt_augment.data import roles
-from edt_augment.data.choosing import Chooser, filled_rows, named_column, split_note
+from edt_augment.data.choosing import Chooser, filled_rows, generated_rows, named_column, split_note
 from edt_augment.data.columns import Column, as_columns, encode, find_column
 from edt_augment.data.order import as_number, natural_key, order_is_evident
 from edt_augment.errors import EdtError, listing, unknown
@@ -35,6 +35,7 @@ class Table:
         notes: what was left out and why, as sentences for the user.
         pair_by: the columns behind `pair_ids`.
         length: the number of rows given, kept or not, which is the number of images expected.
+        generated: for each row given, whether edt-fill made its image; None if the table is not from it.
     """
 
     factors: tuple[Factor, ...]
@@ -46,10 +47,32 @@ class Table:
     notes: tuple[str, ...] = ()
     pair_by: tuple[str, ...] = ()
     length: int | None = None
+    generated: np.ndarray | None = None
 
     @cached_property
     def grid(self) -> Grid:
         return Grid(self.factors, self.codes)
+
+    @property
+    def is_generated(self) -> np.ndarray:
+        """(N,) whether edt-fill made each kept row's image."""
+        return np.zeros(len(self.rows), bool) if self.generated is None else self.generated[self.rows]
+
+    def real(self) -> "Table":
+        """Without the generated images, which would only confirm the augmenter that made them."""
+        made = self.is_generated
+        if made.all() or not made.any():
+            return self
+        return replace(
+            self,
+            codes=self.codes[~made],
+            rows=self.rows[~made],
+            pair_ids=None if self.pair_ids is None else self.pair_ids[~made],
+            notes=(
+                *self.notes,
+                f"The images that edt-fill made, {made.sum():,} of them, are not learned from.",
+            ),
+        )
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""
@@ -101,6 +124,7 @@ def build_table(
         notes=(*chooser.notes, *notes, *(note for factor, _ in coded for note in _lookalikes(factor))),
         pair_by=pairing,
         length=length,
+        generated=generated_rows(raw),
     )
 
 
@@ -140,6 +164,7 @@ def code_table(
         learned=(),
         notes=(*notes, *empty_notes),
         length=length,
+        generated=generated_rows(raw),
     )
 
 

@@ -16,7 +16,7 @@ from edt_augment.data import open_images
 from edt_augment.data.images import image_of
 from edt_augment.data.links import cell_values
 from edt_augment.errors import EdtError
-from edt_augment.filled.filler import Cell, Filler
+from edt_augment.filled.filler import Cell, Filler, Job
 from edt_augment.filled.labels import Labeller
 from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
 from edt_augment.formats import to_unit_tensor
@@ -103,10 +103,10 @@ class FilledDataset(Dataset):
         }
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._sample(self._step(index, fetch=get_worker_info() is not None))
+        return self._samples([self._step(index, fetch=get_worker_info() is not None)])[0]
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Any, Any]]:
-        return [self._sample(self._step(index, fetch=True)) for index in indices]
+        return self._samples([self._step(index, fetch=True) for index in indices])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -130,19 +130,26 @@ class FilledDataset(Dataset):
         cell = self._filler.reach[number]
         return cell, self._filler.source_for(cell, visit, self.seed)
 
-    def _sample(self, step: int) -> tuple[Any, Any]:
-        cell, source = self._plan(step)
-        table, random = self._filler.table, Random(f"{self.seed} {step}")
-        row = int(table.rows[source])
-        item = self._labelled[row]
-        image = image_of(item) if self._labelled is self._source.items else None
-        if self._keeps_its_form(image):
-            image = self._filler.generate(image, source, cell, random)
-        else:
-            image = _as_loaded(
-                self._filler.generate(self._filler.read(self._source, row), source, cell, random)
-            )
-        return self._transformed(image), self._label(cell, table.codes[source], item)
+    def _samples(self, steps: list[int]) -> list[tuple[Any, Any]]:
+        table = self._filler.table
+        samples: list[Any] = [None] * len(steps)
+        finishes: list[tuple[bool, Any]] = []
+
+        def job(step: int) -> Job:
+            cell, source = self._plan(step)
+            row = int(table.rows[source])
+            item = self._labelled[row]
+            image = image_of(item) if self._labelled is self._source.items else None
+            kept = self._keeps_its_form(image)
+            finishes.append((kept, self._label(cell, table.codes[source], item)))
+            image = image if kept else self._filler.read(self._source, row)
+            return Job(image, source, cell, Random(f"{self.seed} {step}"))
+
+        # One at a time, so that a batch of large photographs is never held at its full size.
+        for position, image in self._filler.generate(map(job, steps)):
+            kept, label = finishes[position]
+            samples[position] = self._transformed(image if kept else _as_loaded(image)), label
+        return samples
 
     def _keeps_its_form(self, image: Any) -> bool:
         """Files, and grey PIL images among colour ones, are converted as they were for the fit."""

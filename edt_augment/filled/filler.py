@@ -1,8 +1,9 @@
 """Making an image of any reachable cell from a real one."""
 
 import os
+from collections.abc import Iterable, Iterator
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,19 @@ from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
 from edt_augment.errors import EdtError, unknown
 from edt_augment.filled.schedule import spread
-from edt_augment.sampler import outcome
+from edt_augment.sampler import Draw, outcome
 
 Cell = tuple[int, ...]
 _CACHED_CELLS = 10_000
+
+
+class Job(NamedTuple):
+    """To move `image`, which is that of the table's row `source`, to `cell`; or with None, to copy it."""
+
+    image: Any
+    source: int
+    cell: Cell | None
+    random: Random
 
 
 class Filler:
@@ -77,20 +87,15 @@ class Filler:
             )
         return images.read(row, channels=self.augmenter.channels)
 
-    def generate(self, image: Any, source: int, cell: Cell, random: Random) -> Any:
-        """Move the image of the table's row `source` to `cell`.
+    def generate(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Any]]:
+        """Each job's position and new image, in the order in which they are done."""
+        return self.augmenter.applier.apply_each((job.image, *self._action(job)) for job in jobs)
 
-        A domain's action runs even where its value stays, so that its traces do not give the cell away.
-        """
-        codes = self.table.codes[source].tolist()
-        axes = {
-            theirs: ours
-            for ours, theirs in self._axes.items()
-            if ours not in self._label_axes or codes[ours] != cell[ours]
-        }
-        return self.augmenter.applier.apply(
-            image,
-            {theirs: cell[ours] for theirs, ours in axes.items()},
-            {theirs: codes[ours] for theirs, ours in axes.items()},
-            {theirs: outcome(self.augmenter, theirs, random.random()) for theirs in axes},
-        )
+    def _action(self, job: Job) -> Draw:
+        """A domain's action runs even where its value stays, so that its traces do not give the cell away."""
+        action, codes = Draw({}, {}, {}), self.table.codes[job.source].tolist()
+        for ours, theirs in self._axes.items():
+            if job.cell and (ours not in self._label_axes or codes[ours] != job.cell[ours]):
+                action.target[theirs], action.source[theirs] = job.cell[ours], codes[ours]
+                action.noise[theirs] = outcome(self.augmenter, theirs, job.random.random())
+        return action

@@ -86,12 +86,9 @@ def fit_table(
 ) -> FitResult:
     context = context or FitContext()
     check_family(family)
-    if not table.learned:
-        raise EdtError(
-            " ".join(["There is no factor to learn.", *table.notes, "Name a column with --factor."])
-        )
     UNetSettings.parse(context.unet)
     table.require_images(len(source))
+    table = table.real()
     require_linked(table)
     source.check(context.progress)
     with _seeded(context):

@@ -8,6 +8,7 @@ from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
+from edt_augment.families.unet import UNetFamily
 from edt_augment.families.warp.family import WarpFamily
 from edt_augment.formats import to_unit
 from edt_augment.kernels.affine import warp_maps
@@ -66,7 +67,17 @@ def warp(factor, channels, border, about_object=False):
     return family.set_maps(warp_maps(turn * zoom[:, None, None], shift, 0.0 if about_object else None))
 
 
+def network(factor, channels):
+    """Its heads start at zero, where it would change nothing."""
+    result = UNetFamily(factor, channels).requires_grad_(False)
+    for head in (result.network.paint, result.network.colours):
+        head.weight.normal_(std=0.1)
+    return result
+
+
 def family(form, factor, channels):
+    if form == "network":
+        return network(factor, channels)
     if form in COLOUR_FORMS:
         return colour(factor, channels, **COLOUR_FORMS[form])
     if form in WARP_FORMS:

@@ -15,6 +15,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+from edt_augment import load
 from edt_augment.commands.fill import main
 from edt_augment.data import build_table, read_data
 from edt_augment.demo import write_manifest
@@ -132,9 +133,13 @@ def test_other_settings_need_force_and_leave_no_stale_images(capsys):
 
 
 def test_a_changed_source_image_is_not_resumed_from(capsys):
+    # Uncompressed, so that the change keeps the file's size and shows only at its end.
+    for path in Path("train").iterdir():
+        Image.open(path).resize((200, 200)).save(path, "BMP")
     run_json(main, capsys, *arguments())
+    source = Path("filled", rows()[-1]["source_image"])
     Path("filled/manifest.csv").unlink()
-    Image.new("RGB", (8, 8)).save("train/00000.png")
+    source.write_bytes(source.read_bytes()[:-3] + b"new")
     assert run_json(main, capsys, *arguments())["files_kept"] == 0
 
 
@@ -193,6 +198,22 @@ def test_generated_images_do_not_pass_for_real_in_a_second_fill(capsys):
     run_json(main, capsys, *arguments())
     run_json(main, capsys, "filled", "colour.edt", "--out", "again")
     assert [row["generated"] for row in rows("again")] == ["false"] * 20 + ["true"] * 16
+
+
+def test_a_network_fills_the_same_files_when_resumed_and_in_workers(capsys):
+    pl.read_csv("train.csv").select("image", label=0, network=pl.lit("a")).write_csv("train.csv")
+    handmade("network").save("colour.edt")
+    augmenter = load("colour.edt")
+    run_json(main, capsys, *arguments("one", "--workers", "0"))
+    for row in rows("one")[20:]:
+        made, source = (np.asarray(Image.open(Path("one", row[key]))) for key in ("image", "source_image"))
+        expected = augmenter.apply(source, {"network": row["network"]}, {"network": "a"})
+        assert np.abs(made - expected.astype(int)).max() <= 1 < np.abs(made - source.astype(int)).max()
+    run_json(main, capsys, *arguments("two", "--workers", "2"))
+    for path in list(Path("two").glob("*/*/*.png"))[::3]:
+        path.unlink()
+    run_json(main, capsys, *arguments("two"))
+    assert files("two") == files("one")
 
 
 def test_rows_for_testing_are_left_out_unless_their_column_is_ignored(capsys):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import edt_augment as edt
+from edt_augment.commands.fill import main as fill
 from edt_augment.commands.fit import main
 from tests.commands.running import run, run_json
 
@@ -26,6 +27,13 @@ def test_a_manifest_gives_an_augmenter_a_page_and_json(folder, capsys):
     assert figures["fillable_cells"] == 16
     assert edt.load("colour.edt").domains == ("colour",)
     assert (folder / summary["report"]).read_text(encoding="utf-8").lower().startswith("<!doctype html>")
+
+
+def test_the_images_that_edt_fill_made_are_not_learned_from(folder, demo_folder, capsys):
+    run_json(fill, capsys, "train.csv", demo_folder / "colour.edt", "--out", "filled", "--per-cell", "20")
+    summary = run_json(main, capsys, "filled", "--label", "shape", "--out", "again.edt")
+    assert (summary["images"], summary["cells"]["seen"]) == (1080, 9)
+    assert any("320 of them" in note for note in summary["notes"])
 
 
 def test_output_is_only_overwritten_when_asked(tmp_path, capsys):

@@ -73,11 +73,22 @@ def test_text_manifests_as_people_save_them(variant, folder):
         ("a.XLSX", FRAME.write_excel),
         ("a.jsonl", FRAME.write_ndjson),
         ("a.json", FRAME.write_json),
+        ("a.feather", FRAME.write_ipc),
+        ("a.arrow", FRAME.write_ipc),
+        ("a.arrow", FRAME.write_ipc_stream),
     ],
 )
 def test_every_kind_of_manifest(name, write, folder):
     write(folder / name)
     assert_read_right(folder / name)
+
+
+@pytest.mark.parametrize("write", [FRAME.write_ipc, FRAME.write_ipc_stream])
+def test_an_arrow_file_that_is_cut_short_is_named(write, folder):
+    write(path := folder / "a.arrow")
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(EdtError, match=r"a\.arrow cannot be read as a table"):
+        read_data(path)
 
 
 def test_numbers_read_alike_from_every_kind_of_manifest(folder):
