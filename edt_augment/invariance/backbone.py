@@ -81,3 +81,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+def is_traced() -> bool:
+    """Whether a graph is being recorded, which a branch on the batch size would tie to that size."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()

@@ -1,5 +1,7 @@
 """The Reynolds operator, and orthonormal bases of the weights that a group fixes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -8,7 +10,7 @@ from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
 from edt_augment.invariance.elements import TOLERANCE, as_matrices, require_dense
-from edt_augment.invariance.group import Group
+from edt_augment.invariance.group import Group, require_group
 
 MAX_WEIGHTS = 1 << 26
 
@@ -18,6 +20,10 @@ class Basis(nn.Module):
 
     size: int
     dim: int
+
+    def project(self, inputs: Tensor) -> Tensor:
+        """The (..., dim) inner products of (..., size) inputs with the vectors."""
+        raise NotImplementedError
 
     def matrix(self) -> Tensor:
         """The vectors as the columns of a (size, dim) float64 matrix."""
@@ -34,15 +40,21 @@ class OrbitBasis(Basis):
     orbit: Tensor
     lengths: Tensor
 
-    def __init__(self, permutations: np.ndarray) -> None:
+    def __init__(self, permutations: Iterable[np.ndarray], size: int) -> None:
         super().__init__()
-        orbit = torch.from_numpy(orbit_numbers(permutations)).long()
+        orbit = torch.from_numpy(orbit_numbers(permutations, size)).long()
         self.register_buffer("orbit", orbit, persistent=False)
         self.register_buffer("lengths", orbit.bincount(), persistent=False)
-        self.size, self.dim = len(orbit), len(self.lengths)
+        self.size, self.dim = size, len(self.lengths)
 
     def forward(self, coefficients: Tensor) -> Tensor:
         return (coefficients * self.lengths.to(coefficients.dtype).rsqrt()).index_select(-1, self.orbit)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        # A long sum in half precision would lose its later terms.
+        wide = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        sums = wide.new_zeros(*wide.shape[:-1], self.dim).scatter_add(-1, self.orbit.expand_as(wide), wide)
+        return (sums * self.lengths.to(sums.dtype).rsqrt()).to(inputs.dtype)
 
 
 class DenseBasis(Basis):
@@ -58,14 +70,16 @@ class DenseBasis(Basis):
     def forward(self, coefficients: Tensor) -> Tensor:
         return coefficients @ self.vectors.to(coefficients.dtype).T
 
+    def project(self, inputs: Tensor) -> Tensor:
+        return inputs @ self.vectors.to(inputs.dtype)
 
-def orbit_numbers(permutations: np.ndarray) -> np.ndarray:
-    """Number the classes of coordinates that (n, d) permutations connect, in order of their first member."""
-    count = permutations.shape[1]
-    orbit = np.arange(count, dtype=np.int32)
+
+def orbit_numbers(permutations: Iterable[np.ndarray], size: int) -> np.ndarray:
+    """Number the classes of `size` coordinates that permutations connect, in order of their first member."""
+    orbit, count = np.arange(size, dtype=np.int32), size
     # Merging by one generator at a time keeps the graph small.
     for permutation in permutations:
-        edges = csr_array((np.ones(len(orbit), bool), (orbit, orbit[permutation])), (count, count))
+        edges = csr_array((np.ones(size, bool), (orbit, orbit[permutation])), (count, count))
         count, merged = connected_components(edges, directed=False)
         orbit = merged[orbit]
     return orbit
@@ -73,17 +87,21 @@ def orbit_numbers(permutations: np.ndarray) -> np.ndarray:
 
 def fixed_vectors(matrices: np.ndarray) -> np.ndarray:
     """Orthonormal columns that span the vectors which every one of (n, d, d) matrices leaves unchanged."""
-    moved = (matrices - np.eye(matrices.shape[1])).reshape(-1, matrices.shape[1])
-    values, vectors = np.linalg.eigh(moved.T @ moved)
-    return vectors[:, values < TOLERANCE**2 * max(values[-1], 1)]
+    return null_vectors((matrices - np.eye(matrices.shape[1])).reshape(-1, matrices.shape[1]))
+
+
+def null_vectors(rows: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span what is orthogonal to the rows. It is quicker than an SVD."""
+    values, vectors = np.linalg.eigh(rows.T @ rows)
+    return vectors[:, values < TOLERANCE**2 * values.max(initial=1)]
 
 
 def reynolds(group: Group) -> Tensor:
     """The mean of the group's matrices: a (d, d) float64 projection onto the vectors that it fixes."""
-    if not group.is_permutation:
+    if not require_group(group).is_permutation:
         return torch.from_numpy(group.elements.mean(0))
     require_dense(group.degree, "The Reynolds operator")
-    orbit = orbit_numbers(group.generators)
+    orbit = orbit_numbers(group.generators, group.degree)
     return torch.from_numpy((orbit[:, None] == orbit) / np.bincount(orbit)[orbit])
 
 
@@ -93,8 +111,8 @@ def invariant_basis(group: Group) -> Basis:
     >>> invariant_basis(Group.named("rot90", (3, 28, 28))).dim
     588
     """
-    if group.is_permutation:
-        return OrbitBasis(group.generators)
+    if require_group(group).is_permutation:
+        return OrbitBasis(group.generators, group.degree)
     require_dense(group.degree, "The basis of a matrix group")
     return DenseBasis(fixed_vectors(group.generators.transpose(0, 2, 1)))
 
@@ -104,7 +122,7 @@ def equivariant_basis(group_in: Group, group_out: Group) -> Basis:
 
     The two groups' generators are paired by position.
     """
-    inputs, outputs = group_in.generators, group_out.generators
+    inputs, outputs = require_group(group_in).generators, require_group(group_out).generators
     if len(inputs) != len(outputs):
         raise EdtError(
             f"Generators are paired by position, but the input group has {len(inputs)} and the output group "
@@ -116,8 +134,8 @@ def equivariant_basis(group_in: Group, group_out: Group) -> Basis:
             f"An equivariant map is limited to {MAX_WEIGHTS:,} weights, got {size:,}. Use a convolution."
         )
     if group_in.is_permutation and group_out.is_permutation:
-        pairs = outputs[:, :, None] * group_in.degree + inputs[:, None, :]
-        return OrbitBasis(pairs.reshape(len(pairs), size))
+        paired = zip(outputs, inputs, strict=True)
+        return OrbitBasis(((out[:, None] * len(into) + into).ravel() for out, into in paired), size)
     require_dense(size, "An equivariant basis of a matrix group")
     paired = zip(as_matrices(outputs), as_matrices(inputs), strict=True)
     return DenseBasis(fixed_vectors(np.stack([np.kron(out, np.linalg.inv(into).T) for out, into in paired])))

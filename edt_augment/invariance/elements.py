@@ -1,6 +1,6 @@
 """Group elements as arrays: permutations of shape (d,) and matrices of shape (d, d)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from edt_augment.errors import EdtError
 MAX_ORDER = 50_000
 MAX_LISTED_ENTRIES = 1 << 25
 MAX_DENSE_DEGREE = 4096
+MAX_TABLE_ORDER = 1024
 # Loose enough for rotations that were computed in float32.
 TOLERANCE = 1e-5
 
@@ -60,46 +61,56 @@ def as_matrices(elements: np.ndarray) -> np.ndarray:
     return np.eye(elements.shape[1])[elements]
 
 
+def identity_like(element: np.ndarray) -> np.ndarray:
+    return np.arange(len(element), dtype=element.dtype) if element.ndim == 1 else np.eye(len(element))
+
+
 def compose(second: np.ndarray, first: np.ndarray) -> np.ndarray:
     """The element that does `first`, then `second`. A permutation p takes x to x[p]."""
-    return first[second] if first.ndim == 1 else second @ first
+    return first.take(second) if first.ndim == 1 else second @ first
 
 
 class ElementList:
     """Distinct elements in order of arrival, with look-up in constant time."""
 
-    def __init__(self, like: np.ndarray) -> None:
+    def __init__(self, elements: Sequence[np.ndarray]) -> None:
         self.items: list[np.ndarray] = []
         self._buckets: dict[int, list[int]] = {}
         self._probe = None
-        if like.ndim == 2:
-            probe = np.random.default_rng(0).standard_normal(like.shape)
+        if elements[0].ndim == 2:
+            probe = np.random.default_rng(0).standard_normal(elements[0].shape)
             # Matrices that agree to TOLERANCE then fall into the same bucket or the next.
             self._probe = probe / (np.abs(probe).sum() * TOLERANCE)
+        for element in elements:
+            self.add(element)
 
     def _key(self, element: np.ndarray) -> int:
         return hash(element.tobytes()) if self._probe is None else int(np.vdot(self._probe, element) // 1)
 
-    def find(self, element: np.ndarray) -> int | None:
+    def find(self, element: np.ndarray) -> int:
+        """The element's position, or -1."""
         key = self._key(element)
         for bucket in (key, key - 1, key + 1):
             for position in self._buckets.get(bucket, ()):
                 if np.abs(self.items[position] - element).max() <= TOLERANCE:
                     return position
-        return None
+        return -1
 
     def add(self, element: np.ndarray) -> None:
-        if self.find(element) is None:
+        if self.find(element) < 0:
             self._buckets.setdefault(self._key(element), []).append(len(self.items))
             self.items.append(element)
 
+    def products(self, second: np.ndarray) -> np.ndarray:
+        """For each item, the position of "the item, then `second`"."""
+        return np.array([self.find(compose(second, first)) for first in self.items])
+
 
 def closure(generators: np.ndarray) -> ElementList:
-    """Every product of the generators, the identity first."""
+    """Every product of the generators, the identity first. Saved layers on `regular()` rely on the order."""
     like = generators[0]
     limit = min(MAX_ORDER, max(MAX_LISTED_ENTRIES // like.size, 48))
-    found = ElementList(like)
-    found.add(np.arange(len(like), dtype=like.dtype) if like.ndim == 1 else np.eye(len(like)))
+    found = ElementList([identity_like(like)])
     for element in found.items:
         for generator in generators:
             found.add(compose(generator, element))
@@ -114,12 +125,30 @@ def closure(generators: np.ndarray) -> ElementList:
 
 
 def product_table(elements: ElementList) -> np.ndarray:
-    """The position of a∘b at [a, b], or -1 where the product is not among the elements."""
+    """The position of a∘b at [a, b]. It is -1 from the first product that is not among the elements."""
     count = len(elements.items)
-    if count > 1024:
-        raise EdtError(f"A product table is limited to 1,024 elements, got {count:,}.")
-    products = (elements.find(compose(a, b)) for a in elements.items for b in elements.items)
-    return np.array([-1 if position is None else position for position in products]).reshape(count, count)
+    if count > MAX_TABLE_ORDER:
+        raise EdtError(
+            f"A product table is limited to {MAX_TABLE_ORDER:,} elements, got {count:,}. "
+            "Group(generators), its bases and its layers need none."
+        )
+    table = np.full((count, count), -1)
+    looked_up, known = [], []
+    for position, element in enumerate(elements.items):
+        if table[position, 0] >= 0:
+            continue
+        table[position] = elements.products(element)
+        if table[position].min() < 0:
+            break
+        looked_up.append(position)
+        known.append(position)
+        # The row of a product follows from its factors' rows, so at most log2(count) + 1 are looked up.
+        for b in known:
+            for a in looked_up:
+                if table[table[a, b], 0] < 0:
+                    table[table[a, b]] = table[a, table[b]]
+                    known.append(table[a, b])
+    return table
 
 
 def check_axioms(table: Any) -> None:
@@ -140,6 +169,17 @@ def check_axioms(table: Any) -> None:
     invertible = ((table == identities[0]) & (identities[0] == table.T)).any(1)
     if not invertible.all():
         raise EdtError(f"No inverse: nothing undoes element {invertible.argmin()}.")
+    _check_associativity(table)
+
+
+def _check_associativity(table: np.ndarray) -> None:
+    """Light's test: products of elements that associate with all others do so too, and need no check."""
+    passed = np.zeros(len(table), bool)
     for a, row in enumerate(table):
+        if passed[a]:
+            continue
         if (table[row] != row[table]).any():
             raise EdtError(f"Not associative: (ab)c differs from a(bc) for a = element {a}.")
+        passed[a] = True
+        while not passed[products := table[np.ix_(passed, passed)]].all():
+            passed[products] = True

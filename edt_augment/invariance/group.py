@@ -16,7 +16,9 @@ from edt_augment.invariance.elements import (
     as_matrices,
     check_axioms,
     closure,
+    identity_like,
     product_table,
+    require_dense,
 )
 
 # The smallest image on which all 48 named transformations differ.
@@ -90,22 +92,23 @@ class Group:
     @classmethod
     def from_elements(cls, elements: Iterable[Any]) -> "Group":
         """Exactly these elements. Raises `EdtError`, naming the axiom, if they are not a group."""
-        stack = as_elements(elements)
-        distinct = ElementList(stack[0])
-        for element in stack:
-            distinct.add(element)
+        distinct = ElementList(list(as_elements(elements)))
         check_axioms(product_table(distinct))
-        return cls(distinct.items)
+        identity = identity_like(distinct.items[0])
+        # They are known to be closed, which spares multiplying every pair to list them.
+        group = cls([identity])
+        group.generators, group._listed = np.stack(distinct.items), ElementList([identity, *distinct.items])
+        return group
 
     @classmethod
     def cyclic(cls, length: int) -> "Group":
         """The shifts, with wrap-around, of a sequence."""
-        return cls([np.roll(np.arange(length), 1)])
+        return cls([np.roll(sequence_positions(length), 1)])
 
     @classmethod
     def symmetric(cls, length: int, positions: Iterable[int] | None = None) -> "Group":
         """Every reordering of a sequence, or of the given positions in it."""
-        moved = np.arange(length) if positions is None else np.array(sorted(set(positions)), int)
+        moved = sequence_positions(length) if positions is None else np.array(sorted(set(positions)), int)
         if ((moved < 0) | (moved >= length)).any():
             raise EdtError(f"positions must lie between 0 and {length - 1}, got {moved.tolist()}.")
         shift, exchange = np.arange(length), np.arange(length)
@@ -146,26 +149,22 @@ class Group:
 
     def regular(self) -> "Group":
         """The same generators, permuting the group's own elements, as equivariant hidden layers often do."""
-        table = self.table
-        return Group(np.argsort(table[self._listed.find(generator)]) for generator in self.generators)
+        return Group(np.argsort(self._listed.products(generator)) for generator in self.generators)
 
     def contains(self, other: "Group") -> np.ndarray:
         """For each element of `other`, whether it is in this group."""
+        common_degree([self, other])
         ours, theirs = _alike(self, other)
         listed = self._listed if ours is self.generators else closure(ours)
         elements = other.elements if theirs is other.generators else as_matrices(other.elements)
-        return np.array([listed.find(element) is not None for element in elements])
+        return np.array([listed.find(element) >= 0 for element in elements])
 
     def __len__(self) -> int:
         return self.order
 
     def __add__(self, other: "Group") -> "Group":
         """The group that both generate together, on the same vectors."""
-        if self.degree != other.degree:
-            raise EdtError(
-                f"Cannot join groups on {self.degree:,} and {other.degree:,} coordinates. "
-                "Build both on one shape, as in Group.named(names, shape)."
-            )
+        common_degree([self, other])
         joined = Group(np.concatenate(_alike(self, other)))
         if self.names and other.names:
             joined.names = tuple(dict.fromkeys(self.names + other.names))
@@ -173,10 +172,11 @@ class Group:
 
     def __mul__(self, other: "Group") -> "Group":
         """The direct product: this group moves the rows of a flattened table, and `other` its columns."""
-        rows, columns = _alike(self, other)
+        rows, columns = _alike(self, require_group(other))
         if rows.ndim == 2:
             grid = np.arange(self.degree * other.degree).reshape(self.degree, other.degree)
             return Group([grid[p].ravel() for p in rows] + [grid[:, p].ravel() for p in columns])
+        require_dense(self.degree * other.degree, "The direct product of matrix groups")
         left, right = np.eye(self.degree), np.eye(other.degree)
         return Group([np.kron(t, right) for t in rows] + [np.kron(left, t) for t in columns])
 
@@ -191,6 +191,12 @@ class Group:
         return f"Group({len(self.generators)} generating {kind}, degree {self.degree})"
 
 
+def sequence_positions(length: int) -> np.ndarray:
+    if length < 1:
+        raise EdtError(f"A sequence needs at least one position, got length {length}.")
+    return np.arange(length)
+
+
 def _alike(first: Group, second: Group) -> tuple[np.ndarray, np.ndarray]:
     """Both groups' generators, as permutations if both allow it."""
     if first.is_permutation and second.is_permutation:
@@ -198,9 +204,25 @@ def _alike(first: Group, second: Group) -> tuple[np.ndarray, np.ndarray]:
     return as_matrices(first.generators), as_matrices(second.generators)
 
 
-def as_group(group: "Group | str", shape: Sequence[int] = SMALLEST_IMAGE) -> Group:
+def require_group(group: object) -> Group:
+    if not isinstance(group, Group):
+        raise TypeError(f"Expected a Group, such as Group.named('rot90+hflip', shape), got {group!r}.")
+    return group
+
+
+def as_group(group: Group | str) -> Group:
     if isinstance(group, str):
-        return Group.named(group, shape)
+        return Group.named(group)
     if not isinstance(group, Group):
         raise TypeError(f"Expected a Group or names such as 'rot90+hflip', got {type(group).__name__}.")
     return group
+
+
+def common_degree(groups: Iterable[Group]) -> int:
+    degree, *others = dict.fromkeys(require_group(group).degree for group in groups)
+    if others:
+        raise EdtError(
+            f"The groups must act on the same vectors, but have {degree:,} and {others[0]:,} coordinates. "
+            "Build them all on one shape, as in Group.named(names, shape)."
+        )
+    return degree

@@ -1,23 +1,19 @@
 """The lattice of subspaces: weights split by which candidate groups fix them (Mouli and Ribeiro, 2021)."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations
-from typing import TypeVar
+from itertools import accumulate
 
 import numpy as np
 import torch
 from scipy.linalg import block_diag
 from torch import Tensor
 
-from edt_augment.errors import EdtError
-from edt_augment.invariance.basis import DenseBasis, fixed_vectors, orbit_numbers
-from edt_augment.invariance.elements import TOLERANCE, as_matrices, require_dense
-from edt_augment.invariance.group import Group
-
-MAX_CANDIDATES = 8
-Item = TypeVar("Item")
+from edt_augment.invariance.basis import DenseBasis, fixed_vectors, null_vectors, orbit_numbers
+from edt_augment.invariance.candidates import candidate_list, subsets
+from edt_augment.invariance.elements import as_matrices, require_dense
+from edt_augment.invariance.group import Group, common_degree, sequence_positions
 
 
 @dataclass(frozen=True)
@@ -36,16 +32,6 @@ class Block:
     @property
     def dim(self) -> int:
         return self.columns.stop - self.columns.start
-
-
-def subsets(candidates: Sequence[Item]) -> Iterator[tuple[Item, ...]]:
-    """Every subset, the largest first."""
-    if not 1 <= len(candidates) <= MAX_CANDIDATES:
-        raise EdtError(
-            f"Give 1 to {MAX_CANDIDATES} candidate groups, got {len(candidates)}: every subset is tried. "
-            "Join those that hold or fail together."
-        )
-    return (subset for size in range(len(candidates), -1, -1) for subset in combinations(candidates, size))
 
 
 class Lattice(DenseBasis):
@@ -69,21 +55,25 @@ class Lattice(DenseBasis):
     def of(cls, groups: Mapping[str, Group]) -> "Lattice":
         """The lattice of any candidate groups that act on the same vectors."""
         to_visit = subsets(list(groups))
-        first, *others = groups.values()
-        degree = first.degree
-        if any(group.degree != degree for group in others):
-            raise EdtError("The candidate groups of a lattice must act on the same number of coordinates.")
+        degree = common_degree(groups.values())
         require_dense(degree, "A lattice")
-        pieces = _pieces(groups)
+        pieces = _pieces(list(groups.values()), degree)
         back = np.argsort(np.concatenate([piece.coordinates for piece in pieces]))
+        permuting = all(group.is_permutation for group in groups.values())
         parts = []
         for subset in to_visit:
-            names = frozenset(subset)
-            vectors = block_diag(*(piece.add_block(names) for piece in pieces))[back]
-            if vectors.shape[1]:
-                parts.append((frozenset[Hashable](names), len(names), vectors))
-            if all(piece.is_spanned for piece in pieces):
+            if all(piece.is_spanned() for piece in pieces):
                 break
+            if permuting:
+                orbit = orbit_numbers((p for name in subset for p in groups[name].generators), degree)
+                fixed = [_indicators(orbit[piece.coordinates]) for piece in pieces]
+            else:
+                matrices = [np.eye(degree)[None], *(as_matrices(groups[name].generators) for name in subset)]
+                fixed = [fixed_vectors(np.concatenate(matrices).transpose(0, 2, 1))]
+            names = frozenset[Hashable](subset)
+            blocks = [piece.add_block(names, vectors) for piece, vectors in zip(pieces, fixed, strict=True)]
+            if any(block.size for block in blocks):
+                parts.append((names, len(names), block_diag(*blocks)[back]))
         return cls(parts)
 
     @classmethod
@@ -94,64 +84,52 @@ class Lattice(DenseBasis):
     @classmethod
     def sequence(cls, length: int) -> "Lattice":
         """The lattice of all exchanges of two positions: a constant, then a block for each position."""
-        if length < 1:
-            raise EdtError(f"A sequence needs at least one position, got length {length}.")
         require_dense(length, "A lattice")
-        everywhere = frozenset[Hashable](range(length))
+        positions, everywhere = sequence_positions(length), frozenset[Hashable](range(length))
         parts = [(everywhere, math.comb(length, 2), np.full((length, 1), length**-0.5))]
         for position in range(length - 1):
-            vector = (np.arange(length) == position)[:, None] - 1 / length
+            vector = (positions == position)[:, None] - 1 / length
             parts.append((everywhere - {position}, math.comb(length - 1, 2), vector / np.linalg.norm(vector)))
         return cls(parts)
 
     def solve(self, weights: Tensor) -> Tensor:
         """The coefficients of (..., size) weights. Blocks need not be orthogonal, so it must solve."""
-        return weights @ torch.linalg.pinv(self.vectors.double()).T.to(weights.dtype)
-
-
-def candidate_list(candidates: Sequence[Item]) -> list[Item]:
-    if isinstance(candidates, str):
-        raise TypeError(f"candidates must be a list, such as {candidates.split('+')}, not one string.")
-    return list(candidates)
+        vectors = self.vectors.double()
+        # There can be more vectors than coordinates; this is the solution of least norm.
+        duals = torch.linalg.solve(vectors @ vectors.T, weights.double().reshape(-1, self.size), left=False)
+        return (duals @ vectors).reshape(*weights.shape[:-1], self.dim).to(weights.dtype)
 
 
 class _Piece:
     """Coordinates that the groups mix only among themselves. The lattice is built piece by piece."""
 
-    def __init__(self, coordinates: np.ndarray, matrices: dict[str, np.ndarray]) -> None:
+    def __init__(self, coordinates: np.ndarray) -> None:
         self.coordinates = coordinates
-        self._matrices = matrices
-        self._blocks: dict[frozenset[str], np.ndarray] = {}
+        self._fixed: dict[frozenset[Hashable], np.ndarray] = {}
+        self._vectors = np.empty((len(coordinates), 0))
 
-    def _span(self, blocks: list[np.ndarray]) -> np.ndarray:
-        columns = np.concatenate([np.empty((len(self.coordinates), 0)), *blocks], axis=1)
-        vectors, values, _ = np.linalg.svd(columns, full_matrices=False)
-        return vectors[:, values > TOLERANCE]
+    def add_block(self, names: frozenset[Hashable], fixed: np.ndarray) -> np.ndarray:
+        """The part of `fixed`, the basis of what `names` fix, that is orthogonal to what any more fix."""
+        self._fixed = {other: basis for other, basis in self._fixed.items() if len(other) <= len(names) + 1}
+        above = [basis for other, basis in self._fixed.items() if other > names]
+        self._fixed[names] = fixed
+        block = fixed @ null_vectors(np.hstack([fixed[:, :0], *above]).T @ fixed)
+        self._vectors = np.hstack([self._vectors, block])
+        return block
 
-    def add_block(self, names: frozenset[str]) -> np.ndarray:
-        """What `names` fix, orthogonal to the blocks of their strict supersets."""
-        identity = np.eye(len(self.coordinates))[None]
-        chosen = [matrices for name, matrices in self._matrices.items() if name in names]
-        fixed = fixed_vectors(np.concatenate([identity, *chosen]).transpose(0, 2, 1))
-        above = self._span([block for other, block in self._blocks.items() if other > names])
-        self._blocks[names] = self._span([fixed - above @ (above.T @ fixed)])
-        return self._blocks[names]
-
-    @property
     def is_spanned(self) -> bool:
-        return self._span(list(self._blocks.values())).shape[1] == len(self.coordinates)
+        size, count = self._vectors.shape
+        return count >= size and not null_vectors(self._vectors.T).size
 
 
-def _pieces(groups: Mapping[str, Group]) -> list[_Piece]:
-    if not all(group.is_permutation for group in groups.values()):
-        matrices = {name: as_matrices(group.generators) for name, group in groups.items()}
-        return [_Piece(np.arange(next(iter(groups.values())).degree), matrices)]
-    orbit = orbit_numbers(np.concatenate([group.generators for group in groups.values()]))
-    pieces = []
-    for number in range(orbit.max() + 1):
-        members = np.flatnonzero(orbit == number)
-        local = {
-            name: np.searchsorted(members, group.generators[:, members]) for name, group in groups.items()
-        }
-        pieces.append(_Piece(members, {name: as_matrices(moves) for name, moves in local.items()}))
-    return pieces
+def _pieces(groups: list[Group], degree: int) -> list[_Piece]:
+    if not all(group.is_permutation for group in groups):
+        return [_Piece(np.arange(degree))]
+    orbit = orbit_numbers((p for group in groups for p in group.generators), degree)
+    return [_Piece(np.flatnonzero(orbit == number)) for number in range(orbit.max() + 1)]
+
+
+def _indicators(orbit: np.ndarray) -> np.ndarray:
+    """A unit column for each orbit number, constant on that orbit."""
+    numbers, lengths = np.unique(orbit, return_counts=True)
+    return (orbit[:, None] == numbers) / np.sqrt(lengths)

@@ -1,14 +1,16 @@
 """Layers whose weights are held as coefficients in a basis that a group fixes."""
 
 import math
+from numbers import Integral
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
+from edt_augment.invariance.backbone import is_traced
 from edt_augment.invariance.basis import Basis, equivariant_basis, invariant_basis
-from edt_augment.invariance.group import Group, as_group
+from edt_augment.invariance.group import Group
 
 
 class BasisLayer(nn.Module):
@@ -33,7 +35,11 @@ class BasisLinear(BasisLayer):
         super().__init__(basis, (out_features,), basis.size, out_features * bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return F.linear(_check_width(inputs, self.basis.size), self.weight, self.bias)
+        _check_width(inputs, self.basis.size)
+        # Take whichever has fewer rows through the basis, the inputs or the weights.
+        if not is_traced() and inputs.shape[:-1].numel() < len(self.coefficients):
+            return F.linear(self.basis.project(inputs), self.coefficients, self.bias)
+        return F.linear(inputs, self.weight, self.bias)
 
 
 class BasisConv2d(BasisLayer):
@@ -49,6 +55,7 @@ class BasisConv2d(BasisLayer):
         padding: int,
         bias: bool,
     ) -> None:
+        _require_whole(kernel_size=kernel_size, stride=stride, padding=padding)
         fan_in = in_channels * kernel_size**2
         if basis.size not in (kernel_size**2, fan_in):
             raise EdtError(
@@ -79,22 +86,22 @@ class BasisConv2d(BasisLayer):
 
 def kernel_shape(names: str, in_channels: int, kernel_size: int) -> tuple[int, ...]:
     """What a named group acts on: the whole kernel if it permutes channels, and otherwise one channel's."""
+    _require_whole(kernel_size=kernel_size)
     channels = (in_channels,) if "rgb" in Group.named(names).names else ()
     return (*channels, kernel_size, kernel_size)
 
 
-def _check_width(inputs: Tensor, width: int) -> Tensor:
+def _require_whole(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, Integral):
+            raise TypeError(f"{name} must be one whole number, for rows and columns alike, got {size!r}.")
+
+
+def _check_width(inputs: Tensor, width: int) -> None:
     if inputs.shape[-1] != width:
         raise EdtError(
             f"The group acts on {width:,} features, got shape {tuple(inputs.shape)}. Flatten images first."
         )
-    return inputs
-
-
-def _require_group(group: Group) -> Group:
-    if not isinstance(group, Group):
-        raise TypeError(f"A linear layer needs a Group, such as Group.named('rot90', shape), got {group!r}.")
-    return group
 
 
 class InvariantLinear(BasisLinear):
@@ -105,7 +112,7 @@ class InvariantLinear(BasisLinear):
     """
 
     def __init__(self, group: Group, out_features: int, bias: bool = True) -> None:
-        super().__init__(invariant_basis(_require_group(group)), out_features, bias)
+        super().__init__(invariant_basis(group), out_features, bias)
 
 
 class EquivariantLinear(BasisLayer):
@@ -115,7 +122,7 @@ class EquivariantLinear(BasisLayer):
     """
 
     def __init__(self, group_in: Group, group_out: Group, bias: bool = True) -> None:
-        basis = equivariant_basis(_require_group(group_in), _require_group(group_out))
+        basis = equivariant_basis(group_in, group_out)
         # A bias is an equivariant map from a constant.
         bias_basis = equivariant_basis(Group([[0]] * len(group_out.generators)), group_out)
         super().__init__(basis, (), group_in.degree, bias_basis.dim * bias)
@@ -127,8 +134,9 @@ class EquivariantLinear(BasisLayer):
         return super().weight.reshape(self.out_features, self.in_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        _check_width(inputs, self.in_features)
         bias = None if self.bias is None else self.bias_basis(self.bias)
-        return F.linear(_check_width(inputs, self.in_features), self.weight, bias)
+        return F.linear(inputs, self.weight, bias)
 
 
 class InvariantConv2d(BasisConv2d):
@@ -153,5 +161,6 @@ class InvariantConv2d(BasisConv2d):
     ) -> None:
         if isinstance(group, str):
             group = Group.named(group, kernel_shape(group, in_channels, kernel_size))
-        basis = invariant_basis(as_group(group))
-        super().__init__(basis, in_channels, out_channels, kernel_size, stride, padding, bias)
+        super().__init__(
+            invariant_basis(group), in_channels, out_channels, kernel_size, stride, padding, bias
+        )

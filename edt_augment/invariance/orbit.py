@@ -18,15 +18,19 @@ if TYPE_CHECKING:
 MAX_VIEWS = 1024
 
 
+def check_view_count(views: int) -> None:
+    if views > MAX_VIEWS:
+        raise EdtError(
+            f"An orbit is limited to {MAX_VIEWS:,} views of each image, got {views:,}. Use a subgroup."
+        )
+
+
 class Orbit(nn.Module, ABC):
     """Makes the `size` views of (B, C, H, W) images."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        if size > MAX_VIEWS:
-            raise EdtError(
-                f"An orbit is limited to {MAX_VIEWS:,} views of each image, got {size:,}. Use a subgroup."
-            )
+        check_view_count(size)
         self.size = size
 
     def recolours(self, images: Tensor) -> bool:

@@ -1,11 +1,9 @@
 """Finding the largest set of invariances that the labels allow."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sized
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import reduce
 from itertools import islice
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -15,10 +13,10 @@ from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
 from edt_augment.invariance.backbone import evaluating, linear_classifier, reset_classifier
-from edt_augment.invariance.group import Group, as_group
+from edt_augment.invariance.candidates import Candidates, subgroups
+from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import group_orbit
 from edt_augment.invariance.head import GInvariantHead
-from edt_augment.invariance.lattice import candidate_list, subsets
 from edt_augment.invariance.model import InvariantModel
 from edt_augment.invariance.normalisation import Normalisation, Statistic
 from edt_augment.invariance.verdicts import Selection, judge
@@ -30,7 +28,7 @@ def select_invariance(
     model: nn.Module,
     train_loader: Loader,
     val_loader: Loader,
-    candidates: Sequence[str] | Mapping[str, Group | str] = ("rot90", "hflip", "rgb"),
+    candidates: Candidates = ("rot90", "hflip", "rgb"),
     *,
     tolerance: float = 0.1,
     steps: int | None = None,
@@ -66,7 +64,7 @@ def select_invariance(
         )
     if isinstance(train_loader, Iterator) or isinstance(val_loader, Iterator):
         raise TypeError("The loaders are read more than once: pass DataLoaders or lists, not iterators.")
-    options = _subgroups(candidates)
+    options = subgroups(candidates)
     normalisation = Normalisation.of(model, mean, std)
     network = deepcopy(model)
     classes = _count_classes(network, val_loader)
@@ -88,26 +86,6 @@ def select_invariance(
     if verbose:
         print(selection)
     return selection
-
-
-def _subgroups(candidates: Sequence[str] | Mapping[str, Group | str]) -> dict[tuple[str, ...], Group]:
-    """The distinct groups that subsets generate, the whole first, each under its fullest name."""
-    if not isinstance(candidates, Mapping):
-        names = candidate_list(candidates)
-        candidates = {name if isinstance(name, str) else f"group {i}": name for i, name in enumerate(names)}
-    groups = {name: as_group(group) for name, group in candidates.items()}
-    to_visit = list(subsets(list(groups)))
-    if all(group.names for group in groups.values()):
-        groups = {name: Group.named("+".join(group.names)) for name, group in groups.items()}
-        identity = Group.named("identity")
-    else:
-        identity = Group([np.arange(next(iter(groups.values())).degree)])
-    whole = reduce(add, groups.values())
-    distinct: dict[bytes, tuple[tuple[str, ...], Group]] = {}
-    for subset in to_visit:
-        group = reduce(add, [groups[name] for name in subset] or [identity])
-        distinct.setdefault(group.contains(whole).tobytes(), (subset, group))
-    return dict(distinct.values())
 
 
 def _batches(loader: Loader, network: nn.Module) -> Iterator[tuple[Tensor, Tensor]]:
@@ -158,8 +136,8 @@ class _Trial:
     def __post_init__(self) -> None:
         device = next(self.network.parameters()).device
         self.orbit = group_orbit(self.groups[0]).to(device)
-        subgroups = [group.contains(self.orbit.group) for group in self.groups[1:]]
-        members = torch.tensor(np.stack([np.ones(self.orbit.size, bool), *subgroups]), device=device)
+        inner = [group.contains(self.orbit.group) for group in self.groups[1:]]
+        members = torch.tensor(np.stack([np.ones(self.orbit.size, bool), *inner]), device=device)
         # (groups, views): each row averages over one group's orbit.
         self.averages = members / members.sum(1, keepdim=True)
 

@@ -93,3 +93,6 @@ def test_refusals():
         equivariant_basis(large, large)
     with pytest.raises(EdtError, match="paired by position"):
         equivariant_basis(Group.cyclic(3), Group.symmetric(3))
+    for call in (reynolds, invariant_basis, large.contains, lambda name: large + name):
+        with pytest.raises(TypeError, match=r"Group\.named"):
+            call("rot90")

@@ -53,6 +53,29 @@ def test_the_closure_is_a_group_and_matrices_agree(group):
     assert group.regular().order == group.regular().degree == group.order
 
 
+@given(permutation_groups)
+def test_the_table_holds_every_product(group):
+    elements = group.elements
+    assert np.array_equal(elements[group.table], elements[:, elements].swapaxes(0, 1))
+    again = Group.from_elements(elements[::-1])
+    assert np.array_equal(again.generators, elements[::-1])
+    assert np.array_equal(again.elements, Group(elements[::-1]).elements)
+
+
+def test_the_regular_representation_keeps_its_coordinates_and_needs_no_table():
+    # Saved layers mean the same weights only while this order holds.
+    assert Group.symmetric(3).regular().generators.tolist() == [[3, 0, 4, 1, 5, 2], [2, 4, 0, 5, 1, 3]]
+    assert Group.symmetric(7).regular().degree == 5040
+
+
+def test_associativity_is_checked_beyond_the_first_generators():
+    loop = np.array([[0, 1, 2], [1, 0, 0], [2, 0, 0]])
+    # The first four elements are a group that associates with everything.
+    table = 4 * np.kron(loop, np.ones((4, 4), int)) + np.tile(Group.cyclic(4).table, (3, 3))
+    with pytest.raises(EdtError, match="a = element 4"):
+        check_axioms(table)
+
+
 @given(permutation_groups, permutation_groups)
 def test_products(first, second):
     assert (first * second).order == first.order * second.order
@@ -111,6 +134,9 @@ def test_each_axiom_can_fail(table, axiom):
         (lambda: Group.named("rot90", (3, 4, 6)), "square"),
         (lambda: Group.named("rgb", (1, 4, 4)), "three channels"),
         (lambda: Group.cyclic(3) + Group.cyclic(4), "3 and 4"),
+        (lambda: Group.cyclic(3).contains(Group.cyclic(4)), "3 and 4"),
+        (lambda: Group.cyclic(0), "at least one position"),
+        (lambda: Group([-np.eye(100)]) * Group.cyclic(100), "limit is 4,096"),
     ],
 )
 def test_refusals(build, message):

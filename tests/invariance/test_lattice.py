@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from edt_augment import EdtError
 from edt_augment.invariance import Group, Lattice
@@ -41,8 +43,8 @@ def test_squared_norms_by_block():
 @pytest.mark.parametrize("as_matrices", [False, True])
 def test_each_block_is_fixed_by_its_own_groups_and_no_other(as_matrices):
     groups = {name: Group.named(name, (3, 5, 5)) for name in NAMES.values()}
-    given = {name: Group(np.eye(75)[g.generators]) for name, g in groups.items()} if as_matrices else groups
-    lattice = Lattice.of(given)
+    chosen = {name: Group(np.eye(75)[g.generators]) for name, g in groups.items()} if as_matrices else groups
+    lattice = Lattice.of(chosen)
     torch.testing.assert_close(lattice.vectors.T @ lattice.vectors, torch.eye(75).double())
     for block in lattice.blocks:
         weights = lattice.vectors[:, block.columns] @ torch.randn(block.dim).double()
@@ -63,6 +65,16 @@ def test_the_sequence_lattice_is_the_general_one_in_closed_form():
         weights = torch.randn(4).double()
         torch.testing.assert_close(lattice(lattice.solve(weights)), weights)
     assert float(closed.vectors[:, 1] @ closed.vectors[:, 2]) == pytest.approx(-1 / 3)
+
+
+@given(st.lists(st.permutations(range(6)), min_size=1, max_size=4))
+def test_any_candidates_span_all_weights_by_orbits_and_by_eigenvectors(permutations):
+    lattice = Lattice.of({str(i): Group([p]) for i, p in enumerate(permutations)})
+    dense = Lattice.of({str(i): Group([np.eye(6)[p]]) for i, p in enumerate(permutations)})
+    assert lattice.blocks == dense.blocks
+    weights = torch.randn(2, 3, 6).double()
+    torch.testing.assert_close(lattice.solve(weights), weights @ torch.linalg.pinv(lattice.vectors).T)
+    torch.testing.assert_close(lattice(lattice.solve(weights)), weights)
 
 
 def test_refusals():

@@ -45,6 +45,30 @@ def test_invariant_linear(group):
         torch.testing.assert_close(layer(inputs @ matrix.T), layer(inputs))
 
 
+@pytest.mark.parametrize("rows", [(), (2, 2), (9,)])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: InvariantLinear(SQUARE, 6),
+        lambda: InvariantLinear(Group([SKEW]), 6),
+        lambda: CGLinear(Lattice.sequence(5), 6),
+    ],
+)
+def test_few_rows_and_many_meet_the_same_weights(build, rows):
+    layer = randomised(build())
+    inputs = torch.randn(*rows, layer.basis.size).double().requires_grad_()
+    results = [
+        [outputs, *torch.autograd.grad(outputs.square().sum(), [inputs, layer.coefficients])]
+        for outputs in (layer(inputs), inputs @ layer.weight.T + layer.bias)
+    ]
+    torch.testing.assert_close(*results)
+
+
+def test_a_long_orbit_in_half_precision():
+    layer = InvariantLinear(Group.cyclic(4096), 2).bfloat16()
+    torch.testing.assert_close(layer(torch.ones(4096).bfloat16()), 64 * layer.coefficients[:, 0])
+
+
 @pytest.mark.parametrize(
     ("into", "out"),
     [
@@ -117,5 +141,8 @@ def test_refusals():
         InvariantLinear(SQUARE, 2)(torch.rand(1, 4, 4))
     with pytest.raises(TypeError, match=r"Group\.named"):
         InvariantLinear("rot90", 2)
+    for options in ({"kernel_size": (3, 3)}, {"kernel_size": 3, "padding": "same"}):
+        with pytest.raises(TypeError, match="one whole number"):
+            InvariantConv2d(3, 3, group="rot90", **options)
     with pytest.raises(EdtError, match="kernel's shape"):
         InvariantConv2d(3, 3, 3, SQUARE)
