@@ -1,6 +1,6 @@
 """Labelled images at training size, and balanced batches of them."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from edt_augment.algebra import row_ids
 from edt_augment.formats import to_unit
-from training_hooks.precision import autocast
 
 Balance = Literal["class", "domain", "cell"]
 # A covariance or a split-half gradient of fewer images is mostly noise.
@@ -72,6 +71,10 @@ class Examples:
     def domains(self) -> Tensor:
         return torch.from_numpy(row_ids(np.delete(self.cells.numpy(), self.label_axis, axis=1)))
 
+    @property
+    def domain_count(self) -> int:
+        return int(self.domains.max()) + 1
+
     @cached_property
     def cell_ids(self) -> Tensor:
         return torch.from_numpy(row_ids(self.cells.numpy()))
@@ -92,13 +95,10 @@ class Examples:
             positions,
         )
 
-    @torch.no_grad()
-    def map(self, function: Callable[[Tensor], Tensor], device: torch.device) -> Tensor:
-        """`function` of all the images, a batch at a time, gathered on the CPU."""
+    def batches(self, device: torch.device) -> Iterator[Batch]:
+        """All the examples, in order."""
         size = max(16, PIXELS_PER_EVALUATION_BATCH // self.images.shape[2:].numel())
-        with autocast(device):
-            parts = torch.arange(len(self)).split(size)
-            return torch.cat([function(self.batch(part, device).images).cpu() for part in parts])
+        return (self.batch(part, device) for part in torch.arange(len(self)).split(size))
 
 
 class Strata:

@@ -12,11 +12,14 @@ from edt_augment.errors import EdtError
 from training_hooks.classifier import SMALL, Classifier, create_classifier, require_model
 from training_hooks.examples import BalancedBatches, Batch, Examples
 from training_hooks.methods.base import Augmented, Method
+from training_hooks.precision import autocast
 from training_hooks.scores import CellScores
 
 WARM_UP = 0.1
 # Two domains, with enough of each for a covariance.
 SMALLEST_BATCH = 4
+# Looking at the loss stalls a GPU.
+STEPS_PER_CHECK = 100
 
 MethodFactory = Callable[[Classifier, Examples], Method]
 
@@ -43,7 +46,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_model(self.model, self.pretrained)
-        if self.steps < 1 or self.batch_size < SMALLEST_BATCH or not 0 <= self.peak_rate < math.inf:
+        if self.steps < 1 or self.batch_size < SMALLEST_BATCH or not 0 < self.peak_rate < math.inf:
             raise EdtError(
                 f"Training takes 1 step or more, of {SMALLEST_BATCH} images or more, at a positive "
                 f"learning rate; not {self.steps} of {self.batch_size} at {self.peak_rate}."
@@ -91,17 +94,20 @@ def train(
             rising, falling = (step + 1) / (WARM_UP * recipe.steps), (1 - progress) / (1 - WARM_UP)
             optimiser.param_groups[0]["lr"] = recipe.peak_rate * min(rising, falling, 1)
             loss = learner.update(examples.batch(batches.draw(), device), optimiser, progress)
+            if (recipe.steps - step) % STEPS_PER_CHECK == 1 and not loss.isfinite():
+                raise DivergedError(
+                    f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one."
+                )
             if on_step:
                 on_step(step + 1)
-        if not loss.isfinite():
-            raise DivergedError(
-                f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one."
-            )
         learner.eval().finish(examples)
     return learner
 
 
+@torch.no_grad()
 def evaluate(model: nn.Module, examples: Examples) -> CellScores:
     """The accuracy in each cell of a model that is in eval mode."""
-    predicted = examples.map(lambda images: model(images).argmax(1), next(model.parameters()).device)
-    return CellScores.tally(examples.cells.numpy(), (predicted == examples.labels).numpy())
+    device = next(model.parameters()).device
+    with autocast(device):
+        right = [model(batch.images).argmax(1) == batch.labels for batch in examples.batches(device)]
+    return CellScores.tally(examples.cells.numpy(), torch.cat(right).numpy(force=True))

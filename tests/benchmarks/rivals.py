@@ -9,7 +9,8 @@ from training_hooks import Recipe, compare_methods
 from training_hooks.compare.views import print_comparison
 
 # ColorJitter's usual hue range cannot turn one ink into another, so it also runs with the widest.
-METHODS = "all,colorjitter:hue=0.5"
+# MixStyle also runs on the pixels alone.
+METHODS = "all,colorjitter:hue=0.5,mixstyle:p=0"
 
 
 def tasks(options):

@@ -124,6 +124,17 @@ def test_mixstyle_acts_only_in_training(model, examples, batch):
     assert torch.equal(mixstyle.eval()(batch.images), plain)
 
 
+@pytest.mark.parametrize("pixels", [0, 1])
+def test_mixstyle_on_the_pixels_gives_a_pattern_another_tint(model, pixels):
+    pattern, tints = torch.rand(8, 8), 0.2 + 0.8 * torch.rand(len(CELLS), 3, 1, 1)
+    examples, inputs = Examples(pattern * tints, CELLS), []
+    model.register_forward_pre_hook(lambda _, given: inputs.extend(given))
+    methods.MixStyle(model, examples, alpha=5, pixels=pixels).loss(examples.batch(torch.arange(len(CELLS))))
+    new_tints = inputs[0].mean((2, 3), keepdim=True) / pattern.mean()
+    torch.testing.assert_close(inputs[0], pattern * new_tints, atol=1e-3, rtol=0)
+    assert torch.allclose(new_tints, tints, atol=0.01) == (pixels == 0)
+
+
 def test_groupdro_raises_each_cells_weight_with_its_loss(model, examples, batch):
     members = [(batch.cells == cell).all(1) for cell in CELLS.unique(dim=0)]
     risks = torch.stack([entropy(model(batch.images[rows]), batch.labels[rows]) for rows in members])
@@ -148,6 +159,22 @@ def test_crm_trains_on_seen_cells_and_extrapolates_the_bias_to_all(model, exampl
     bias = (likelihood * (drawn / odds.sum(1))[:, None, None]).sum(0)
     expected = functional.normalize((likelihood / bias).sum(2), p=1)
     torch.testing.assert_close(crm(batch.images).softmax(1), expected)
+
+
+def test_crm_never_predicts_a_class_that_has_no_image(examples):
+    trained = train(examples.select(examples.labels != 1), methods.CRM, Recipe(steps=2, batch_size=4))
+    assert trained(torch.rand(4, 3, 8, 8)).softmax(1)[:, 1].tolist() == [0] * 4
+
+
+def test_crm_is_the_same_wherever_the_label_stands_among_three_factors(model, examples):
+    cells = torch.cat([CELLS, torch.arange(len(CELLS))[:, None] % 2], 1)
+    first, last = Examples(examples.images, cells), Examples(examples.images, cells.roll(-1, 1), label_axis=2)
+    one, other = methods.CRM(model, first), methods.CRM(copy.deepcopy(model), last)
+    other.model.head.weight.data = one.model.head.weight.data.roll(-3, 0)
+    one.finish(first)
+    other.finish(last)
+    images = torch.rand(4, 3, 8, 8)
+    torch.testing.assert_close(one(images), other(images))
 
 
 @pytest.mark.parametrize("method", [methods.ColorJitter, methods.TrivialAugment])

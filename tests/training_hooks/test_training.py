@@ -59,6 +59,8 @@ def test_training_is_the_same_inside_a_callers_autocast_block():
     assert torch.equal(nested.model.head.weight, train(data, recipe=recipe).model.head.weight)
 
 
-def test_divergence_is_reported():
+def test_divergence_is_reported_without_finishing_the_run():
+    steps, recipe = [], Recipe(steps=1020, batch_size=4, learning_rate=1e12)
     with pytest.raises(EdtError, match="lower"):
-        train(examples(3, 8, 8), recipe=Recipe(steps=20, batch_size=4, learning_rate=1e12))
+        train(examples(3, 8, 8), recipe=recipe, on_step=steps.append)
+    assert len(steps) < 100

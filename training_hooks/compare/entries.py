@@ -12,7 +12,8 @@ from training_hooks.methods import METHODS
 
 # A trial's learning rate is within this factor of the recipe's, for every method.
 RATE_RANGE = 3.0
-_UPPER_LIMITS = {"hue": 0.5, "p": 1, "share": 1, "warm_up": 1}
+_LOWER_LIMITS = {"alpha": 1e-6, "learning_rate": 1e-9, "steps": 1}
+_UPPER_LIMITS = {"hue": 0.5, "p": 1, "pixels": 1, "share": 1, "warm_up": 1}
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,8 @@ def _parse(text: str) -> Entry:
             value = float(number)
         except ValueError:
             value = math.nan
-        least, most = 1e-6 if name == "alpha" else 0, _UPPER_LIMITS.get(name, 1e9)
+        least, most = _LOWER_LIMITS.get(name, 0), _UPPER_LIMITS.get(name, 1e9)
         if not least <= value <= most:
-            raise EdtError(
-                f"In {text!r}, give {name} a number from {least:g} to {most:g}: {method}:{name}=0.5."
-            )
+            raise EdtError(f"In {text!r}, follow {name}= with a number from {least:g} to {most:g}.")
         settings[name] = value
     return Entry(method, settings)

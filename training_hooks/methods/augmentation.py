@@ -13,21 +13,23 @@ from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Augmented, Ranges
 
 
-class EachImage:
+class EachImage(Augmented):
     """Calls a torchvision transform image by image, since on a batch it would make only one draw."""
 
-    def __init__(self, transform: v2.Transform, examples: Examples) -> None:
-        if examples.images.shape[1] not in (1, 3):
+    def __init__(self, model: Classifier, examples: Examples, transform: v2.Transform) -> None:
+        super().__init__(
+            model, examples, lambda batch: torch.stack(list(map(transform, batch.images.contiguous())))
+        )
+
+    @classmethod
+    def check(cls, examples: Examples) -> None:
+        if (channels := examples.images.shape[1]) not in (1, 3):
             raise EdtError(
-                f"{type(transform).__name__} takes only grey or RGB images. Leave this method out."
+                f"{cls.__name__} takes grey or RGB images, not {channels} channels. Leave this method out."
             )
-        self.transform = transform
-
-    def __call__(self, batch: Batch) -> Tensor:
-        return torch.stack([self.transform(image) for image in batch.images.contiguous()])
 
 
-class ColorJitter(Augmented):
+class ColorJitter(EachImage):
     """`strength` is for brightness, contrast and saturation; a `hue` of 0.5 reaches every hue."""
 
     search: ClassVar[Ranges] = {"strength": (0.1, 0.8), "hue": (0.02, 0.5)}
@@ -35,17 +37,14 @@ class ColorJitter(Augmented):
     def __init__(
         self, model: Classifier, examples: Examples, strength: float = 0.4, hue: float = 0.1
     ) -> None:
-        super().__init__(
-            model, examples, EachImage(v2.ColorJitter(strength, strength, strength, hue), examples)
-        )
+        super().__init__(model, examples, v2.ColorJitter(strength, strength, strength, hue))
 
 
-class TrivialAugment(Augmented):
+class TrivialAugment(EachImage):
     """TrivialAugment (Müller and Hutter, 2021), which has nothing to tune."""
 
     def __init__(self, model: Classifier, examples: Examples) -> None:
-        transform = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)
-        super().__init__(model, examples, EachImage(transform, examples))
+        super().__init__(model, examples, v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR))
 
 
 class CycleGAN(Augmented):
@@ -62,7 +61,7 @@ class CycleGAN(Augmented):
         steps: float = 1000,
     ) -> None:
         super().__init__(model, examples, self._translate)
-        self.domains = int(examples.domains.max()) + 1
+        self.domain_count = examples.domain_count
         self.generator = fit_cyclegan(
             examples,
             examples.domains,
@@ -75,4 +74,4 @@ class CycleGAN(Augmented):
 
     def _translate(self, batch: Batch) -> Tensor:
         # Images that keep their domain go through it too, or its traces would give the label away.
-        return self.generator(batch.images, torch.randint_like(batch.domains, self.domains))
+        return self.generator(batch.images, torch.randint_like(batch.domains, self.domain_count))

@@ -43,6 +43,10 @@ class Method(nn.Module):
         super().__init__()
         self.model = model
 
+    @classmethod
+    def check(cls, examples: Examples) -> None:
+        """Raise if the method cannot train on these. A comparison asks them all before it starts."""
+
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)
 

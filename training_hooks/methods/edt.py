@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edt_augment.augmenter import Augmenter
 from training_hooks.classifier import Classifier
@@ -30,8 +30,11 @@ class EDT(Method):
     ) -> None:
         super().__init__(model, examples)
         self.label_axis = examples.label_axis
-        label = augmenter.factors[self.label_axis].name
-        self.equivariance = EquivarianceLoss(augmenter, consistency=consistency, outputs=[label], p=p)
+        label = augmenter.factors[self.label_axis]
+        if len(label) > model.head.out_features:
+            # The augmenter may know classes that the examples lack.
+            model.head = nn.Linear(model.head.in_features, len(label))
+        self.equivariance = EquivarianceLoss(augmenter, consistency=consistency, outputs=[label.name], p=p)
 
     def loss(self, batch: Batch) -> Tensor:
         sampler = self.equivariance.sampler

@@ -11,8 +11,9 @@ from edt_augment.limits import require_at_most
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Method, Ranges, group_means, risk
+from training_hooks.precision import autocast
 
-MAX_CRM_CELLS = 100_000
+MAX_CRM_CELLS = 1_000_000
 
 
 class GroupDRO(Method):
@@ -44,48 +45,70 @@ class CRM(Method):
 
     balance = "cell"
     cell_ids: Tensor
+    domain_outputs: Tensor
     seen: Tensor
-    grid: Tensor
     extrapolated_bias: Tensor
 
     def __init__(self, model: Classifier, examples: Examples) -> None:
         super().__init__(model, examples)
+        # The head has an output for each value of each factor.
         sizes = examples.cells.amax(0) + 1
+        starts = sizes.cumsum(0) - sizes
         model.head = nn.Linear(model.head.in_features, int(sizes.sum()), bias=False)
-        seen = examples.cells[np.unique(examples.cell_ids.numpy(), return_index=True)[1]]
-        domains = examples.cells[np.unique(examples.domains.numpy(), return_index=True)[1]]
-        require_at_most(
-            MAX_CRM_CELLS, examples.classes * len(domains), "CRM's grid", "cells", "Leave crm out."
-        )
-        grid = domains.repeat(examples.classes, 1, 1)
-        grid[..., examples.label_axis] = torch.arange(examples.classes)[:, None]
-        # A cell is held as the outputs of the head that add up to its score.
-        offsets = sizes.cumsum(0) - sizes
-        self.register_buffer("seen", seen + offsets)
-        self.register_buffer("grid", grid + offsets)
+        self.first_class = int(starts[examples.label_axis])
+        outputs = examples.cells[_first_rows(examples.domains)] + starts
+        self.register_buffer("domain_outputs", outputs[:, torch.arange(len(sizes)) != examples.label_axis])
+        seen = _first_rows(examples.cell_ids)
+        self.register_buffer("seen", torch.stack([examples.labels[seen], examples.domains[seen]]))
         self.register_buffer("cell_ids", examples.cell_ids, persistent=False)
-        self.register_buffer("extrapolated_bias", torch.zeros(grid.shape[:2]))
+        self.register_buffer("extrapolated_bias", torch.zeros(examples.classes, examples.domain_count))
         self.bias = nn.Parameter(torch.zeros(len(seen)))
 
-    def _seen_logits(self, scores: Tensor) -> Tensor:
-        # The seen cells are drawn equally often, so their log prior is a constant.
-        return scores[:, self.seen].sum(-1) - self.bias
+    @classmethod
+    def check(cls, examples: Examples) -> None:
+        cells = examples.classes * examples.domain_count
+        require_at_most(MAX_CRM_CELLS, cells, "CRM's grid", "cells", "Leave this method out.")
+
+    def _scores(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, classes) and (B, domains). A cell's score is its class's plus its domain's."""
+        scores = self.model(images)
+        by_class = scores.narrow(1, self.first_class, len(self.extrapolated_bias))
+        return by_class, scores[:, self.domain_outputs].sum(-1)
 
     def loss(self, batch: Batch) -> Tensor:
-        return functional.cross_entropy(
-            self._seen_logits(self.model(batch.images)), self.cell_ids[batch.rows]
-        )
+        by_class, by_domain = self._scores(batch.images)
+        # The seen cells are drawn equally often, so their log prior is a constant.
+        logits = by_class.index_select(1, self.seen[0]) + by_domain.index_select(1, self.seen[1]) - self.bias
+        return functional.cross_entropy(logits, self.cell_ids[batch.rows])
 
     @torch.no_grad()
     def finish(self, examples: Examples) -> None:
         """Extrapolate the bias to every cell, weighting the images as the batches did."""
-        scores = examples.map(self.model, self.bias.device).to(self.bias.device)
+        learned = torch.full_like(self.extrapolated_bias, torch.inf).index_put_(tuple(self.seen), self.bias)
         log_counts = self.cell_ids.bincount().log()[self.cell_ids]
-        self.extrapolated_bias.fill_(-torch.inf)
-        for part, log_count in zip(scores.split(256), log_counts.split(256), strict=True):
-            normaliser = self._seen_logits(part).logsumexp(1) + log_count
-            terms = part[:, self.grid].sum(-1) - normaliser[:, None, None]
-            self.extrapolated_bias = self.extrapolated_bias.logaddexp(terms.logsumexp(0))
+        bias = torch.full_like(learned, -torch.inf)
+        for batch in examples.batches(bias.device):
+            with autocast(bias.device):
+                by_class, by_domain = self._scores(batch.images)
+            normaliser = (by_class + _log_product(by_domain, -learned.T)).logsumexp(1) + log_counts[
+                batch.rows
+            ]
+            bias = bias.logaddexp(_log_product(by_class.T - normaliser, by_domain))
+        # A class with no image stays ruled out.
+        self.extrapolated_bias = bias.masked_fill(learned.isinf().all(1, keepdim=True), torch.inf)
 
     def forward(self, images: Tensor) -> Tensor:
-        return (self.model(images)[:, self.grid].sum(-1) - self.extrapolated_bias).logsumexp(2)
+        by_class, by_domain = self._scores(images)
+        return by_class + _log_product(by_domain, -self.extrapolated_bias.T)
+
+
+def _first_rows(ids: Tensor) -> np.ndarray:
+    return np.unique(ids.numpy(), return_index=True)[1]
+
+
+def _log_product(left: Tensor, right: Tensor) -> Tensor:
+    """log(exp(left) @ exp(right)): a sum over the grid that needs no tensor of images by cells."""
+    rows, columns = left.amax(1, keepdim=True), right.amax(0).nan_to_num(neginf=0)
+    # Doubles reach down to exp(-700), and not every device has them.
+    product = (left - rows).cpu().double().exp() @ (right - columns).cpu().double().exp()
+    return product.log().to(left) + rows + columns

@@ -84,7 +84,7 @@ class DANN(Method):
             nn.ReLU(),
             nn.Linear(256, 256),
             nn.ReLU(),
-            nn.Linear(256, int(examples.domains.max()) + 1),
+            nn.Linear(256, examples.domain_count),
         )
 
     def loss(self, batch: Batch) -> Tensor:

@@ -1,12 +1,12 @@
-"""Rivals that blend domains: Mixup in the pixels, and MixStyle in the statistics of early features."""
+"""Rivals that blend domains: Mixup in the pixels, and MixStyle in the channel statistics."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Beta
 
-from edt_augment.errors import EdtError
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Method, Ranges, risk
@@ -47,25 +47,31 @@ def mix_styles(features: Tensor, partners: Tensor, shares: Tensor, channel_axis:
 
 
 class MixStyle(Method):
-    """MixStyle (Zhou et al., 2021) after each of the backbone's early stages, with probability `p`."""
+    """MixStyle (Zhou et al., 2021) with probability `p` after each early stage, and `pixels` on the image.
+
+    The original leaves the image alone, but only there is a tint a matter of channel statistics: one
+    convolution turns it into a change of pattern.
+    """
 
     balance = "domain"
-    search: ClassVar[Ranges] = {"alpha": (0.05, 1), "p": (0.25, 1)}
+    search: ClassVar[Ranges] = {"alpha": (0.05, 1), "p": (0.02, 1), "pixels": (0.25, 1)}
 
-    def __init__(self, model: Classifier, examples: Examples, alpha: float = 0.1, p: float = 0.5) -> None:
+    def __init__(
+        self, model: Classifier, examples: Examples, alpha: float = 0.1, p: float = 0.5, pixels: float = 0.5
+    ) -> None:
         super().__init__(model, examples)
-        if not model.early_stages:
-            raise EdtError(
-                "MixStyle needs a model that names its stages, and this one does not. Choose another."
-            )
-        self.shares, self.p = Beta(float(alpha), float(alpha)), p
+        self.shares, self.p, self.pixels = Beta(float(alpha), float(alpha)), p, pixels
         for stage in model.early_stages:
-            model.backbone.get_submodule(stage).register_forward_hook(self._mix)
+            model.backbone.get_submodule(stage).register_forward_hook(self._after_stage)
 
-    def _mix(self, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
-        if not self.training or torch.rand(()) >= self.p:
+    def loss(self, batch: Batch) -> Tensor:
+        return super().loss(replace(batch, images=self._mixed(batch.images, self.pixels)))
+
+    def _after_stage(self, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
+        return self._mixed(features, self.p, -1 if features.ndim == 3 else self.model.channel_axis)
+
+    def _mixed(self, features: Tensor, chance: float, channel_axis: int = 1) -> Tensor:
+        if not self.training or torch.rand(()) >= chance:
             return features
-        channel_axis = -1 if features.ndim == 3 else self.model.channel_axis
-        return mix_styles(
-            features, torch.randperm(len(features)), self.shares.sample((len(features),)), channel_axis
-        )
+        count = len(features)
+        return mix_styles(features, torch.randperm(count), self.shares.sample((count,)), channel_axis)
