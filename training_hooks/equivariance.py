@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.actions import Actions
-from edt_augment.augmenter import Augmenter, load
+from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 from edt_augment.formats import to_unit
 from edt_augment.sampler import Draw, Sampler
@@ -41,7 +41,7 @@ class EquivarianceLoss:
         factors: str | Sequence[str] | None = None,
         *,
         consistency: float = 0.1,
-        outputs: Sequence[str] | None = None,
+        outputs: str | Sequence[str] | None = None,
         positions: Mapping[str, Sequence[float]] | None = None,
         p: float = 1.0,
     ) -> None:
@@ -50,7 +50,8 @@ class EquivarianceLoss:
         if not consistency >= 0:
             raise EdtError(f"consistency is a weight, 0 or more, not {consistency}.")
         self.consistency = consistency
-        self.outputs = tuple(self.augmenter.labels if outputs is None else outputs)
+        names = self.augmenter.labels if outputs is None else outputs
+        self.outputs = (names,) if isinstance(names, str) else tuple(names)
         self.positions = dict(positions or {})
         for name, places in self.positions.items():
             size = len(self.augmenter.factors[self.augmenter.grid.axis(name)])
@@ -75,12 +76,8 @@ class EquivarianceLoss:
             if not self.consistency:
                 raise EdtError("Without cells there is only the consistency term, so its weight cannot be 0.")
             known = applier.read_batch(images, self.sampler.axes)
-        elif cells.shape != (len(images), len(self.augmenter.factors)):
-            raise EdtError(
-                f"cells has shape {tuple(cells.shape)}. Give each image a code for each of "
-                f"{listing(factor.name for factor in self.augmenter.factors)}."
-            )
         else:
+            self._check_cells(cells, len(images))
             known = dict(enumerate(cells.to(images.device, torch.long).unbind(1)))
         draw, active = self.sampler.draw_batch(images, known)
         if actions is None:
@@ -99,20 +96,35 @@ class EquivarianceLoss:
             prediction.inconsistency(
                 *((draw.source[axis], draw.target[axis]) if axis in draw.target else (unmoved, unmoved))
             )
-            for axis, prediction in self._predictions(outputs).items()
+            for axis, prediction in self._predictions(outputs, draw).items()
         ]
         return self.consistency * torch.stack(terms).sum(0).mean()
 
+    def _check_cells(self, cells: Tensor, count: int) -> None:
+        factors = self.augmenter.factors
+        if cells.shape != (count, len(factors)):
+            raise EdtError(
+                f"cells has shape {tuple(cells.shape)}. Give each image a code for each of "
+                f"{listing(factor.name for factor in factors)}."
+            )
+        # Looking would stall a GPU.
+        for factor, codes in zip(factors, cells.T, strict=True) if cells.is_cpu else ():
+            if len(wrong := codes[(codes < 0) | (codes >= len(factor)) | (codes % 1 != 0)]):
+                raise EdtError(
+                    f"cells holds {wrong[0]:g} for {factor.name!r}. Give codes from 0 to {len(factor) - 1}, "
+                    "as factor.code(value) does, in the order of augmenter.factors."
+                )
+
     def _error(self, outputs: Outputs, draw: Draw) -> Tensor:
         errors = []
-        for axis, prediction in self._predictions(outputs).items():
+        for axis, prediction in self._predictions(outputs, draw).items():
             codes = draw.target.get(axis, draw.source[axis])
             errors.append(
                 prediction.error(torch.cat([codes, draw.source[axis]]) if self.consistency else codes)
             )
         return torch.stack(errors).sum(0).mean()
 
-    def _predictions(self, outputs: Any) -> dict[int, Prediction]:
+    def _predictions(self, outputs: Any, draw: Draw) -> dict[int, Prediction]:
         if not isinstance(outputs, Mapping):
             tensors = [outputs] if isinstance(outputs, Tensor) else outputs
             if len(tensors) != len(self.outputs):
@@ -121,17 +133,17 @@ class EquivarianceLoss:
                     "Name them in outputs=, or return a dict by factor name."
                 )
             outputs = dict(zip(self.outputs, tensors, strict=True))
+        count = len(next(iter(draw.target.values()))) * (2 if self.consistency else 1)
+        for name, output in outputs.items():
+            if len(output) != count:
+                raise EdtError(
+                    f"There are {len(output)} outputs for {name!r} and {count} images. Give one for each."
+                )
         axes = {name: self.augmenter.grid.axis(name) for name in outputs}
         return {
             axis: as_prediction(self.augmenter.factors[axis], outputs[name], self.positions.get(name))
             for name, axis in axes.items()
         }
-
-
-def as_augmenter(augmenter: Augmenter | str | os.PathLike[str]) -> Augmenter:
-    if not isinstance(augmenter, Augmenter | str | os.PathLike):
-        raise TypeError(f"Expected an Augmenter or the path of one, not {type(augmenter).__name__}.")
-    return augmenter if isinstance(augmenter, Augmenter) else load(augmenter)
 
 
 def _act(actions: Actions, images: Tensor, draw: Draw, active: Tensor | None) -> Tensor:

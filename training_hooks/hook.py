@@ -1,24 +1,24 @@
 """On-device filling, its losses and its figures, for a training loop of the user's own."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from edt_augment.algebra import Value
-from edt_augment.augmenter import Augmenter
+from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 from edt_augment.formats import OVERSHOOT
-from edt_augment.sampler import Draw
+from edt_augment.invariance.normalisation import Normalisation, Statistic
+from edt_augment.sampler import Draw, _code_column
+from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
-from training_hooks.equivariance import EquivarianceLoss, Outputs, as_augmenter
+from training_hooks.equivariance import EquivarianceLoss, Outputs
 from training_hooks.meter import CellMeter
 
 AnyBatch = TypeVar("AnyBatch")
-_IMAGE_KEYS = ("pixel_values", "image", "images", "img")
-_LABEL_KEYS = ("labels", "label", "target", "targets")
 
 
 class FillingHook:
@@ -52,8 +52,8 @@ class FillingHook:
         factors: str | Sequence[str] | None = None,
         p: float = 1.0,
         *,
-        mean: Sequence[float] | None = None,
-        std: Sequence[float] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
         classes: Sequence[Value] | None = None,
         consistency: float = 0.0,
         cg: CGPenalty | None = None,
@@ -61,19 +61,17 @@ class FillingHook:
         self.augmenter = as_augmenter(augmenter)
         chosen = self.augmenter.domains if factors is None else factors
         self.equivariance = EquivarianceLoss(self.augmenter, chosen, consistency=consistency, p=p)
-        if (mean is None) != (std is None):
-            raise EdtError("Give both mean and std, as Normalize was given them, or neither.")
-        self._statistics = None if mean is None else torch.tensor([mean, std]).float().view(2, -1, 1, 1)
+        self._normalisation = Normalisation.of(nn.Identity(), mean, std)
         self.classes, self.cg = classes, cg
         self._class_codes: Tensor | None = None
         self._draw: Draw | None = None
-        self._meter = CellMeter()
+        self._meter = CellMeter(self.augmenter.grid)
         self._checked = False
 
     @torch.no_grad()
     def fill(self, batch: AnyBatch) -> AnyBatch:
         """The batch with a new cell for each image, in the same form and on the same device."""
-        parts, (image_key, label_key, values_key) = _opened(batch)
+        parts, (image_key, label_key, values_key) = open_batch(batch)
         sampler, images, values = self.equivariance.sampler, parts[image_key], parts.get(values_key, {})
         unit = self._unnormalised(images)
         known = sampler.code_columns(values, len(images), images.device)
@@ -85,9 +83,8 @@ class FillingHook:
         if relabel:
             known[self._label_axis] = self._label_codes(parts.get(label_key)).to(images.device)
         self._draw, active = sampler.draw_batch(unit, known)
-        filled = parts | {
-            image_key: self._normalised(self.augmenter.applier.apply_batch(unit, *self._draw, active))
-        }
+        changed = self.augmenter.applier.apply_batch(unit, *self._draw, active)
+        filled = parts | {image_key: self._normalisation.apply(changed)}
         if relabel:
             labels = parts[label_key]
             filled[label_key] = self._codes(labels.device).argsort()[
@@ -96,8 +93,11 @@ class FillingHook:
         if values:
             filled[values_key] = sampler.updated_columns(values, self._draw.target, (len(images),))
         if self.equivariance.consistency:
-            filled = _joined(filled, parts, len(images))
-        return _closed(filled, batch)
+            if values:
+                # One value may have stood for all the images.
+                parts[values_key] = sampler.updated_columns(values, known, (len(images),))
+            filled = join_batches(filled, parts, len(images))
+        return close_batch(filled, batch)
 
     def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
         """What to add to the task's loss, given the outputs for the batch that `fill` last returned."""
@@ -118,11 +118,15 @@ class FillingHook:
 
     def outcomes(self, batch: Any, logits: Tensor) -> tuple[dict[int, Tensor], Tensor]:
         """Each image's codes by axis, as far as given or readable, and whether it was got right."""
-        parts, (image_key, label_key, values_key) = _opened(batch)
-        cells = {}
-        for axis, factor in enumerate(self.augmenter.factors):
-            if (column := parts.get(values_key, {}).get(factor.name)) is not None:
-                cells[axis] = torch.tensor([factor.code(value) for value in column])
+        parts, (image_key, label_key, values_key) = open_batch(batch)
+        values = parts.get(values_key, {})
+        # Refuses a misspelt name, as in training.
+        self.equivariance.sampler.given(values)
+        cells = {
+            axis: _code_column(factor, values[factor.name], len(logits), logits.device)
+            for axis, factor in enumerate(self.augmenter.factors)
+            if factor.name in values
+        }
         cells[self._label_axis] = self._label_codes(parts.get(label_key))
         unknown = [axis for axis in self.augmenter.actions.axes if axis not in cells]
         cells |= self.augmenter.applier.read_batch(self._unnormalised(parts[image_key]), unknown)
@@ -132,7 +136,7 @@ class FillingHook:
 
     def report(self) -> dict[str, float]:
         """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes."""
-        return self._meter.report(self.augmenter.grid.seen)
+        return self._meter.report()
 
     @property
     def _label_axis(self) -> int:
@@ -176,62 +180,12 @@ class FillingHook:
         return codes[labels.long()]
 
     def _unnormalised(self, images: Tensor) -> Tensor:
-        if self._statistics is None:
-            # Only the first batch is looked at, since looking stalls a GPU.
-            if (
-                not self._checked
-                and images.is_floating_point()
-                and images.numel()
-                and images.min() < -OVERSHOOT
-            ):
-                raise EdtError("The images look normalised. Give the hook Normalize's mean= and std=.")
-            self._checked = True
-            return images
-        if not images.is_floating_point():
-            raise EdtError(f"{images.dtype} images are not normalised. Leave out mean and std.")
-        self._statistics = self._statistics.to(images.device)
-        mean, std = self._statistics
-        return (images * std.to(images.dtype)).add_(mean)
-
-    def _normalised(self, unit: Tensor) -> Tensor:
-        return unit if self._statistics is None else unit.sub_(self._statistics[0]).div_(self._statistics[1])
-
-
-def images_of(batch: Any) -> Tensor:
-    parts, (image_key, _, _) = _opened(batch)
-    return parts[image_key]
-
-
-def _opened(batch: Any) -> tuple[dict[Any, Any], tuple[Any, Any, Any]]:
-    """The batch's parts by key or position, and the keys of its images, labels and values."""
-    if isinstance(batch, Mapping):
-        parts = dict(batch)
-        image, label = (
-            next((key for key in keys if key in parts), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
-        )
-        keys: tuple[Any, Any, Any] = image, label, "factors"
-    else:
-        parts = dict(enumerate(batch if isinstance(batch, tuple | list) else [batch]))
-        keys = 0, 1, 2 if isinstance(parts.get(2), Mapping) else None
-    if not isinstance(images := parts.get(keys[0]), Tensor) or images.ndim != 4:
-        raise TypeError(
-            f"A batch must hold (B, C, H, W) images first, or under one of {listing(_IMAGE_KEYS)}."
-        )
-    return parts, keys
-
-
-def _closed(parts: dict[Any, Any], like: Any) -> Any:
-    if isinstance(like, Mapping):
-        return parts
-    if isinstance(like, Tensor):
-        return parts[0]
-    return like._make(parts.values()) if hasattr(like, "_make") else type(like)(parts.values())
-
-
-def _joined(first: Any, second: Any, length: int) -> Any:
-    """Two batches as one. What is not given for each image stays as it is."""
-    if isinstance(first, Mapping):
-        return {key: _joined(first[key], second[key], length) for key in first}
-    if isinstance(first, Tensor) and first.shape[:1] == (length,):
-        return torch.cat([first, second])
-    return first + second if isinstance(first, list | tuple) and len(first) == length else first
+        if self._normalisation != Normalisation():
+            if not images.is_floating_point():
+                raise EdtError(f"{images.dtype} images are not normalised. Leave out mean and std.")
+            return self._normalisation.undo(images)
+        # Only the first batch is looked at, since looking stalls a GPU.
+        if not self._checked and images.is_floating_point() and (images < -OVERSHOOT).any():
+            raise EdtError("The images look normalised. Give the hook Normalize's mean= and std=.")
+        self._checked = True
+        return images

@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from training_hooks.hook import FillingHook, images_of
+from training_hooks.batch_forms import images_of
+from training_hooks.hook import FillingHook
 
 
 class FillingMixin:

@@ -1,44 +1,44 @@
 """Accuracy on seen cells, on unseen cells and on the worst cell, gathered over an epoch."""
 
+from collections import Counter
+
 import numpy as np
 import torch.distributed
 from torch import Tensor
 
-from training_hooks.scores import CellScores
+from edt_augment.algebra import Grid
+from training_hooks.scores import CellScores, among
+
+_UNKNOWN = -1
 
 
 class CellMeter:
-    """Holds one tally for each cell met, however long the epoch."""
+    """Counts each cell's right and wrong answers. The `grid` holds the cells seen in training."""
 
-    def __init__(self) -> None:
-        self._scores: CellScores | None = None
-        self._axes: list[int] = []
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._counts: Counter[tuple[int, ...]] = Counter()
 
     def update(self, cells: dict[int, Tensor], correct: Tensor) -> None:
         """Count (B,) outcomes, given (B,) codes for the axes that are known."""
-        self._axes = sorted(cells)
-        codes = np.stack([cells[axis].numpy(force=True) for axis in self._axes], 1)
-        self._scores = _merged([self._scores, CellScores.tally(codes, correct.numpy(force=True))])
+        unknown = torch.full_like(correct, _UNKNOWN, dtype=torch.long)
+        columns = [*(cells.get(axis, unknown) for axis in range(len(self._grid.factors))), correct]
+        self._counts.update(zip(*(column.tolist() for column in columns), strict=True))
 
-    def report(self, seen: np.ndarray) -> dict[str, float]:
-        """The figures since the last report, over all processes, given the (S, F) cells seen in training."""
-        parts, self._scores = [(self._axes, self._scores)], None
+    def report(self) -> dict[str, float]:
+        """The figures since the last report, over all processes, by the axes known for every image."""
+        counts, self._counts = self._counts, Counter()
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            own, parts = parts[0], parts * torch.distributed.get_world_size()
-            torch.distributed.all_gather_object(parts, own)
-        scores = _merged([scores for _, scores in parts])
-        if scores is None:
+            parts = [counts] * torch.distributed.get_world_size()
+            torch.distributed.all_gather_object(parts, counts)
+            counts = sum(parts, Counter())
+        if not counts:
             return {}
-        halves = scores.split(seen[:, max((axes for axes, _ in parts), key=len)])
-        figures = {
-            f"{name}_accuracy": half.accuracy
-            for name, half in zip(("seen", "unseen"), halves, strict=True)
-            if half
+        outcomes, times = np.array(list(counts)), np.array(list(counts.values()))
+        axes = np.flatnonzero((outcomes[:, :-1] != _UNKNOWN).all(0))
+        scores = CellScores.tally(outcomes[:, axes], outcomes[:, -1] * times, times)
+        seen, unseen = scores.split(among(scores.cells, self._grid.seen[:, axes]))
+        halves = {"seen_accuracy": seen, "unseen_accuracy": unseen}
+        return {name: half.accuracy for name, half in halves.items() if half} | {
+            "worst_cell": scores.worst_cell
         }
-        return figures | {"worst_cell": scores.worst_cell}
-
-
-def _merged(parts: list[CellScores | None]) -> CellScores | None:
-    columns = zip(*((part.cells, part.correct, part.counts) for part in parts if part), strict=True)
-    arrays = [np.concatenate(column) for column in columns]
-    return CellScores.tally(*arrays) if arrays else None

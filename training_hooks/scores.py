@@ -42,10 +42,9 @@ class CellScores:
     def worst_cell(self) -> float:
         return float(self.by_cell.min())
 
-    def split(self, seen: np.ndarray) -> tuple["CellScores", "CellScores"]:
-        """The scores of the cells that are among the (S, F) `seen` codes, and of the others."""
-        inside = among(self.cells, seen)
-        return self._select(inside), self._select(~inside)
+    def split(self, is_seen: np.ndarray) -> tuple["CellScores", "CellScores"]:
+        """The scores of the seen cells, and of the others."""
+        return self._select(is_seen), self._select(~is_seen)
 
     def _select(self, keep: np.ndarray) -> "CellScores":
         return CellScores(self.cells[keep], self.correct[keep], self.counts[keep])

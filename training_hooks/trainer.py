@@ -41,13 +41,10 @@ class FillingTrainer(Trainer):
 
     def evaluation_loop(self, *arguments: Any, **options: Any) -> EvalLoopOutput:
         prefix = options.get("metric_key_prefix", "eval")
-        self._meter = meter = CellMeter()
+        self._meter = meter = CellMeter(self.filling.augmenter.grid)
         output = super().evaluation_loop(*arguments, **options)
         self._meter = None
-        figures = {
-            f"{prefix}_{name}": value
-            for name, value in meter.report(self.filling.augmenter.grid.seen).items()
-        }
+        figures = {f"{prefix}_{name}": value for name, value in meter.report().items()}
         return output._replace(metrics=(output.metrics or {}) | figures)
 
 

@@ -9,6 +9,7 @@ import torch
 import edt_augment as edt
 from edt_augment.demo import demo_data, write_manifest
 from tests.commands.running import run, run_json
+from tests.training_hooks.levels import level_augmenter, level_images
 from training_hooks import Recipe, compare_methods
 from training_hooks.compare import loading
 from training_hooks.compare.command import METHODS_HELP, main
@@ -130,6 +131,76 @@ def test_large_and_deep_images_are_mapped_from_disk_with_their_depth(monkeypatch
     assert not list(tmp_path.iterdir())
 
 
+def loaded(images, shape):
+    return loading.load_images(
+        edt.data.open_images(images), np.arange(len(images)), shape, None, lambda *_: None
+    )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_images_of_mixed_depth_size_and_channels_keep_their_levels(order):
+    images = [
+        np.full((8, 8, 3), 51, np.uint8),
+        np.full((30, 17), 100, np.uint16),
+        np.full((5, 9), 0.5, np.float32),
+    ]
+    levels = loaded(images[::order], (3, 8, 8)).float().mean((1, 2, 3))
+    assert levels.tolist()[::order] == pytest.approx([0.2, 100 / 65535, 0.5], rel=0.011)
+
+
+def test_an_enlarged_image_is_smooth():
+    ramp = np.tile(np.arange(0, 256, 32, dtype=np.uint8), (1, 8, 1))
+    assert loaded(ramp, (1, 32, 32))[0, 0, 0, 2:-2].diff().unique().tolist() == [8]
+
+
+def test_generated_images_neither_show_a_held_out_cell_nor_are_scored():
+    images, table = whole_grid(2)
+    table["generated"] = [False, True] * (len(images) // 2)
+    table["source_image"] = ["", "source.png"] * (len(images) // 2)
+    result = compare_methods(images, table, label="shape", methods="erm", recipe=QUICK)
+    assert sorted([*result.training.rows, *result.testing.rows]) == list(range(0, len(images), 2))
+
+
+def test_other_test_images_reuse_the_augmenter(tmp_path):
+    options = {"label": "shape", "methods": "edt", "family": "colour", "recipe": QUICK, "runs": tmp_path}
+    for per_cell in (1, 2):
+        compare_methods(*demo_data("train", 10), test=demo_data("test", per_cell), **options)
+    assert [len(list(tmp_path.glob(pattern))) for pattern in ("*.edt", "*.json")] == [1, 2]
+
+
+def test_a_test_table_whose_classes_are_all_new_is_refused():
+    images, table = demo_data("test", 1)
+    test = images, table | {"shape": [len(name) for name in table["shape"]]}
+    with pytest.raises(edt.EdtError, match="same way in both"):
+        compare_methods(*demo_data("train", 2), label="shape", test=test, methods="erm", recipe=QUICK)
+
+
+def test_a_method_that_cannot_run_is_refused_before_the_others_train(tmp_path):
+    images, table = whole_grid(1)
+    options = {"label": "shape", "methods": "erm,colorjitter", "recipe": QUICK, "runs": tmp_path}
+    with pytest.raises(edt.EdtError, match="not 6 channels"):
+        compare_methods(images.repeat(2, 3), table, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_diverged_method_is_named():
+    methods, recipe = "erm,coral:learning_rate=1e9", Recipe(steps=20, batch_size=8)
+    with pytest.raises(edt.EdtError, match="as in coral:learning_rate="):
+        compare_methods(*whole_grid(1), label="shape", methods=methods, recipe=recipe)
+
+
+def test_a_given_augmenter_makes_a_class_that_training_lacks():
+    def part(levels):
+        return level_images(torch.tensor(levels)), {"level": levels, "other": ["a"] * len(levels)}
+
+    augmenter = level_augmenter()
+    augmenter.grid = edt.algebra.Grid(augmenter.factors, np.array([[0, 0], [1, 0]]))
+    options = {"methods": "edt", "recipe": Recipe(steps=100, batch_size=32), "augmenter": augmenter}
+    result = compare_methods(*part([0, 1]), label="Level", test=part([4]), **options)
+    assert result.methods["edt"]["accuracy"] == 1
+    assert "No training image has level 4." in result.notes
+
+
 def test_a_given_augmenter_is_used_only_if_it_never_saw_the_unseen_cells(demo_augmenter):
     images, table = demo_data("train", 4)
     options = {"label": "shape", "methods": "edt:consistency=1", "recipe": QUICK, "augmenter": demo_augmenter}
@@ -160,6 +231,10 @@ def test_values_stay_text_on_the_page(capsys, tmp_path, open_page):
         (("--model", "resnet81"), "Did you mean 'resnet18'"),
         (("--pretrained",), "no pretrained weights"),
         (("--steps", 0), "1 step or more"),
+        (("--learning-rate", 0), "positive"),
+        (("--methods", "erm,edt:learning_rate=0"), "from 1e-09"),
+        (("--methods", "cyclegan:steps=0"), "from 1 to"),
+        (("--runs", "train.csv"), "is a file"),
         (("--label", "colour"), "one label"),
         (("--out", "train.csv", "--force"), ".html"),
         (("--device", "gpu"), "cannot be used"),

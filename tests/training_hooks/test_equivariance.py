@@ -35,7 +35,7 @@ PERFECT = {
 @pytest.mark.parametrize("name", PERFECT)
 def test_only_an_equivariant_predictor_has_no_loss(name):
     kind, model = PERFECT[name]
-    loss = EquivarianceLoss(level_augmenter(kind), consistency=1)
+    loss = EquivarianceLoss(level_augmenter(kind), consistency=1, outputs="level")
     assert loss(model, IMAGES, CELLS) < 1e-4
     assert loss(lambda images: model(images * 0 + 0.4), IMAGES, CELLS) > 0.05
 
@@ -87,6 +87,9 @@ def test_the_consistency_term_teaches_values_that_have_no_labels():
         (lambda images: (images, images), CELLS, "outputs="),
         (lambda images: {"levle": images}, CELLS, "Did you mean 'level'"),
         (level_logits, CELLS[:, 0], "a code for each"),
+        (level_logits, CELLS - 1, "-1 for 'level'"),
+        (level_logits, CELLS.flip(1), "3 for 'other'"),
+        (level_logits, CELLS / 2, "0.5 for 'level'"),
     ],
 )
 def test_outputs_and_cells_of_the_wrong_form_are_named(model, cells, message):

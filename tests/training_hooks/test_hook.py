@@ -1,8 +1,9 @@
 """The hook in a plain loop, in Lightning and in the Trainer, each really training."""
 
 import sys
-from collections import namedtuple
+from collections import UserDict, namedtuple
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -54,6 +55,22 @@ def test_figures_are_counted_by_cell_and_start_afresh():
     assert hook.report() == {}
 
 
+def test_figures_take_values_in_every_form_that_filling_does():
+    hook, labels = FillingHook(level_augmenter(), "level"), torch.tensor([0, 1])
+    for other in ("a", ["A", "b"], np.array(["a", "c"])):
+        hook.observe((level_images(labels), labels, {"other": other}), torch.eye(5)[[0, 0]])
+    assert hook.report() == {"seen_accuracy": 0.75, "unseen_accuracy": 0, "worst_cell": 0}
+    with pytest.raises(EdtError, match="Did you mean 'other'"):
+        hook.observe((level_images(labels), labels, {"othre": "a"}), torch.eye(5)[:2])
+
+
+def test_figures_go_by_the_factors_that_every_batch_gave():
+    hook, labels = FillingHook(level_augmenter(), "level"), torch.tensor([0, 1])
+    for values in ({"other": ["b", "b"]}, {}):
+        hook.observe((level_images(labels), labels, values), torch.eye(5)[[0, 0]])
+    assert hook.report() == {"seen_accuracy": 0.5, "worst_cell": 0}
+
+
 def report_in_a_process(rank, store):
     torch.distributed.init_process_group("gloo", store.as_uri(), world_size=2, rank=rank)
     hook, labels = FillingHook(level_augmenter(), "level"), torch.zeros(1 + 2 * rank, dtype=torch.long)
@@ -87,6 +104,24 @@ def test_the_consistency_term_punishes_a_model_that_reads_the_domain():
         hook.loss(nn.Identity(), images)
 
 
+@pytest.mark.parametrize("level", [2, [2] * 40, np.full(40, 2), torch.tensor(2)])
+def test_values_of_any_form_follow_the_doubled_batch(level):
+    hook = FillingHook(level_augmenter(labels=["other"]), consistency=1)
+    images, _, values = hook.fill((level_images(torch.full((40,), 2)), CODES % 3, {"level": level}))
+    assert level_of(images).round().tolist() == list(values["level"])
+    with pytest.raises(EdtError, match="40 outputs for 'other' and 80 images"):
+        hook.loss(nn.Identity(), torch.zeros(40, 3))
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "message"),
+    [(0.5, None, "both"), (0.5, 0, "positive"), ([0.5] * 4, 1, "3 channels")],
+)
+def test_unusable_statistics_are_named(mean, std, message):
+    with pytest.raises(EdtError, match=message):
+        FillingHook(level_augmenter(labels=["other"]), mean=mean, std=std).fill(level_images(CODES))
+
+
 def test_the_cg_penalty_is_added():
     model, penalty = CGLinear(Lattice.sequence(3), 2), CGPenalty()
     nn.init.normal_(model.coefficients)
@@ -100,7 +135,7 @@ def test_normalised_images_stay_normalised_and_values_follow():
     augmenter = level_augmenter(labels=["other"])
     batch = {"image": (level_images(CODES) - mean) / std, "label": CODES % 3, "factors": {"level": CODES}}
     original = batch["image"].clone()
-    filled = FillingHook(augmenter, mean=(0.9, 0.5, 0.1), std=[std] * 3).fill(batch)
+    filled = FillingHook(augmenter, mean=mean.flatten(), std=std).fill(batch)
     torch.testing.assert_close(filled["image"] * std + mean, level_images(filled["factors"]["level"]))
     assert torch.equal(batch["image"], original)
     assert filled["label"] is batch["label"]
@@ -110,7 +145,7 @@ def test_normalised_images_stay_normalised_and_values_follow():
 
 def test_a_batch_keeps_its_form():
     hook, images = FillingHook(level_augmenter(labels=["other"])), level_images(CODES)
-    for batch in (images, [images, CODES], Sample(images, CODES)):
+    for batch in (images, [images, CODES], Sample(images, CODES), UserDict(image=images)):
         assert type(hook.fill(batch)) is type(batch)
     with pytest.raises(TypeError, match="pixel_values"):
         hook.fill({"x": images})

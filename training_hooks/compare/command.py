@@ -74,7 +74,7 @@ def compare(
     """Train one classifier per method, and report its accuracy on the combinations that training lacked."""
     from edt_augment.data import read_data
     from training_hooks.compare.comparison import compare_methods
-    from training_hooks.compare.runs import fingerprint
+    from training_hooks.compare.fingerprint import fingerprint
     from training_hooks.compare.views import print_comparison, write_comparison_page
     from training_hooks.training import Recipe
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edt_augment.augmenter import Augmenter
+from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.data import open_images, require_linked
-from edt_augment.errors import EdtError, unknown
-from edt_augment.families import FAMILIES
+from edt_augment.errors import EdtError
+from edt_augment.families import check_family
 from edt_augment.families.unet import UNetSettings
 from edt_augment.fitting.context import Progress, silent
 from edt_augment.fitting.fit import usable_device
 from edt_augment.processes import Processes
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
-from training_hooks.compare.runs import Run, Runner, Split
-from training_hooks.compare.splits import load_split, plan_tables, validation_split
-from training_hooks.equivariance import as_augmenter
+from training_hooks.compare.runs import Run, Runner
+from training_hooks.compare.splits import Split, load_split, plan_tables, validation_split
+from training_hooks.methods import METHODS
 from training_hooks.training import DEFAULT_RECIPE, DivergedError, Recipe
 
 
@@ -59,15 +59,16 @@ def compare_methods(
         runs: a folder in which finished runs are kept, and looked for.
     """
     entries = parse_methods(methods)
-    if min(seeds, trials) < 1:
-        raise EdtError(f"seeds and trials must be at least 1, not {seeds} and {trials}.")
+    if min(seeds, trials) < 1 or seed < 0:
+        raise EdtError(f"seeds and trials start at 1, and seed at 0; not {seeds}, {trials} and {seed}.")
     if augmenter is not None and (test is None or trials > 1):
         raise EdtError(
             "A given augmenter has seen the images that would be held out. Give test images and one trial, "
             "or leave it out, and it is fitted on the training part."
         )
-    if family != "auto" and family not in FAMILIES:
-        raise unknown("family", family, ["auto", *FAMILIES])
+    if runs is not None and Path(runs).is_file():
+        raise EdtError(f"{os.fspath(runs)!r} is a file. Name a folder to keep the runs in.")
+    check_family(family)
     UNetSettings.parse(unet or {})
     processes = Processes.join(usable_device(recipe.device))
     recipe = replace(recipe, device=str(processes.device))
@@ -78,12 +79,14 @@ def compare_methods(
     training.require_images(len(source))
     testing.require_images(len(test_source))
     if given is None and any(entry.method == "edt" for entry in entries.values()):
-        require_linked(training)
+        require_linked(training.real())
 
     with tempfile.TemporaryDirectory() if runs is None else nullcontext(runs) as place:
         folder = Path(place)
         folder.mkdir(parents=True, exist_ok=True)
         split = load_split(source, training, test_source, testing, recipe.model, size, folder, progress)
+        for entry in entries.values():
+            METHODS[entry.method].check(split.train)
         runner = Runner(source, recipe, folder, progress, family, unet or {}, given, processes.rank)
         if trials > 1:
             entries = _tuned(entries, trials, seed, validation_split(split, seed), runner, processes)

@@ -7,18 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import rgb_to_grayscale
+from torchvision.transforms.v2.functional import resize
 
 from edt_augment.data import ImageSource
-from edt_augment.data.sample import load_small, small_shape
-from edt_augment.errors import EdtError
+from edt_augment.data.sample import small_shape
 from edt_augment.fitting.context import Progress
-from edt_augment.formats import from_unit
+from edt_augment.formats import full_scale
 from training_hooks.classifier import SMALL, SMALLEST_SIDE
 
 DEFAULT_SIDE_FOR_SMALL, DEFAULT_SIDE_FOR_TIMM = 64, 224
 MOST_BYTES_IN_MEMORY = 2**30
-VALUES_PER_CHUNK = 2**23
 
 
 def training_shape(
@@ -38,27 +36,28 @@ def load_images(
     scratch: Path | None,
     progress: Progress,
 ) -> Tensor:
-    """(N, C, H, W) uint8, or float16 for deeper images. A large set is mapped from a file in `scratch`."""
-    channels = shape[0]
-    if source.channels != channels and {source.channels, channels} != {1, 3}:
-        raise EdtError(
-            f"The test images have {source.channels} channels and the training images {channels}. "
-            "Give them the same."
-        )
-    dtype = np.dtype(np.uint8 if source.read(int(rows[0])).dtype == np.uint8 else np.float16)
-    images = torch.from_numpy(_allocate((len(rows), *shape[1:], channels), dtype, scratch)).movedim(-1, 1)
-    step = max(VALUES_PER_CHUNK // math.prod(shape), 1)
-    for start in range(0, len(rows), step):
-        chunk = load_small(source, rows[start : start + step], shape=shape[1:])[0].float()
-        images[start : start + step] = from_unit(
-            rgb_to_grayscale(chunk) if channels < source.channels else chunk, images.dtype
-        )
-        progress(f"Reading {source.origin or 'images'}", start + len(chunk), len(rows))
-    return images
+    """(N, C, H, W) uint8, or float16 if any is deeper. A large set is mapped from a file in `scratch`."""
+    channels, *sides = shape
+
+    def read(row: int) -> np.ndarray:
+        image = source.read(row, channels=channels, at_least=max(sides))
+        if list(image.shape[:2]) == sides:
+            return image
+        return resize(torch.from_numpy(image).movedim(-1, 0), sides).movedim(0, -1).numpy()
+
+    images = _allocate((len(rows), *sides, channels), np.uint8, scratch)
+    task = f"Reading {source.origin or 'images'}"
+    for index, image in enumerate(source.map(read, rows.tolist(), task, progress)):
+        if images.dtype == np.uint8 and image.dtype != np.uint8:
+            shallow, images = images, _allocate(images.shape, np.float16, scratch)
+            np.divide(shallow[:index], 255, out=images[:index])
+            del shallow
+        images[index] = image if images.dtype == np.uint8 else image / full_scale(image.dtype)
+    return torch.from_numpy(images).movedim(-1, 1)
 
 
-def _allocate(shape: tuple[int, ...], dtype: np.dtype, scratch: Path | None) -> np.ndarray:
-    if math.prod(shape) * dtype.itemsize <= MOST_BYTES_IN_MEMORY:
+def _allocate(shape: tuple[int, ...], dtype: type[np.generic], scratch: Path | None) -> np.ndarray:
+    if math.prod(shape) * np.dtype(dtype).itemsize <= MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile(dir=scratch) as file:
         return np.memmap(file, dtype, "w+", shape=shape)

@@ -49,15 +49,15 @@ class Comparison:
         """Each method's figures: means over the seeds, and sample standard deviations."""
         return {name: self._summary(name) for name in self.runs}
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         training, testing = self.training, self.testing
         notes = [*training.notes, *(f"Test table: {note}" for note in testing.notes)]
-        for known, found in zip(training.factors, testing.factors, strict=True):
-            if new := found.values[len(known) :]:
-                notes.append(
-                    f"No training image has {known.name} {listing(new)}, so no method could learn it."
-                )
+        for factor, trained, tested in zip(
+            testing.factors, training.grid.seen.T, testing.grid.seen.T, strict=True
+        ):
+            if new := [factor.values[code] for code in np.setdiff1d(tested, trained)]:
+                notes.append(f"No training image has {factor.name} {listing(new)}.")
         if self.is_seen.all():
             notes.append(
                 "Every test cell is also a training cell, so these figures say nothing of unseen ones."
@@ -104,7 +104,7 @@ class Comparison:
         }
 
     def _figures(self, scores: CellScores) -> dict[str, Any]:
-        seen, unseen = scores.split(self.training.grid.seen)
+        seen, unseen = scores.split(self.is_seen)
         return {
             "accuracy": (unseen or seen).accuracy,
             "worst_cell": scores.worst_cell,

@@ -1,68 +1,27 @@
 """Training one method on one split, and keeping the outcome so that it is never computed twice."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-import edt_augment
-import training_hooks
 from edt_augment.atomic import atomic_path
 from edt_augment.augmenter import Augmenter, load
-from edt_augment.data import ImageSource, Table
+from edt_augment.data import ImageSource
 from edt_augment.families.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.context import FitContext, Progress
 from edt_augment.fitting.fit import fit_table
 from training_hooks.compare.entries import Entry
-from training_hooks.examples import Examples
+from training_hooks.compare.fingerprint import fingerprint
+from training_hooks.compare.splits import Split
 from training_hooks.methods import METHODS, Method
 from training_hooks.scores import CellScores
-from training_hooks.training import MethodFactory, Recipe, evaluate, train
-
-
-def fingerprint(*parts: object) -> str:
-    """Equal only for equal parts, and for the same code: a kept run is never a stale one."""
-    digest = hashlib.sha256(_code())
-    for part in parts:
-        digest.update(
-            np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode()
-        )
-    return digest.hexdigest()[:16]
-
-
-@cache
-def _code() -> bytes:
-    folders = (Path(package.__file__).parent for package in (edt_augment, training_hooks))  # type: ignore[arg-type]
-    return b"".join(
-        [
-            torch.__version__.encode(),
-            *(file.read_bytes() for folder in folders for file in sorted(folder.rglob("*.py"))),
-        ]
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """What a run learns from, as a table over the source and at training size, and what it is scored on."""
-
-    table: Table
-    train: Examples
-    test: Examples
-
-    @cached_property
-    def key(self) -> str:
-        parts: list[Any] = [self.table.factors, self.table.learned, self.table.pair_ids]
-        for examples in (self.train, self.test):
-            rows = None if examples.rows is None else examples.rows.numpy()
-            pixels = examples.images.movedim(1, -1).numpy()
-            parts += [pixels.shape, pixels, rows, examples.cells.numpy(), examples.label_axis]
-        return fingerprint(*parts)
+from training_hooks.training import DivergedError, MethodFactory, Recipe, evaluate, train
 
 
 @dataclass(frozen=True)
@@ -97,7 +56,8 @@ class Runner:
     def run(self, split: Split, entry: Entry, seed: int, task: str) -> Run:
         fitting = self._fitting if entry.method == "edt" else None
         recipe = asdict(self.recipe) | {"device": torch.device(self.recipe.device).type}
-        path = self.folder / f"{entry.method}-{fingerprint(split.key, entry, seed, recipe, fitting)}.json"
+        key = fingerprint(split.train_key, split.test_key, entry, seed, recipe, fitting)
+        path = self.folder / f"{entry.method}-{key}.json"
         try:
             kept = json.loads(path.read_bytes())
             run = Run(CellScores(*map(np.array, kept["scores"])), kept["augmenter"])
@@ -114,7 +74,8 @@ class Runner:
     def _fitting(self) -> str:
         if self.augmenter is None:
             return fingerprint(self.family, self.unet)
-        return fingerprint(*(tensor.numpy() for tensor in self.augmenter.state_dict().values()))
+        weights = (tensor.numpy(force=True) for tensor in self.augmenter.state_dict().values())
+        return fingerprint(self.augmenter, self.augmenter.summary, *weights)
 
     def _train(self, split: Split, entry: Entry, seed: int, task: str) -> Run:
         settings: dict[str, Any] = dict(entry.settings)
@@ -126,12 +87,18 @@ class Runner:
             verdicts = {name: it["verdict"] for name, it in augmenter.summary.get("factors", {}).items()}
             method = partial(method, augmenter=augmenter) if augmenter.learned else Method  # type: ignore[call-arg]
         self.progress(task, 0, recipe.steps)
-        model = train(split.train, method, recipe, seed, lambda done: self.progress(task, done, recipe.steps))
+        try:
+            model = train(split.train, method, recipe, seed, lambda n: self.progress(task, n, recipe.steps))
+        except DivergedError as error:
+            raise DivergedError(
+                f"{task}, diverged. Lower its learning rate, as in "
+                f"{entry.method}:learning_rate={recipe.peak_rate / 10:g}."
+            ) from error
         return Run(evaluate(model, split.test), verdicts)
 
     def _fit(self, split: Split, seed: int) -> Augmenter:
         """Only the rows of `split.table` enter the fit."""
-        path = self.folder / f"augmenter-{fingerprint(split.key, seed, self._fitting)}.edt"
+        path = self.folder / f"augmenter-{fingerprint(split.train_key, seed, self._fitting)}.edt"
         if not path.exists():
             checkpoints = path.with_suffix(f".{self.rank}.unfinished")
             context = FitContext(

@@ -1,6 +1,6 @@
 """Which rows a comparison trains on, and which it scores."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,30 @@ import torch
 
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, Table, build_table, code_table
+from edt_augment.data.columns import find_column
 from edt_augment.data.links import describe_cell
 from edt_augment.errors import EdtError, listing
 from edt_augment.fitting.context import Progress
+from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation, subset
 from training_hooks.compare.loading import load_images, training_shape
-from training_hooks.compare.runs import Split
 from training_hooks.examples import Examples
 from training_hooks.scores import among
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """What a run learns from, as a table over the source and at training size, and what it is scored on.
+
+    Attributes:
+        train_key, test_key: the fingerprints of the two parts.
+    """
+
+    table: Table
+    train: Examples
+    test: Examples
+    train_key: str
+    test_key: str
 
 
 def plan_tables(
@@ -32,34 +48,51 @@ def plan_tables(
     if augmenter is None:
         training = build_table(columns, label=label, factors=factors, pair_by=pair_by)
     else:
-        name = augmenter.factors[augmenter.grid.axis(label)].name
+        name = find_column(label, (factor.name for factor in augmenter.factors))
         training = code_table(columns, augmenter.factors, labels=[name], training_only=True)
     if len(training.labels) != 1:
         raise EdtError(
             "A comparison trains classifiers of one label. Name one, and run it again for each other."
         )
-    classes = training.factors[training.grid.axis(training.labels[0])]
+    axis = label_axis(training)
+    classes = training.factors[axis]
     if len(classes) == 1:
         raise EdtError(f"The label {classes.name!r} has one value, so there is nothing to classify.")
     if test_columns is None:
-        marked = _marked_for_testing(columns, training)
-        if not among(marked.codes, training.grid.seen).all():
-            return training, marked
-        training, testing = hold_out_cells(training, seed)
-        if not len(testing.rows):
-            raise EdtError(
-                "No cell can be held out: without any one of them, a value would be lost or cut off from the "
-                "others. Give images of missing combinations with --test."
-            )
-        return training, replace(testing, notes=())
-    try:
-        testing = code_table(test_columns, training.factors, labels=training.labels, extend=True)
-    except EdtError as error:
-        names = listing(factor.name for factor in training.factors)
-        raise EdtError(f"The test table needs the columns {names}. {error}") from error
+        # A generated image would show a held-out cell, or its own source.
+        training, testing = _split_in_two(columns, training.real(), seed)
+    else:
+        try:
+            testing = code_table(test_columns, training.factors, labels=training.labels, extend=True)
+        except EdtError as error:
+            names = listing(factor.name for factor in training.factors)
+            raise EdtError(f"The test table needs the columns {names}. {error}") from error
+    if testing.codes[:, axis].min() >= len(classes):
+        raise EdtError(
+            f"No test image has a {classes.name!r} that training has: the test table holds "
+            f"{listing(testing.factors[axis].values[len(classes) :], 4)}, and the training table "
+            f"{listing(classes.values, 4)}. Write the classes the same way in both."
+        )
     if augmenter is not None:
         _require_unseen_by(augmenter, training, testing)
     return training, testing
+
+
+def label_axis(table: Table) -> int:
+    return table.grid.axis(table.labels[0])
+
+
+def _split_in_two(columns: Any, training: Table, seed: int) -> tuple[Table, Table]:
+    marked = _marked_for_testing(columns, training)
+    if not among(marked.codes, training.grid.seen).all():
+        return training, marked
+    training, testing = hold_out_cells(training, seed)
+    if not len(testing.rows):
+        raise EdtError(
+            "No cell can be held out: without any one of them, a value would be lost or cut off from the "
+            "others. Give images of missing combinations with --test."
+        )
+    return training, replace(testing, notes=())
 
 
 def _marked_for_testing(columns: Any, training: Table) -> Table:
@@ -68,7 +101,7 @@ def _marked_for_testing(columns: Any, training: Table) -> Table:
         code_table(columns, training.factors, labels=training.labels, extend=True, training_only=only)
         for only in (False, True)
     )
-    return replace(subset(whole, ~np.isin(whole.rows, unmarked.rows)), notes=())
+    return replace(subset(whole, ~np.isin(whole.rows, unmarked.rows) & ~whole.is_generated), notes=())
 
 
 def _require_unseen_by(augmenter: Augmenter, training: Table, testing: Table) -> None:
@@ -91,15 +124,19 @@ def load_split(
     scratch: Path,
     progress: Progress,
 ) -> Split:
-    for each in {source, test_source}:
+    for each in dict.fromkeys([source, test_source]):
         each.check(progress)
     shape = training_shape(source, training.rows, model, size)
-    axis = training.grid.axis(training.labels[0])
+    axis = label_axis(training)
     train, test = (
         Examples(load_images(each, table.rows, shape, scratch, progress), torch.from_numpy(table.codes), axis)
         for each, table in ((source, training), (test_source, testing))
     )
-    return Split(training, train, test)
+    train_key, test_key = (
+        fingerprint(part.images.movedim(1, -1).numpy(), part.cells.numpy()) for part in (train, test)
+    )
+    roles = training.factors, training.labels, training.learned, training.pair_ids, training.is_generated
+    return Split(training, train, test, fingerprint(train_key, *roles), test_key)
 
 
 def validation_split(split: Split, seed: int) -> Split:
@@ -107,7 +144,6 @@ def validation_split(split: Split, seed: int) -> Split:
     rest, held = hold_out_validation(split.table, seed)
     if not len(held.rows):
         raise EdtError("No training image can be spared to tune on. Use one trial.")
-    train, test = (
-        split.train.select(torch.from_numpy(np.isin(split.table.rows, part.rows))) for part in (rest, held)
-    )
-    return Split(rest, train, test)
+    masks = [np.isin(split.table.rows, part.rows) for part in (rest, held)]
+    train, test = (split.train.select(torch.from_numpy(mask)) for mask in masks)
+    return Split(rest, train, test, *(fingerprint(split.train_key, mask) for mask in masks))

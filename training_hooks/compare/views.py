@@ -1,6 +1,8 @@
 """A comparison as a table in the terminal, and as a page."""
 
 import os
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from edt_augment.reports.cell_map import CellMap, Tile, cell_map
 from edt_augment.reports.pages import render, write_page
 from edt_augment.reports.wording import counted, printable
 from training_hooks.compare.results import Comparison
-from training_hooks.scores import among
+from training_hooks.compare.splits import label_axis
 
 
 def describe(comparison: Comparison) -> str:
@@ -59,33 +61,33 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 
 
 def write_comparison_page(path: str | os.PathLike[str], comparison: Comparison, name: str) -> None:
-    testing = comparison.testing
-    label = testing.grid.axis(testing.labels[0])
-    others = [axis for axis in range(len(testing.factors)) if axis != label]
+    factors, label = comparison.testing.factors, label_axis(comparison.testing)
     maps = {
-        testing.factors[axis].name: {
-            method: _map(comparison, method, label, axis) for method in comparison.runs
-        }
-        for axis in others
+        factor.name: _maps(comparison, label, axis) for axis, factor in enumerate(factors) if axis != label
     }
     context = {"description": describe(comparison), "rows": score_rows(comparison), "notes": comparison.notes}
     write_page(path, render("compare.html", __package__, name=name, maps=maps, **context))
 
 
-def _map(comparison: Comparison, method: str, down: int, across: int) -> CellMap:
-    """Each tile pools the test cells that have its two values: the unseen ones, if there are any."""
-    grid, accuracy = comparison.testing.grid, np.array(comparison.methods[method]["cells"])
+def _maps(comparison: Comparison, down: int, across: int) -> dict[str, CellMap]:
+    """Each method's map. A tile pools the test cells that have its two values: the unseen ones, if any."""
+    grid = comparison.testing.grid
+    trained = set(map(tuple, comparison.training.grid.seen[:, [down, across]].tolist()))
+    pools = defaultdict(list)
+    for place, (row, column) in enumerate(grid.seen[:, [down, across]].tolist()):
+        pools[row, column, bool(comparison.is_seen[place])].append(place)
 
-    def tile(row: int, column: int) -> Tile:
-        inside = (grid.seen[:, down] == row) & (grid.seen[:, across] == column)
-        if not inside.any():
-            trained = among(np.array([[row, column]]), pairs)[0]
-            return Tile(state="seen" if trained else "unreachable", hint="no test image")
-        unseen = inside & ~comparison.is_seen
-        chosen = unseen if unseen.any() else inside
-        share = float(np.average(accuracy[chosen], weights=grid.counts[chosen]))
-        hint = f"{share:.1%} of {counted(int(grid.counts[chosen].sum()), 'image')}"
-        return Tile(f"{100 * share:.0f}", "fillable" if unseen.any() else "seen", share, hint)
+    def tile(accuracy: np.ndarray, row: int, column: int) -> Tile:
+        unseen = pools[row, column, False]
+        chosen = unseen or pools[row, column, True]
+        if not chosen:
+            return Tile(state="seen" if (row, column) in trained else "unreachable", hint="no test image")
+        count = int(grid.counts[chosen].sum())
+        share = float(accuracy[chosen] @ grid.counts[chosen] / count)
+        hint = f"{share:.1%} of {counted(count, 'image')}"
+        return Tile(f"{100 * share:.0f}", "fillable" if unseen else "seen", share, hint)
 
-    pairs = np.unique(comparison.training.grid.seen[:, [down, across]], axis=0)
-    return cell_map(grid.factors[down], grid.factors[across], tile)
+    return {
+        name: cell_map(grid.factors[down], grid.factors[across], partial(tile, np.array(summary["cells"])))
+        for name, summary in comparison.methods.items()
+    }
