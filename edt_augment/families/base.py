@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -16,11 +17,30 @@ if TYPE_CHECKING:
 
 # Moves (B, C, H, W) images from (B,) source codes to (B,) target codes, as a family does.
 Act = Callable[[Tensor, Tensor, Tensor], Tensor]
+# Picks some values' parameters.
+Rows = Tensor | slice
+EVERY_VALUE = slice(None)
+FEW_VALUES = 100
 
 
 def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """The action that does nothing."""
     return images
+
+
+def for_values_in_use(build: Callable[[Rows], Act], values: int) -> Act:
+    """The action that `build(rows)` gives from those values' parameters, which it numbers from 0.
+
+    Of many values, a batch uses few, and a step of a fit should not pay for the others.
+    """
+    if values <= FEW_VALUES:
+        return build(EVERY_VALUE)
+
+    def act(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        rows, renumbered = torch.cat([source, target]).unique(return_inverse=True)
+        return build(rows)(images, *renumbered.chunk(2))
+
+    return act
 
 
 class Family(nn.Module, ABC):
@@ -71,9 +91,14 @@ class Family(nn.Module, ABC):
                 keeps its value, too. None gives the one typical outcome.
         """
 
-    def acting_with(self, state: dict[str, Tensor]) -> Act:
-        """The actions with some parameters or buffers replaced, for fits that compute those from others."""
-        return lambda *arguments: functional_call(self, state, arguments, tie_weights=False)
+    def acting_with(self, state: Callable[[Rows], dict[str, Tensor]]) -> Act:
+        """The actions with `state(rows)` for parameters, for fits that compute those from others."""
+
+        def build(rows: Rows) -> Act:
+            replaced = state(rows)
+            return lambda *arguments: functional_call(self, replaced, arguments, tie_weights=False)
+
+        return for_values_in_use(build, len(self.factor))
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """Act on (B, C, H, W) floats in [0, 1]."""

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment.algebra import Factor
-from edt_augment.families.base import Family
+from edt_augment.families.base import EVERY_VALUE, Family, Rows
 from edt_augment.fitting.alignment import Pairs
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.descent import descend
@@ -65,18 +65,18 @@ class GainFamily(Family):
         weights = torch.zeros(values, len(basis), requires_grad=True)
         offsets = torch.zeros(values, requires_grad=True)
 
-        def state() -> dict[str, Tensor]:
-            fields = {"log_fields": (weights @ basis).view_as(self.log_fields)}
-            return fields if self.offsets is None else fields | {"offsets": 0.2 * offsets}
+        def state(rows: Rows) -> dict[str, Tensor]:
+            fields = {"log_fields": (weights[rows] @ basis).view(-1, 1, FIELD_SIDE, FIELD_SIDE)}
+            return fields if self.offsets is None else fields | {"offsets": 0.2 * offsets[rows]}
 
         def loss() -> Tensor:
             batch = pairs.draw(40)
-            moved = self.acting_with(state())(batch.before, batch.source, batch.target)
+            moved = self.acting_with(state)(batch.before, batch.source, batch.target)
             # Keeps the field flat where the images are black and say nothing.
             return F.l1_loss(moved, batch.after) + 2e-4 * weights.square().sum() / values
 
         descend([weights, offsets], loss, steps=min(200 + 10 * values, 2000), rate=0.05)
-        self.load_state_dict(state())
+        self.load_state_dict(state(EVERY_VALUE))
         return self
 
 

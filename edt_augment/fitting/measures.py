@@ -12,7 +12,6 @@ from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.judge import in_batches
 from edt_augment.fitting.readers import OUTLINE, Examples, train_reader
 from edt_augment.fitting.sampling import Sample
-from edt_augment.reader import Reader
 
 PROBES = 64
 
@@ -56,7 +55,21 @@ def commutation_error(actions: Actions, evidence: Evidence) -> float | None:
     )
 
 
-def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Reader]) -> dict[str, float]:
+class Probe:
+    """Tells one factor's value, among those in the sample: a label may have a hundred times as many."""
+
+    def __init__(self, real: Examples, axis: int, sample: Sample) -> None:
+        self.axis, self.codes = axis, sample.cells[:, axis].unique()
+        self.reader = train_reader(self._renumbered(real), 0, len(self.codes), OUTLINE, steps=200)
+
+    def accuracy(self, examples: Examples) -> float:
+        return self._renumbered(examples).accuracy(self.reader, 0)
+
+    def _renumbered(self, examples: Examples) -> Examples:
+        return Examples(examples.images, torch.searchsorted(self.codes, examples.cells[:, [self.axis]]))
+
+
+def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Probe]) -> dict[str, float]:
     """For each other factor, how much less often it is recognised in generated images than in real ones.
 
     The moves end in seen cells, where `probes` trained on real images alone can be trusted.
@@ -68,7 +81,7 @@ def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Reader]) -> 
         Examples(images, evidence.cells[second]) for images in (evidence.images[second], moved)
     )
     return {
-        evidence.factors[axis].name: max(real.accuracy(probe, axis) - generated.accuracy(probe, axis), 0.0)
+        evidence.factors[axis].name: max(probe.accuracy(real) - probe.accuracy(generated), 0.0)
         for axis, probe in probes.items()
         if axis != evidence.axis
     }
@@ -78,16 +91,16 @@ def measure(
     actions: Actions, sample: Sample, held_out: Mapping[str, Evidence], accuracy: Mapping[int, float]
 ) -> dict[str, dict[str, Any]]:
     figures: dict[str, dict[str, Any]] = {}
-    probes: dict[int, Reader] = {}
+    probes: dict[int, Probe] = {}
     # A probe that knew the real images by heart would find every generated one worse.
     judged = torch.cat([sample.subjects[:0], *(evidence.subjects for evidence in held_out.values())])
     unjudged = ~torch.isin(sample.subjects, judged)
     rows = unjudged if unjudged.any() else ~unjudged
     real = Examples(sample.images[rows], sample.cells[rows])
     for name, evidence in held_out.items():
-        for axis, factor in enumerate(evidence.factors):
+        for axis in range(len(evidence.factors)):
             if axis != evidence.axis and axis not in probes:
-                probes[axis] = train_reader(real, axis, len(factor), OUTLINE, steps=200)
+                probes[axis] = Probe(real, axis, sample)
         leaks = leakage(actions, evidence, probes)
         figures[name] = {
             "composition_error": composition_error(actions, evidence),

@@ -10,7 +10,23 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 MOST_BYTES = 96 << 20
-_TABLES: LRUCache = LRUCache(MOST_BYTES, getsizeof=attrgetter("nbytes"))
+# Once full, the cache takes one new table in this many.
+ADMITTED = 16
+
+
+class _Tables(LRUCache):
+    """Actions are drawn uniformly, so replacing a table gains nothing unless the images' size has changed."""
+
+    refused = 0
+
+    def __setitem__(self, key: tuple, table: np.ndarray) -> None:  # type: ignore[override]
+        full = self.currsize + table.nbytes > self.maxsize
+        self.refused = (self.refused + 1) % ADMITTED if full else 0
+        if not self.refused:
+            super().__setitem__(key, table)
+
+
+_TABLES = _Tables(MOST_BYTES, getsizeof=attrgetter("nbytes"))
 _LOCK = Lock()
 
 Expansion = TypeVar("Expansion", bound=Callable[..., np.ndarray])

@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Iterator
+from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.base import Act
+from edt_augment.families.base import EVERY_VALUE, Act, Rows, for_values_in_use
 from edt_augment.families.colour.curves import RisingCurves
 from edt_augment.families.colour.family import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
 from edt_augment.families.colour.objectives import MatchedClouds, Objective, PairedPixels
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
+from edt_augment.kernels.tables import interpolation_weights
 
 LAW_WEIGHT = 0.3
 CURVE_PRIOR = 0.3
@@ -140,19 +143,19 @@ class Fitter:
                 [brightness[self.evidence.values == v].median() for v in range(self.values)]
             )
 
-        def state() -> dict[str, Tensor]:
-            tables = dict(zip(("curves_in", "curves_out"), curves(), strict=True))
-            return tables | {name: start[name] + 0.2 * change for name, change in changes.items()}
+        def state(rows: Rows) -> dict[str, Tensor]:
+            tables = dict(zip(("curves_in", "curves_out"), curves(rows), strict=True))
+            return tables | {name: (start[name] + 0.2 * change)[rows] for name, change in changes.items()}
 
         def loss() -> Tensor:
             prior = CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * sum(
                 c.square().sum() for c in changes.values()
             )
-            error = self._loss(family.acting_with(state()), lawful=not matrix)
+            error = self._loss(family.acting_with(state), lawful=not matrix)
             return error + (self.objective.noise + 1e-5) * prior / self.values
 
         descend([*curves.parameters(), *changes.values()], loss, self.steps * (2 + matrix) // 2, rate=0.05)
-        family.load_state_dict(state(), strict=False)
+        family.load_state_dict(state(EVERY_VALUE), strict=False)
         if levelled:
             self._measure_spread(family)
         elif not matrix:
@@ -179,28 +182,44 @@ class Fitter:
         shrink[:, 3], grow[:, 3] = 0.2, -0.2 / 0.6
         with torch.no_grad():
             ways = compose_affine(shrink, matrix.matrix_in), compose_affine(matrix.matrix_out, grow)
-            start = torch.cat([Matrix(way)(nodes) for way in ways]).unflatten(-1, (TABLE_SIDE, TABLE_SIDE))
+            start = (
+                torch.stack([Matrix(way)(nodes) for way in ways], 1)
+                .flatten(1, 2)
+                .unflatten(-1, (TABLE_SIDE, TABLE_SIDE))
+            )
         # Coarse grids carry what is learned to colours that the data does not hold.
         changes = [
-            torch.zeros(len(start), 3, side, side, side, requires_grad=True) for side in (3, 5, TABLE_SIDE)
+            torch.zeros(self.values, 6, side, side, side, requires_grad=True) for side in (3, 5, TABLE_SIDE)
         ]
 
-        def state() -> dict[str, Tensor]:
-            tables = start + sum(
-                F.interpolate(c, TABLE_SIDE, mode="trilinear", align_corners=True) for c in changes
-            )
-            return dict(zip(("table_in", "table_out"), tables.clamp(0, 1).chunk(2), strict=True))
+        def state(rows: Rows) -> dict[str, Tensor]:
+            tables = start[rows] + sum(_at_table_nodes(change[rows]) for change in changes)
+            return dict(zip(("table_in", "table_out"), tables.clamp(0, 1).chunk(2, 1), strict=True))
+
+        def in_two_steps(rows: Rows) -> Act:
+            # A batch has fewer pixels than a folded table has nodes.
+            into, out = state(rows).values()
+            return lambda pixels, source, target: ColourTable(out[target])(ColourTable(into[source])(pixels))
 
         def loss() -> Tensor:
             prior = sum(change.square().sum() for change in changes) / self.values
-            into, out = state().values()
-
-            def act(pixels: Tensor, source: Tensor, target: Tensor) -> Tensor:
-                # A batch has fewer pixels than a folded table has nodes.
-                return ColourTable(out[target])(ColourTable(into[source])(pixels))
-
-            return self._loss(act) + (0.05 * self.objective.noise + 1e-5) * prior
+            error = self._loss(for_values_in_use(in_two_steps, self.values))
+            return error + (0.05 * self.objective.noise + 1e-5) * prior
 
         descend(changes, loss, self.steps, rate=0.01)
-        family.load_state_dict(state())
+        family.load_state_dict(state(EVERY_VALUE))
         return family
+
+
+def _at_table_nodes(grid: Tensor) -> Tensor:
+    """Trilinear interpolation as a matrix product, which has a faster gradient than `interpolate`."""
+    side = grid.shape[-1]
+    if side == TABLE_SIDE:
+        return grid
+    return (grid.flatten(2) @ _trilinear_weights(side)).unflatten(2, (TABLE_SIDE,) * 3)
+
+
+@cache
+def _trilinear_weights(side: int) -> Tensor:
+    along_one = interpolation_weights(side, TABLE_SIDE).T
+    return torch.from_numpy(np.kron(np.kron(along_one, along_one), along_one))

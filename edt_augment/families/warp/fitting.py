@@ -53,7 +53,9 @@ def find_warps(evidence: "Evidence") -> Iterator[FoundWarp]:
 def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> FoundWarp | None:
     portraits, landmarks = Sitters(evidence, links.bags).objects()
     graph = _graph(evidence, links, portraits, centred=True)
-    poses = graph.adjusted(graph.chained(), motions.without_shift(motions.AFFINE), steps=3)
+    if (poses := graph.chained()) is None:
+        return None
+    poses = graph.adjusted(poses, motions.without_shift(motions.AFFINE), steps=3)
     motion, poses = graph.simplified(poses, _tolerance(evidence))
     poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits.pictures, FULL_SIDE))
     pivot = find_pivot(landmarks, links.pairs, links.values, poses[:, :2, :2], evidence.exact)
@@ -74,7 +76,9 @@ def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> Foun
 def _warp_of_scenes(evidence: "Evidence", links: Links, border: Border) -> FoundWarp | None:
     portraits = Sitters(evidence, links.bags).scenes()
     graph = _graph(evidence, links, portraits, centred=False)
-    poses = graph.adjusted(graph.chained(), motions.AFFINE, steps=3)
+    if (poses := graph.chained()) is None:
+        return None
+    poses = graph.adjusted(poses, motions.AFFINE, steps=3)
     if _share_left(graph, poses, torch.eye(3).expand(len(links.pairs), 3, 3)) > LEFT_OF_SCENES:
         return None
     motion, poses = graph.simplified(poses, _tolerance(evidence))

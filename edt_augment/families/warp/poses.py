@@ -10,6 +10,8 @@ from edt_augment.families.warp.motions import Motion
 
 # An edge whose mismatch is this many times the median has a wrong pair or a wrong map.
 SUSPECT = 3
+# A long chain of chance alignments drifts until its poses have no inverse.
+MOST_DISTORTION = 1000
 
 
 class PoseGraph:
@@ -26,8 +28,8 @@ class PoseGraph:
     def mismatch(self, poses: Tensor) -> Tensor:
         return self.aligner.fine.mismatch(self.links.pairs, self.pulls(poses))
 
-    def chained(self) -> Tensor:
-        """(V, 3, 3) first poses, each tree's root at the identity."""
+    def chained(self) -> Tensor | None:
+        """(V, 3, 3) first poses, each tree's root at the identity; None if they add up to nonsense."""
         edges, pulls = self._aligned_forest()
         neighbours: list[list[tuple[int, Tensor]]] = [[] for _ in range(self.size)]
         for (source, target), pull, push in zip(edges.tolist(), pulls, pulls.inverse(), strict=True):
@@ -44,7 +46,7 @@ class PoseGraph:
                         waiting.remove(other)
                         reached.append(other)
             self.roots[reached] = reached[0]
-        return poses
+        return poses if poses.isfinite().all() and torch.linalg.cond(poses).max() < MOST_DISTORTION else None
 
     def _aligned_forest(self) -> tuple[Tensor, Tensor]:
         links = self.links
