@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import code_table, open_images, require_linked
-from edt_augment.data.columns import as_columns, encode, find_column
+from edt_augment.data.choosing import named_column
+from edt_augment.data.columns import EMPTY, as_columns, find_column
 from edt_augment.errors import EdtError, unknown
 from edt_augment.families.unet import UNetFamily, UNetSettings, augmenter_loss
 from edt_augment.families.unet.distances import DISTANCES
@@ -121,9 +123,12 @@ def _evidence(
     augmenter: Augmenter, names: tuple[str, ...], images: Any, columns: Any, pair_by: str | None
 ) -> list[Evidence]:
     source, columns = open_images(images), as_columns(columns)
-    table = replace(code_table(columns, augmenter.factors, training_only=True), learned=names)
+    table = replace(code_table(columns, augmenter.factors, training_only=True).real(), learned=names)
     table.require_images(len(source))
-    if pair_by and (pairs := encode(columns[find_column(pair_by, columns)])):
-        table = replace(table, pair_ids=pairs.merged().codes[table.rows])
+    if pair_by:
+        pairs = named_column(find_column(pair_by, columns), columns)
+        codes = pairs.codes[table.rows]
+        # A row that names no pair is paired with no other.
+        table = replace(table, pair_ids=np.where(codes == EMPTY, len(pairs) + table.rows, codes))
     require_linked(table)
     return list(draw_sample(source, table, 0, silent)[1].values())

@@ -168,6 +168,20 @@ def test_other_test_images_reuse_the_augmenter(tmp_path):
     assert [len(list(tmp_path.glob(pattern))) for pattern in ("*.edt", "*.json")] == [1, 2]
 
 
+@pytest.mark.parametrize("damage", ["", "[]"])
+def test_damaged_kept_files_are_made_again(tmp_path, damage):
+    options = {"label": "shape", "methods": "edt", "family": "colour", "recipe": QUICK, "runs": tmp_path}
+    first = compare_methods(*whole_grid(2), **options).methods
+    for path in tmp_path.iterdir():
+        path.write_text(damage)
+    assert compare_methods(*whole_grid(2), **options).methods == first
+
+
+def test_without_unseen_cells_the_seen_ones_are_described(capsys):
+    _, out, _ = run(main, capsys, *DATA[:-1], "train.csv", "--methods", "erm", "--steps", 1)
+    assert "540 images in 9 seen cells" in out
+
+
 def test_a_test_table_whose_classes_are_all_new_is_refused():
     images, table = demo_data("test", 1)
     test = images, table | {"shape": [len(name) for name in table["shape"]]}
@@ -234,7 +248,8 @@ def test_values_stay_text_on_the_page(capsys, tmp_path, open_page):
         (("--learning-rate", 0), "positive"),
         (("--methods", "erm,edt:learning_rate=0"), "from 1e-09"),
         (("--methods", "cyclegan:steps=0"), "from 1 to"),
-        (("--runs", "train.csv"), "is a file"),
+        (("--runs", "train.csv"), "Name another folder"),
+        (("--runs", "train.csv/runs"), "Name another folder"),
         (("--label", "colour"), "one label"),
         (("--out", "train.csv", "--force"), ".html"),
         (("--device", "gpu"), "cannot be used"),

@@ -97,15 +97,18 @@ def test_outputs_and_cells_of_the_wrong_form_are_named(model, cells, message):
         EquivarianceLoss(level_augmenter())(model, IMAGES, cells)
 
 
-def joint_training(**options):
-    """An untrained U-Net on the levels, and a predictor."""
+def joint_training(extra=(), **options):
+    """An untrained U-Net on the levels, and a predictor. `extra` rows come with black images."""
     exact = level_augmenter()
     actions = Actions({0: UNetFamily(exact.factors[0], 3, width=4, size=(8, 8))}, {0: exact.reader("level")})
     loss = EquivarianceLoss(edt.Augmenter(exact.grid, exact.labels, actions, 3))
     images = level_images(torch.arange(5)).repeat(1, 1, 2, 2)
-    joint = JointTraining(
-        loss, images, {"level": range(5), "other": ["a"] * 5}, learning_rate=0.01, **options
+    rows = [*((level, "a", "x", False, "") for level in range(5)), *extra]
+    table = dict(
+        zip(("level", "other", "scene", "generated", "source_image"), zip(*rows, strict=True), strict=True)
     )
+    pixels = torch.cat([images, torch.zeros(len(extra), 3, 8, 8)])
+    joint = JointTraining(loss, pixels, table, learning_rate=0.01, **options)
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 5))
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     return joint, model, images, lambda: joint.step(model, optimiser, images, CELLS[:5])
@@ -135,6 +138,19 @@ def test_the_predictors_loss_reaches_the_augmenter(mode):
         return joint.actions.family(0).network.paint.bias.grad * feedback
 
     assert not torch.allclose(gradient(10), gradient(0.01), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "extra", [[(0, "a", "x", True, "0.png")] * 9, [(level, "a", "", False, "") for level in range(5)]]
+)
+def test_joint_training_learns_nothing_from_generated_or_unpaired_rows(extra):
+    def gradient(rows):
+        torch.manual_seed(0)
+        joint, _, _, step = joint_training(rows, pair_by="scene")
+        step()
+        return joint.actions.family(0).network.paint.bias.grad
+
+    assert torch.equal(gradient(extra), gradient(()))
 
 
 def test_joint_training_needs_a_network():

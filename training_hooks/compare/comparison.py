@@ -66,8 +66,6 @@ def compare_methods(
             "A given augmenter has seen the images that would be held out. Give test images and one trial, "
             "or leave it out, and it is fitted on the training part."
         )
-    if runs is not None and Path(runs).is_file():
-        raise EdtError(f"{os.fspath(runs)!r} is a file. Name a folder to keep the runs in.")
     check_family(family)
     UNetSettings.parse(unet or {})
     processes = Processes.join(usable_device(recipe.device))
@@ -83,7 +81,12 @@ def compare_methods(
 
     with tempfile.TemporaryDirectory() if runs is None else nullcontext(runs) as place:
         folder = Path(place)
-        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise EdtError(
+                f"Cannot keep the runs in {str(folder)!r} ({error.strerror}). Name another folder."
+            ) from error
         split = load_split(source, training, test_source, testing, recipe.model, size, folder, progress)
         for entry in entries.values():
             METHODS[entry.method].check(split.train)

@@ -1,7 +1,11 @@
-"""Training one method on one split, and keeping the outcome so that it is never computed twice."""
+"""Training one method on one split, and keeping the outcome so that it is never computed twice.
+
+A kept file that cannot be read, as after a power cut, is made again.
+"""
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +17,7 @@ import torch
 from edt_augment.atomic import atomic_path
 from edt_augment.augmenter import Augmenter, load
 from edt_augment.data import ImageSource
+from edt_augment.errors import EdtError
 from edt_augment.families.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.context import FitContext, Progress
 from edt_augment.fitting.fit import fit_table
@@ -61,7 +66,7 @@ class Runner:
         try:
             kept = json.loads(path.read_bytes())
             run = Run(CellScores(*map(np.array, kept["scores"])), kept["augmenter"])
-        except (FileNotFoundError, ValueError, KeyError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             run = self._train(split, entry, seed, f"Training {task}")
             scores = [part.tolist() for part in asdict(run.scores).values()]
             with atomic_path(path) as temporary:
@@ -99,11 +104,10 @@ class Runner:
     def _fit(self, split: Split, seed: int) -> Augmenter:
         """Only the rows of `split.table` enter the fit."""
         path = self.folder / f"augmenter-{fingerprint(split.train_key, seed, self._fitting)}.edt"
-        if not path.exists():
-            checkpoints = path.with_suffix(f".{self.rank}.unfinished")
-            context = FitContext(
-                seed, torch.device(self.recipe.device), self.progress, checkpoints, self.unet
-            )
-            fit_table(self.source, split.table, family=self.family, context=context).augmenter.save(path)
-            remove_checkpoints(checkpoints)
+        with suppress(EdtError, FileNotFoundError):
+            return load(path)
+        checkpoints = path.with_suffix(f".{self.rank}.unfinished")
+        context = FitContext(seed, torch.device(self.recipe.device), self.progress, checkpoints, self.unet)
+        fit_table(self.source, split.table, family=self.family, context=context).augmenter.save(path)
+        remove_checkpoints(checkpoints)
         return load(path)

@@ -18,11 +18,12 @@ from training_hooks.compare.splits import label_axis
 
 def describe(comparison: Comparison) -> str:
     recipe, seeds, unseen = comparison.recipe, len(comparison.seeds), ~comparison.is_seen
+    kind, scored = ("unseen", unseen) if unseen.any() else ("seen", ~unseen)
     height, width = comparison.size
     return (
         f"Accuracy in % at predicting {comparison.training.labels[0]}, on "
-        f"{counted(int(comparison.testing.grid.counts[unseen].sum()), 'image')} in "
-        f"{counted(int(unseen.sum()), 'unseen cell')}. Model {recipe.model}"
+        f"{counted(int(comparison.testing.grid.counts[scored].sum()), 'image')} in "
+        f"{counted(int(scored.sum()), f'{kind} cell')}. Model {recipe.model}"
         f"{', pretrained,' * recipe.pretrained} at {width}×{height} px; {counted(recipe.steps, 'step')} of "
         f"{recipe.batch_size}; "
         + (f"mean ± standard deviation of {seeds} seeds." if seeds > 1 else "1 seed.")
