@@ -1,4 +1,4 @@
-"""What the head needs to know about a timm model, found without running it."""
+"""Inspecting a user's model without running it, and replacing its classifier."""
 
 import inspect
 from collections.abc import Iterator
@@ -22,39 +22,76 @@ def feature_width(backbone: Any) -> int | None:
     return 2 * width if _pool_type(backbone) == "catavgmax" and width == backbone.num_features else width
 
 
-def class_count(backbone: nn.Module) -> int | None:
-    classifier = linear_classifier(backbone)
-    return getattr(backbone, "num_classes", None if classifier is None else classifier.out_features)
+def class_count(backbone: Any) -> int | None:
+    """The width of the last `Linear`. `num_classes` is out of date once a classifier is assigned by hand."""
+    classifier = backbone.get_classifier() if hasattr(backbone, "get_classifier") else backbone
+    last = _last_linear(classifier) if isinstance(classifier, nn.Module) else None
+    return getattr(backbone, "num_classes", None) if last is None else last.out_features
 
 
-def linear_classifier(backbone: Any) -> nn.Linear | None:
+class NoClassifier(nn.Identity):
+    """Marks where the last `Linear` of a model from outside timm stood, so that it can be put back."""
+
+    out_features = 0
+
+    def __init__(self, in_features: int) -> None:
+        super().__init__()
+        self.in_features = in_features
+
+
+def linear_classifier(backbone: Any) -> nn.Linear | NoClassifier | None:
     """The layer that makes the logits, if it is one `Linear`. Outside timm, that is the last `Linear`."""
-    if hasattr(backbone, "get_classifier"):
-        candidates = [backbone.get_classifier()]
-    else:
-        candidates = list(backbone.modules())
-    return next((layer for layer in reversed(candidates) if isinstance(layer, nn.Linear)), None)
+    if not hasattr(backbone, "get_classifier"):
+        return _last_linear(backbone)
+    return classifier if isinstance(classifier := backbone.get_classifier(), nn.Linear) else None
 
 
-def reset_classifier(backbone: Any, num_classes: int) -> None:
-    """Give the model a new classifier, keeping its pooling, device, dtype and mode."""
-    like = next(backbone.parameters())
-    before = set(backbone.modules())
+def _last_linear(module: nn.Module) -> nn.Linear | NoClassifier | None:
+    layers = reversed(list(module.modules()))
+    return next((layer for layer in layers if isinstance(layer, nn.Linear | NoClassifier)), None)
+
+
+def reset_classifier(backbone: Any, num_classes: int, global_pool: str | None = None) -> None:
+    """Give the model a new classifier, keeping its device, dtype, mode and, by default, pooling."""
+    if num_classes < 0:
+        raise EdtError(f"num_classes must be positive, or 0 for features, got {num_classes}.")
+    like, before = next(backbone.parameters(), torch.empty(0)), set(backbone.modules())
     if hasattr(backbone, "reset_classifier"):
+        option = inspect.signature(backbone.reset_classifier).parameters.get("global_pool")
         # Some families go back to average pooling unless they are told otherwise.
-        forgets = inspect.signature(backbone.reset_classifier).parameters.get("global_pool")
-        keep = forgets is not None and forgets.default == "avg" and _pool_type(backbone)
-        backbone.reset_classifier(num_classes, **({"global_pool": keep} if keep else {}))
+        if global_pool is None and option is not None and option.default == "avg":
+            global_pool = _pool_type(backbone)
+        pooling = {} if global_pool is None else {"global_pool": global_pool}
+        backbone.reset_classifier(num_classes, **pooling)
+    elif global_pool is None:
+        _replace_last_linear(backbone, num_classes)
     else:
-        old = linear_classifier(backbone)
-        if old is None:
-            raise EdtError(f"{type(backbone).__name__} has neither reset_classifier nor a Linear to replace.")
-        name = next(name for name, module in backbone.named_modules() if module is old)
-        backbone.set_submodule(
-            name, nn.Linear(old.in_features, num_classes) if num_classes else nn.Identity()
-        )
+        raise EdtError("Only a timm model takes global_pool. Change the pooling in model.backbone yourself.")
     for module in set(backbone.modules()) - before:
         module.to(like.device, like.dtype).train(backbone.training)
+
+
+def _replace_last_linear(backbone: Any, num_classes: int) -> None:
+    old = linear_classifier(backbone)
+    if old is None:
+        raise EdtError(
+            f"{type(backbone).__name__} has neither reset_classifier nor a Linear to replace. "
+            "Build it with the number of classes that you need, or end it in a Linear."
+        )
+    name = next(name for name, module in backbone.named_modules() if module is old)
+    new = nn.Linear(old.in_features, num_classes) if num_classes else NoClassifier(old.in_features)
+    backbone.set_submodule(name, new)
+    if hasattr(backbone, "num_classes"):
+        backbone.num_classes = num_classes
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside torch's and timm's wrappers: DDP, `torch.compile`, an EMA."""
+    if type(model).__module__.startswith(("torch.", "timm.utils.")):
+        for name, child in model.named_children():
+            if name in ("module", "_orig_mod"):
+                return unwrapped(child)
+    return model
 
 
 def takes_portrait(backbone: nn.Module) -> bool:

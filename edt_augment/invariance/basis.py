@@ -1,5 +1,6 @@
 """The Reynolds operator, and orthonormal bases of the weights that a group fixes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,15 +16,15 @@ from edt_augment.invariance.group import Group, require_group
 MAX_WEIGHTS = 1 << 26
 
 
-class Basis(nn.Module):
+class Basis(nn.Module, ABC):
     """`dim` orthonormal vectors of length `size`. Calling it takes (..., dim) coefficients to (..., size)."""
 
     size: int
     dim: int
 
+    @abstractmethod
     def project(self, inputs: Tensor) -> Tensor:
         """The (..., dim) inner products of (..., size) inputs with the vectors."""
-        raise NotImplementedError
 
     def matrix(self) -> Tensor:
         """The vectors as the columns of a (size, dim) float64 matrix."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError, unknown
-from edt_augment.invariance.backbone import class_count, feature_width, reset_classifier, takes_portrait
+from edt_augment.invariance.backbone import class_count, feature_width, reset_classifier, unwrapped
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
 from edt_augment.invariance.model import InvariantModel, OrbitOutputs
@@ -78,11 +78,11 @@ class GInvariantHead(nn.Module):
         """
         if not isinstance(model, nn.Module):
             raise TypeError(f"swap needs a model, as from timm.create_model, got {type(model).__name__}.")
-        if isinstance(model, InvariantModel):
+        if isinstance(unwrapped(model), InvariantModel):
             raise EdtError("This model is already swapped. Swap its .backbone, joining the groups with '+'.")
         if hasattr(model, "feature_info") and not hasattr(model, "forward_head"):
             raise EdtError("A features_only model returns maps, which cannot be pooled. Use num_classes=0.")
-        orbit = as_orbit(group, takes_portrait(model))
+        orbit = as_orbit(group)
         backbone = deepcopy(model)
         if num_classes is not None and num_classes != class_count(backbone):
             reset_classifier(backbone, num_classes)
@@ -94,7 +94,8 @@ class GInvariantHead(nn.Module):
         """How many views of each image go through the backbone."""
         return 1 if self.pool == "canonical" else self.orbit.size
 
-    def forward(self, outputs: OrbitOutputs) -> Tensor:
+    def forward(self, outputs: OrbitOutputs, *_: object, **__: object) -> Tensor:
+        # timm passes its own heads more arguments, which must not keep a user from this message.
         if not isinstance(outputs, OrbitOutputs):
             raise EdtError(
                 "A GInvariantHead assigned by hand sees one view of each image, so it cannot be invariant. "

@@ -34,19 +34,23 @@ def invariance_error(
     device = next(model.parameters(), images if isinstance(images, Tensor) else torch.empty(0)).device
     orbit = as_orbit(group).to(device)
     statistics = Normalisation.of(model, mean, std)
-    changes, scales = [], []
+    change = scale = torch.tensor(-1.0, device=device)
     with evaluating(model):
         for item in [images] if isinstance(images, Tensor) else images:
             batch = item[0] if isinstance(item, tuple | list) else item
             normalisation = statistics.around(orbit, batch)
             batch = batch.to(device)
+            if not len(batch):
+                continue
             expected = model(batch)
-            scales.append(expected.abs().max())
-            for views in orbit(normalisation.undo(batch)):
-                changes += [
-                    (model(normalisation.apply(view)) - expected).abs().max() for view in views.unbind(1)
-                ]
-    if not changes:
+            if not isinstance(expected, Tensor):
+                raise TypeError(
+                    f"The model must return one tensor, got a {type(expected).__name__}. "
+                    "Wrap it in a module that returns the output to measure."
+                )
+            scale = scale.maximum(expected.abs().max())
+            for view in orbit.views(normalisation.undo(batch)):
+                change = change.maximum((model(normalisation.apply(view)) - expected).abs().max())
+    if scale < 0:
         raise EdtError("There are no images to measure the invariance error on.")
-    change = torch.stack(changes).max()
-    return 0.0 if change == 0 else float(change.float() / torch.stack(scales).max())
+    return 0.0 if change == 0 else float(change / scale)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from edt_augment.errors import EdtError
-from edt_augment.invariance.backbone import reset_classifier
+from edt_augment.invariance.backbone import feature_width, is_traced, reset_classifier, takes_portrait
 from edt_augment.invariance.normalisation import Normalisation, check_images
 
 if TYPE_CHECKING:
@@ -65,54 +65,26 @@ class InvariantModel(nn.Module):
         super().__init__()
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
             raise EdtError(f"chunk_size must be a whole number of views, 1 or more, got {chunk_size!r}.")
-        like = next(backbone.parameters(), torch.empty(0))
         self.backbone: Any = backbone
-        self.head = head.to(like.device, like.dtype).train(backbone.training)
+        self._attach(head)
         self.normalisation = normalisation
         self.chunk_size = chunk_size
         self.training = backbone.training
         if (config := getattr(backbone, "pretrained_cfg", None)) is not None:
             self.pretrained_cfg = self.default_cfg = _prefixed_config(config, normalisation)
 
-    def views(self, images: Tensor) -> list[Tensor]:
-        """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
-        orbit = self.head.orbit
-        normalisation = self.normalisation.around(orbit, images)
-        plain = normalisation.undo(images)
-        parts = (
-            [orbit.single(plain)]
-            if self.head.pool == "canonical"
-            else [p.flatten(0, 1) for p in orbit(plain)]
-        )
-        return [normalisation.apply(self._laid_out(part)) for part in parts]
-
-    def _laid_out(self, views: Tensor) -> Tensor:
-        """Channels last, which is faster on a CPU once there are enough pixels to repay the reordering."""
-        # Outside timm, a model may not accept that layout.
-        if (
-            self._infers_on_cpu(views)
-            and hasattr(self, "pretrained_cfg")
-            and views[:, 0].numel() >= CPU_PIXELS // 2
-        ):
-            return views.contiguous(memory_format=torch.channels_last)
-        return views
-
-    def _infers_on_cpu(self, images: Tensor) -> bool:
-        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        return not self.training and images.device.type == "cpu" and not traced
+    def _attach(self, head: "GInvariantHead") -> None:
+        like = next(self.backbone.parameters(), torch.empty(0))
+        self.head = head.to(like.device, like.dtype).train(self.backbone.training)
 
     def forward(self, x: Tensor) -> Tensor:
         check_images(x)
         limit = self._views_per_pass(x)
         if limit is None:
-            return self._pooled(x, None)
-        run: Callable[..., Tensor] = self._pooled
-        if self.chunk_size and torch.is_grad_enabled():
-            # Chunks would save nothing if each one's activations were kept for the backward pass.
-            run = partial(checkpoint, self._pooled, use_reentrant=False)
-        # Whole orbits stay together, so that no pose gets batch statistics of its own.
+            return self._pool([self._outputs(views) for views in self._views(x)])
+        # Whole orbits stay together where they fit, so that no pose gets batch statistics of its own.
         chunks = -(-len(x) // max(limit // self.head.views, 1))
-        return torch.cat([run(images, limit) for images in x.tensor_split(max(chunks, 1))])
+        return torch.cat([self._chunk(images, limit) for images in x.tensor_split(max(chunks, 1))])
 
     def _views_per_pass(self, images: Tensor) -> int | None:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
@@ -121,12 +93,40 @@ class InvariantModel(nn.Module):
             return self.chunk_size
         return max(CPU_PIXELS // images.shape[-2:].numel(), 1)
 
-    def _pooled(self, images: Tensor, limit: int | None) -> Tensor:
-        parts = []
-        for views in self.views(images):
-            batches = [views] if limit is None else views.split(limit)
-            parts.append(_joined([self._outputs(batch) for batch in batches], 0))
-        return self._pool(parts)
+    def _infers_on_cpu(self, images: Tensor) -> bool:
+        return not self.training and images.device.type == "cpu" and not is_traced()
+
+    def _chunk(self, images: Tensor, limit: int) -> Tensor:
+        def pooled(images: Tensor, outputs: Callable[[Tensor], OrbitOutputs]) -> Tensor:
+            passes = [[outputs(part) for part in views.split(limit)] for views in self._views(images)]
+            return self._pool([_joined(parts, 0) for parts in passes])
+
+        if not (self.chunk_size and torch.is_grad_enabled()):
+            return pooled(images, self._outputs)
+        # Chunks would save nothing if their activations were kept, or all recomputed together.
+        if limit < self.head.views:
+            return pooled(images, partial(checkpoint, self._outputs, use_reentrant=False))
+        return checkpoint(partial(pooled, outputs=self._outputs), images, use_reentrant=False)
+
+    def _views(self, images: Tensor) -> list[Tensor]:
+        """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
+        orbit = self.head.orbit
+        normalisation = self.normalisation.around(orbit, images)
+        plain = normalisation.undo(images)
+        if self.head.pool == "canonical":
+            square = images.shape[2] == images.shape[3]
+            parts = [orbit.single(plain) if square else orbit.single(plain, takes_portrait(self.backbone))]
+        else:
+            parts = [part.flatten(0, 1) for part in orbit(plain)]
+        return [normalisation.apply(self._laid_out(part)) for part in parts]
+
+    def _laid_out(self, views: Tensor) -> Tensor:
+        """Channels last, which is faster on a CPU once there are enough pixels to repay the reordering."""
+        # Outside timm, a model may not accept that layout.
+        from_timm = hasattr(self, "pretrained_cfg")
+        if from_timm and self._infers_on_cpu(views) and views[:, 0].numel() >= CPU_PIXELS // 2:
+            return views.contiguous(memory_format=torch.channels_last)
+        return views
 
     def _outputs(self, views: Tensor) -> OrbitOutputs:
         if self.head.pool == "attention":
@@ -148,8 +148,9 @@ class InvariantModel(nn.Module):
             if isinstance(error, torch.OutOfMemoryError) or not about_size:
                 raise
             raise EdtError(
-                f"The backbone cannot take a view of shape {tuple(views.shape[1:])}: {error} "
-                "Resize the images to a size it takes. With 'rot90' it must also take that size turned."
+                f"The backbone cannot take a view of shape {tuple(views.shape[1:])}: {error}\n"
+                "Give it images of a size and a number of channels that it takes. With 'rot90' it must also "
+                "take that size turned, unless pool='canonical'."
             ) from error
 
     def _pool(self, parts: list[OrbitOutputs]) -> Tensor:
@@ -165,7 +166,7 @@ class InvariantModel(nn.Module):
 
     def forward_features(self, x: Tensor) -> Any:
         """The backbone's unpooled features of every view, in one pass. They are not yet invariant."""
-        parts = [self._run(self.backbone.forward_features, views) for views in self.views(x)]
+        parts = [self._run(self.backbone.forward_features, views) for views in self._views(x)]
         return parts[0] if len(parts) == 1 else TurnedFeatures(*parts)
 
     def forward_head(self, x: Any, pre_logits: bool = False) -> Tensor:
@@ -173,8 +174,11 @@ class InvariantModel(nn.Module):
         parts = x if isinstance(x, TurnedFeatures) else [x]
         return self._pool([self._head_outputs(part, pre_logits) for part in parts])
 
-    def reset_classifier(self, num_classes: int) -> None:
-        reset_classifier(self.backbone, num_classes)
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        reset_classifier(self.backbone, num_classes, global_pool)
+        head, width = self.head, feature_width(self.backbone)
+        if width != head.in_features:
+            self._attach(type(head)(width, num_classes, head.orbit, head.pool))
         self.head.num_classes = num_classes
 
     def no_weight_decay(self) -> set[str]:
@@ -196,7 +200,14 @@ class InvariantModel(nn.Module):
         return lambda name: prefixed.get(name, last)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.backbone, name) if name in _DELEGATED else super().__getattr__(name)
+        if name in _DELEGATED:
+            return getattr(self.backbone, name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or not hasattr(self._modules.get("backbone"), name):
+                raise
+            raise AttributeError(f"After swap, {name} is model.backbone.{name}, and not invariant.") from None
 
     def __setattr__(self, name: str, value: Any) -> None:
         backbone = self.__dict__.get("_modules", {}).get("backbone")

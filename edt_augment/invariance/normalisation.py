@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
+from edt_augment.invariance.backbone import unwrapped
 from edt_augment.invariance.orbit import Orbit
 
 Statistic = float | Sequence[float] | Tensor | None
@@ -25,11 +26,13 @@ class Normalisation:
         if (mean is None) != (std is None):
             raise EdtError("Give both mean and std, or neither. For images in [0, 1], pass mean=0, std=1.")
         if mean is None:
+            model = unwrapped(model)
             if isinstance(known := getattr(model, "normalisation", None), cls):
                 return known
-            config = getattr(model, "pretrained_cfg", {})
+            config = getattr(model, "pretrained_cfg", None) or {}
             mean, std = config.get("mean", 0.0), config.get("std", 1.0)
-        found = cls(*(tuple(torch.as_tensor(x, dtype=torch.float64).flatten().tolist()) for x in (mean, std)))
+        tensors = (torch.as_tensor(x, dtype=torch.float64, device="cpu") for x in (mean, std))
+        found = cls(*(tuple(tensor.flatten().tolist()) for tensor in tensors))
         if not all(value > 0 for value in found.std):
             raise EdtError(f"std must be positive, got {found.std}.")
         return found

@@ -1,7 +1,7 @@
 """Orbits: the views of an image that a model is made to treat alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING, Self
 
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
-from edt_augment.invariance.group import Group
 
 if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter
@@ -38,49 +37,28 @@ class Orbit(nn.Module, ABC):
         return True
 
     @abstractmethod
+    def views(self, images: Tensor) -> Iterator[Tensor]:
+        """The views, one (B, C, H, W) batch at a time."""
+
+    def by_shape(self, images: Tensor) -> list[list[int]]:
+        """The view numbers, in one list for each shape: turning an oblong image gives two."""
+        return [list(range(self.size))]
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        """All the views, as one (B, views, C, H, W) tensor per shape: turning an oblong image gives two."""
+        """All the views, as one (B, views, C, H, W) tensor for each shape."""
+        views = list(self.views(images))
+        return [torch.stack([views[number] for number in numbers], 1) for numbers in self.by_shape(images)]
 
     @abstractmethod
-    def canonical(self, images: Tensor) -> Tensor:
-        """One view of each image, the same whichever member of its orbit came in."""
+    def single(self, images: Tensor, portrait: bool = False) -> Tensor:
+        """One view of each image. In eval mode it is the same whichever member of the orbit came in.
 
-    def single(self, images: Tensor) -> Tensor:
-        """The view for a model that takes only one."""
-        return self.canonical(images)
+        Args:
+            portrait: which way up an oblong image comes out, if the orbit turns it.
+        """
 
     def extra_repr(self) -> str:
         return f"size={self.size}"
-
-
-class GroupOrbit(Orbit):
-    """The orbit under a `Group`: view i is made by `group.elements[i]`."""
-
-    def __init__(self, group: Group) -> None:
-        super().__init__(group.order)
-        self.group = group
-
-    @abstractmethod
-    def take(self, images: Tensor, views: Tensor) -> Tensor:
-        """View `views[b]` of image b. The views must all have the same shape."""
-
-    def by_shape(self, images: Tensor) -> list[list[int]]:
-        """The view numbers in each tensor that `forward` returns."""
-        return [list(range(self.size))]
-
-    def extra_repr(self) -> str:
-        return f"{self.group}, size={self.size}"
-
-
-def template(length: int, slope: float, seed: int, device: torch.device) -> Tensor:
-    """Weights along one axis, with which views are scored to choose the canonical one.
-
-    The slope decides, so that similar images get similar poses. The irregular ripple separates any two
-    views that differ at all: only identical views tie, and then the choice does not matter.
-    """
-    dtype = torch.float32 if device.type == "mps" else torch.float64
-    steps = torch.arange(length, dtype=dtype, device=device)
-    return 1 - slope * (2 * steps + 1 - length) / length + 0.01 * torch.sin((steps + seed) ** 2 + seed)
 
 
 class LearnedOrbit(Orbit):
@@ -99,29 +77,35 @@ class LearnedOrbit(Orbit):
         # The commonest value is the one that the family knows best.
         codes = augmenter.grid.seen[:, augmenter.grid.axis(name)]
         self.home = int(np.bincount(codes, augmenter.grid.counts).argmax())
-        self.requires_grad_(False).eval()
+        # As parameters, they would start to train when the whole model is unfrozen.
+        for module in self.modules():
+            for key, parameter in list(module.named_parameters(recurse=False)):
+                delattr(module, key)
+                module.register_buffer(key, parameter.detach())
+        self.eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def _at(self, images: Tensor, codes: Iterable[int]) -> list[Tensor]:
+    def views(self, images: Tensor) -> Iterator[Tensor]:
+        return self._at(images, range(self.size))
+
+    def single(self, images: Tensor, portrait: bool = False) -> Tensor:
+        return next(self._at(images, [self.home]))
+
+    def _at(self, images: Tensor, codes: Iterable[int]) -> Iterator[Tensor]:
         if images.shape[1] != self.family.channels:
             raise EdtError(
                 f"{self.name!r} was learned on {self.family.channels}-channel images, got {images.shape[1]} "
                 "channels. Convert the images, or fit on images like these."
             )
+        clean = images.to(self.reader.hinge_weight.dtype).clamp(0, 1)
         with torch.autocast(images.device.type, enabled=False):
-            clean = images.to(self.reader.hinge_weight.dtype).clamp(0, 1)
             source = self.reader(clean).argmax(1)
-            return [
-                self.family(clean, source, torch.full_like(source, code)).to(images.dtype) for code in codes
-            ]
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return [torch.stack(self._at(images, range(self.size)), 1)]
-
-    def canonical(self, images: Tensor) -> Tensor:
-        return self._at(images, [self.home])[0]
+        for code in codes:
+            with torch.autocast(images.device.type, enabled=False):
+                view = self.family(clean, source, torch.full_like(source, code))
+            yield view.to(images.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, size={self.size}"

@@ -21,7 +21,7 @@ from edt_augment.invariance.model import OrbitOutputs
 from tests.benchmarks.public_data import eurosat
 
 GROUP = "rot90+hflip"
-ORBIT = NamedOrbit(GROUP)
+ORBIT = NamedOrbit(GROUP).eval()
 TRAIN, VALIDATION, TEST = slice(0, 3000), slice(3000, 3500), slice(3500, 5000)
 BATCH = 50
 
@@ -137,7 +137,7 @@ def prepare(images, labels, epochs):
     backbone = make_backbone(images, labels, epochs)
     features = orbit_features(backbone, images)
     theirs = equiadapt_poses(backbone, train_classifier(features, labels)[1], images, labels)
-    return {"features": features, "equiadapt": theirs, "canonical": poses(ORBIT.canonical, images)}
+    return {"features": features, "equiadapt": theirs, "canonical": poses(ORBIT.single, images)}
 
 
 def compare(cache, labels):

@@ -32,9 +32,9 @@ D4, ALL = "rot90+hflip", "rot90+hflip+rgb"
 
 
 def seconds(call):
-    """The median of five calls after a first; or the first alone, if it takes over a second."""
+    """The median of up to five calls after a first, stopping once they have taken 3 s in all."""
     times = []
-    while len(times) < 6 and (not times or times[0] < 1):
+    while len(times) < 6 and sum(times) < 3:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -124,6 +124,17 @@ def head():
             row(f"`{pool}`, {name}", *(run(model, *shape) for model, shape in swapped.items()))
 
 
+def own_group():
+    """A panorama's 56 starting points, under a backbone that costs next to nothing."""
+    backbone = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    for pool in ("mean", "canonical"):
+        calls = []
+        for side in (56, 224):
+            group = Group.from_functions([partial(torch.roll, shifts=side // 56, dims=-1)], (side, side))
+            calls.append(inference(GInvariantHead.swap(backbone, group, pool), 16, 3, side, side))
+        row(f"`{pool}`, own group", *calls)
+
+
 def red_or_green(count, side):
     labels, images = torch.arange(count) % 2, 0.5 * torch.rand(count, 3, side, side)
     images[torch.arange(count), labels] += 0.5
@@ -154,7 +165,7 @@ def measuring():
 
 
 def main():
-    parts = {part.__name__: part for part in (groups, bases, layers, head, measuring)}
+    parts = {part.__name__: part for part in (groups, bases, layers, head, own_group, measuring)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     torch.manual_seed(0)

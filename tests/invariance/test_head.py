@@ -9,7 +9,7 @@ from edt_augment.invariance import GInvariantHead, Group, invariance_error
 from edt_augment.invariance.head import POOLS
 from tests.benchmarks.head_models import MODELS, awkward_images, change, noisy_model, noisy_swap
 
-D4 = "rot90+hflip"
+D4, ALL_48 = "rot90+hflip", "rot90+hflip+rgb"
 every_pool = pytest.mark.parametrize("pool", POOLS)
 ONE_OF_EACH_KIND = [
     "test_resnet",
@@ -57,6 +57,24 @@ def test_outside_timm_only_another_class_count_replaces_the_classifier():
     model = tiny()
     assert torch.equal(GInvariantHead.swap(model, num_classes=5).backbone[-1].weight, model[-1].weight)
     assert GInvariantHead.swap(model, num_classes=2)(torch.rand(1, 3, 8, 8)).shape == (1, 2)
+
+
+@pytest.mark.parametrize("assigned", [nn.Linear(96, 3), nn.Sequential(nn.Dropout(), nn.Linear(96, 3))])
+def test_a_classifier_assigned_by_hand_is_kept(assigned):
+    model, images = noisy_model("test_resnet"), torch.rand(2, 3, 32, 32)
+    model.fc = assigned.eval()
+    torch.testing.assert_close(GInvariantHead.swap(model, "identity", num_classes=3)(images), model(images))
+    assert GInvariantHead.swap(model, num_classes=model.num_classes)(images).shape == (2, 5)
+
+
+def test_outside_timm_a_removed_classifier_comes_back_in_its_place():
+    model = nn.Sequential(tiny(), nn.ReLU(), nn.Linear(5, 4))
+    model.num_classes = 4
+    swapped = GInvariantHead.swap(model, num_classes=0)
+    swapped.reset_classifier(3)
+    assert torch.equal(swapped.backbone[0][-1].weight, model[0][-1].weight)
+    assert swapped.backbone[-1].weight.shape == (3, 5)
+    assert swapped.num_classes == 3
 
 
 def test_a_large_batch_gives_each_image_its_own_logits():
@@ -162,6 +180,17 @@ def test_a_users_own_group(pool, group, move):
     assert swapped.train()(images).shape == (8, 5)
 
 
+@pytest.mark.parametrize(
+    "group", [ALL_48, Group.cyclic(3), Group.cyclic(16), Group.cyclic(48), Group([np.eye(3)[[1, 2, 0]]])]
+)
+def test_the_canonical_view_is_the_brightest_at_the_start(group):
+    # A trained model relies on this choice: the first channel, the top, the left.
+    orbit, images = GInvariantHead(group=group, pool="canonical").orbit.eval(), torch.zeros(1, 3, 4, 4)
+    images[0, 0, 0, 0] = 1
+    for view in orbit.views(images):
+        assert torch.equal(orbit.single(view), images)
+
+
 def test_a_grey_model_takes_spatial_groups_without_statistics():
     model, images = timm.create_model("test_resnet", in_chans=1).eval(), torch.rand(1, 1, 32, 32)
     for group in (D4, Group.from_functions([torch.t], (32, 32))):
@@ -177,6 +206,12 @@ def test_a_fixed_oblong_size(size):
     assert invariance_error(GInvariantHead.swap(model, "hflip+vflip"), images, "hflip+vflip") < 1e-5
     with pytest.raises(EdtError, match="size turned"):
         GInvariantHead.swap(model, D4)(images)
+
+
+def test_canonical_follows_a_new_input_size():
+    swapped = GInvariantHead.swap(noisy_model("test_vit", dynamic_img_size=False), D4, "canonical")
+    swapped.set_input_size(img_size=(48, 32))
+    assert change(swapped, torch.rand(1, 3, 48, 32)) < 1e-5
 
 
 @pytest.mark.parametrize("pool", ["mean", "attention"])
@@ -203,12 +238,31 @@ def test_chunks_bound_what_is_kept_for_the_backward_pass():
     assert kept(8) < kept(None) / 8
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
-def test_a_head_assigned_by_hand_names_swap(name):
+@pytest.mark.parametrize("chunk_size", [2, 8])
+def test_chunks_bound_what_the_backward_pass_recomputes_at_once(chunk_size):
+    swapped, waiting = GInvariantHead.swap(tiny(), chunk_size=chunk_size), []
+
+    def count(module, inputs, maps):
+        waiting.append(len(maps))
+        maps.register_hook(lambda gradient: waiting.append(-len(gradient)))
+
+    swapped.backbone[0].register_forward_hook(count)
+    loss = swapped(torch.rand(2, 3, 16, 16)).sum()
+    waiting.clear()
+    loss.backward()
+    assert np.cumsum(waiting).max() == chunk_size
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute"), [("test_resnet", "fc"), ("test_vit", "head"), ("test_convnext", "head")]
+)
+def test_a_head_assigned_by_hand_names_swap(name, attribute):
     model = noisy_model(name)
-    setattr(model, model.pretrained_cfg["classifier"], GInvariantHead(model.num_features, 5, group="rot90"))
+    setattr(model, attribute, GInvariantHead(model.num_features, 5, group="rot90"))
     with pytest.raises(EdtError, match=r"GInvariantHead\.swap"):
-        model(torch.rand(2, 3, 32, 32))
+        model.forward_head(
+            model.forward_features(torch.rand(2, 3, 32, 32)), pre_logits=name == "test_convnext"
+        )
 
 
 def test_refusals():
@@ -221,6 +275,10 @@ def test_refusals():
         (lambda: GInvariantHead.swap(model, chunk_size=0), "chunk_size"),
         (lambda: GInvariantHead.swap(model, mean=0.5), "both mean and std"),
         (lambda: GInvariantHead.swap(swapped), "already swapped"),
+        (lambda: GInvariantHead.swap(nn.DataParallel(swapped)), "already swapped"),
+        (lambda: GInvariantHead.swap(model, num_classes=-1), "num_classes"),
+        (lambda: GInvariantHead.swap(tiny()).reset_classifier(2, "max"), "Only a timm model"),
+        (lambda: swapped(images[:, :1]), "number of channels"),
         (lambda: GInvariantHead.swap(tiny(), pool="attention"), "forward_head"),
         (lambda: GInvariantHead.swap(timm.create_model("test_resnet", features_only=True)), "features_only"),
         (
@@ -233,6 +291,8 @@ def test_refusals():
     ]:
         with pytest.raises(EdtError, match=message):
             call()
+    with pytest.raises(AttributeError, match=r"model\.backbone\.forward_intermediates"):
+        swapped.forward_intermediates(images)
     for wrong in (images.byte(), images.numpy()):
         with pytest.raises(TypeError, match="float tensor"):
             swapped(wrong)

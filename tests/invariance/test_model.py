@@ -13,7 +13,7 @@ from timm.loss import SoftTargetCrossEntropy
 from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
 
-from edt_augment.invariance import GInvariantHead, invariance_error
+from edt_augment.invariance import GInvariantHead, Group, invariance_error
 from edt_augment.invariance.head import POOLS
 from tests.benchmarks.head_models import awkward_images, noisy_model, noisy_swap
 
@@ -85,6 +85,35 @@ def test_reset_classifier_keeps_dtype_and_mode():
     assert not any(module.training for module in model.modules())
 
 
+def test_reset_classifier_takes_another_pool():
+    model = GInvariantHead.swap(noisy_model("test_resnet"), pool="attention").double()
+    model.reset_classifier(3, "catavgmax")
+    images = torch.rand(2, 3, 32, 32).double()
+    assert model.forward_head(model.forward_features(images), pre_logits=True).shape == (2, 192)
+    assert model(images).shape == (2, 3)
+
+
+@pytest.mark.parametrize("group", [ALL, Group.cyclic(3)])
+def test_building_on_the_meta_device(group):
+    saved, images = (
+        GInvariantHead.swap(noisy_model("test_resnet"), group, "canonical"),
+        torch.rand(4, 3, 32, 32),
+    )
+    with torch.device("meta"):
+        fresh = GInvariantHead.swap(timm.create_model("test_resnet", num_classes=5), group, "canonical")
+    fresh.to_empty(device="cpu").load_state_dict(saved.state_dict())
+    assert torch.equal(fresh.eval()(images), saved(images))
+
+
+@pytest.mark.parametrize("wrap", [ModelEmaV3, torch.nn.DataParallel])
+def test_the_normalisation_is_found_inside_wrappers(wrap):
+    model, images = noisy_model("test_resnet"), torch.rand(2, 3, 32, 32)
+    statistics = {"mean": (0.1, 0.5, 0.3), "std": (0.2, 0.6, 0.4)}
+    model.pretrained_cfg |= statistics
+    assert invariance_error(wrap(GInvariantHead.swap(model, "rgb")), images, "rgb") < 1e-5
+    assert invariance_error(GInvariantHead.swap(wrap(model), "rgb"), images, "rgb", **statistics) < 1e-5
+
+
 @every_pool
 def test_bfloat16_weights(pool):
     model = GInvariantHead.swap(noisy_model("test_resnet"), ALL, pool).bfloat16()
@@ -98,6 +127,20 @@ def test_compiles_as_one_graph(pool):
         torch.testing.assert_close(
             torch.compile(model, backend="eager", fullgraph=True)(images), model(images)
         )
+
+
+@pytest.mark.parametrize("pool", ["mean", "canonical"])
+def test_compiles_for_images_of_any_shape(pool):
+    torch.compiler.reset()
+    model = GInvariantHead.swap(
+        torch.nn.Sequential(
+            torch.nn.Conv2d(3, 4, 3, 2), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+        ).eval(),
+        pool=pool,
+    )
+    compiled = torch.compile(model, backend="eager", fullgraph=True, dynamic=True)
+    for images in (torch.rand(2, 3, 12, 8), torch.rand(4, 3, 7, 10)):
+        torch.testing.assert_close(compiled(images), model(images))
 
 
 @every_pool

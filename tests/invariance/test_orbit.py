@@ -1,5 +1,7 @@
 """A learned factor as the group."""
 
+import copy
+
 import numpy as np
 import pytest
 import timm
@@ -37,11 +39,15 @@ def test_true_recolouring_changes_the_output_far_less(augmenter, star_in_every_c
 
 def test_training_leaves_the_learned_actions_alone(augmenter, star_in_every_colour):
     model = GInvariantHead.swap(noisy_model("test_resnet"), augmenter.orbit("colour")).train()
+    before = copy.deepcopy(model.head.state_dict())
+    optimiser = torch.optim.AdamW(model.requires_grad_().parameters())
     with torch.autocast("cpu"):
         model(star_in_every_colour).sum().backward()
+    optimiser.step()
     assert model.get_classifier().weight.grad.any()
     assert not any(module.training for module in model.head.orbit.modules())
-    assert all(parameter.grad is None for parameter in model.head.parameters())
+    assert any(key.startswith("orbit.family.") for key in before)
+    torch.testing.assert_close(model.head.state_dict(), before, rtol=0, atol=0)
     assert model.state_dict().keys() == model.eval().state_dict().keys()
 
 

@@ -3,7 +3,7 @@ import pytest
 import timm
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from edt_augment import EdtError
 from edt_augment.invariance import Group, invariance_error, select_invariance
@@ -58,6 +58,18 @@ def test_a_timm_model_inside_autocast():
     assert found.model.num_classes == 2
 
 
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(bars("colour", 65).dataset)
+
+
+def test_a_stream_with_a_lone_last_image_and_gradients_turned_off():
+    model, loader = small().insert(3, nn.BatchNorm1d(32)), DataLoader(Stream(), batch_size=32)
+    with torch.no_grad():
+        found = select_invariance(model, loader, loader, ["hflip", "rgb"], lr=2e-2)
+    assert found.invariances == ("hflip",)
+
+
 def test_a_users_own_candidates():
     candidates = {"red-green": Group([[1, 0, 2]]), "green-blue": Group([[0, 2, 1]])}
     found = select_invariance(small(), bars("colour"), bars("colour"), candidates, steps=100, lr=2e-2)
@@ -97,3 +109,9 @@ def test_refusals():
     ]:
         with pytest.raises(EdtError, match=message):
             select_invariance(small(), batches, batches, steps=2)
+    loader, auxiliary = bars("colour"), small()
+    auxiliary[-1].unused = nn.Linear(32, 2)
+    with pytest.raises(EdtError, match="last Linear"):
+        select_invariance(auxiliary, loader, loader)
+    with pytest.raises(EdtError, match="1,024 views"):
+        select_invariance(small(), [], [], {"any": Group.symmetric(7)})
