@@ -6,13 +6,15 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from edt_augment.formats import FLOAT32, UINT8, WHITE, checked, interleaved
+from edt_augment.formats import FLOAT32, WHITE, checked, interleaved
 from edt_augment.kernels.subject import WINDOW_REACH, pose_features
 from edt_augment.kernels.subject_arrays import ArraySubject
 from edt_augment.reader import Reader
 
 # Their hinges stay in the processor's cache.
 PIXELS_AT_ONCE = 4096
+# Up to this many, a matrix product averages an image faster than a call for each row of boxes.
+FEW_PIXELS = 96 * 96
 
 
 class ArrayReader:
@@ -34,11 +36,10 @@ class ArrayReader:
 
     def batch(self, images: np.ndarray) -> np.ndarray:
         """The logits of (B, C, H, W) images."""
-        arrays = (checked(interleaved(image)) for image in images)
         if self.follows:
-            return self._classified(self._described(arrays))
+            return self._classified(self._described(checked(interleaved(image)) for image in images))
         if self.averaged:
-            small = np.stack([self._shrunk(array).T for array in arrays])
+            small = self._averaged_planes(images)
         else:
             small = checked(_picked_from_planes(images, self.side))
         step = max(PIXELS_AT_ONCE // self.side**2, 1)
@@ -76,13 +77,24 @@ class ArrayReader:
         height, width, channels = image.shape
         if not self.averaged:
             return image.reshape(-1, channels).take(_picked(height, width, self.side), 0)
-        # The boxes of torch's adaptive average, which overlap, as differences of running sums.
-        sums = cv2.integral(
-            image, sdepth=cv2.CV_64F if image.dtype != UINT8 or image.size >> 23 else cv2.CV_32S
-        )
-        boxes = _boxes(height, width, self.side)
-        a, b, c, d = sums.reshape(-1, channels).take(boxes[:4], 0)
-        return ((a - b - c + d) / (boxes[4, :, None] * WHITE[image.dtype])).clip(0).astype(FLOAT32)
+        rows, down = image.reshape(height, -1), _box_weights(height, self.side)
+        if height * width <= FEW_PIXELS:
+            bands = down @ rows
+        else:
+            bands = np.empty((self.side, 1, rows.shape[1]), FLOAT32)
+            for band, box in zip(bands, _boxes(height, self.side), strict=True):
+                cv2.reduce(rows[box], 0, cv2.REDUCE_SUM, band, cv2.CV_32F)
+            bands *= down.max(1)[:, None, None]
+        boxes = _box_weights(width, self.side) @ bands.reshape(self.side, width, channels)
+        return boxes.reshape(-1, channels) / np.float32(WHITE[image.dtype])
+
+    def _averaged_planes(self, images: np.ndarray) -> np.ndarray:
+        height, width = images.shape[2:]
+        if height * width > FEW_PIXELS:
+            return np.stack([self._shrunk(checked(interleaved(image))).T for image in images])
+        unit = np.multiply(checked(images), 1 / WHITE[images.dtype], dtype=FLOAT32)
+        boxes = _box_weights(height, self.side) @ (unit @ _box_weights(width, self.side).T)
+        return boxes.reshape(*images.shape[:2], -1)
 
 
 def _rectified(array: np.ndarray) -> np.ndarray:
@@ -105,10 +117,15 @@ def _picked(height: int, width: int, side: int) -> np.ndarray:
 
 
 @lru_cache(256)
-def _boxes(height: int, width: int, side: int) -> np.ndarray:
-    """For each box, where its four corners are in the running sums, and its area."""
-    steps = np.arange(side)
-    top, left = steps[:, None] * height // side, steps * width // side
-    bottom, right = -(-(steps[:, None] + 1) * height // side), -(-(steps + 1) * width // side)
-    corners = [row * (width + 1) + column for row in (top, bottom) for column in (left, right)]
-    return np.stack([*corners, (bottom - top) * (right - left)]).reshape(5, -1)
+def _boxes(length: int, side: int) -> list[slice]:
+    """Those of torch's adaptive average, which overlap."""
+    return [slice(step * length // side, -(-(step + 1) * length // side)) for step in range(side)]
+
+
+@lru_cache(256)
+def _box_weights(length: int, side: int) -> np.ndarray:
+    """The (side, length) matrix that averages each box."""
+    weights = np.zeros((side, length), FLOAT32)
+    for row, box in zip(weights, _boxes(length, side), strict=True):
+        row[box] = 1 / (box.stop - box.start)
+    return weights

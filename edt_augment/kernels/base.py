@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from edt_augment.formats import from_unit_tensor, to_unit_tensor
@@ -53,6 +54,7 @@ class Kernel(ABC):
         """Whether single arrays gain nothing over a batch."""
         return type(self).for_arrays is Kernel.for_arrays
 
+    @torch.inference_mode()
     def _through_torch(self, image: np.ndarray) -> np.ndarray:
         return from_unit_tensor(self(to_unit_tensor(image)[None])[0], image.dtype)
 

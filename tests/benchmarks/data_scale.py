@@ -1,10 +1,11 @@
-"""Time and memory of the commands and calls that read and write users' data.
+"""Time and memory of the commands that read and write users' data.
 
-python -m tests.benchmarks.data_scale {audit,fit,large,fill,calls} [--folder SCRATCH]
+python -m tests.benchmarks.data_scale {audit,fit,large,fill,reading} [--folder SCRATCH]
 """
 
 import argparse
 import csv
+import itertools
 import os
 import shutil
 import subprocess
@@ -142,26 +143,23 @@ def large(folder):
 
 def fill(folder):
     """Run after `fit`."""
-    runs = [
-        ("shapes/10000.csv", "--workers", 0),
-        ("shapes/10000.csv", "--workers", 2),
-        ("photos/photos.csv", "--workers", 0, "--format", "jpg"),
-        ("photos/photos.csv", "--workers", 2, "--format", "jpg"),
-    ]
-    for name, *options in runs:
+    options = ("--label", "shape", "--family", "unet", "--unet", "steps=300", "--force")
+    measure("edt-fit, U-Net", "edt-fit", folder / "photos/photos.csv", *options, "--out", folder / "unet.edt")
+    inputs = (("shapes/10000.csv", "png"), ("photos/photos.csv", "jpg"))
+    for augmenter, (name, kind), workers in itertools.product(("10000.edt", "unet.edt"), inputs, (0, 2)):
         shutil.rmtree(folder / "filled", ignore_errors=True)
-        title = " ".join(map(str, ["edt-fill", name, *options]))
-        measure(title, "edt-fill", folder / name, folder / "10000.edt", "--out", folder / "filled", *options)
+        options = ("--out", folder / "filled", "--format", kind, "--workers", workers)
+        title = f"edt-fill {name} {augmenter}, {workers} workers"
+        measure(title, "edt-fill", folder / name, folder / augmenter, *options)
 
 
-def calls(folder):
-    """Run after `fit`. Reading is timed in turns with torchvision's way to the same small tensors."""
+def reading(folder):
+    """Run after `fit`. Timed in turns with torchvision's way to the same small tensors."""
     import torch
     from torchvision.datasets.folder import pil_loader
     from torchvision.transforms.v2 import functional
 
-    import edt_augment as edt
-    from edt_augment.data import build_table, open_images, read_data
+    from edt_augment.data import open_images, read_data
     from edt_augment.data.sample import load_small
 
     def best(**functions):
@@ -178,7 +176,7 @@ def calls(folder):
         print(f"{title:34}", *rates, sep="  ", flush=True)
 
     def read(name, count):
-        source, columns = read_data(folder / name)
+        source = read_data(folder / name)[0]
         rows, size = range(count), load_small(source, [0])[0].shape[2:]
         part = open_images([source.path(row) for row in rows])
 
@@ -187,18 +185,9 @@ def calls(folder):
             return torch.stack([functional.pil_to_tensor(image) for image in images]).half() / 255
 
         report(name, count, check=part.check, load_small=lambda: load_small(source, rows), torchvision=peer)
-        return source, columns
 
     read("photos/photos.csv", 60)
-    source, columns = read("shapes/10000.csv", 3000)
-    augmenter, (images, table) = edt.load(folder / "10000.edt"), shapes(1000, seed=3)
-    datasets = {
-        "arrays": edt.FilledDataset(images, augmenter, table, length=2000),
-        "files": edt.FilledDataset(source, augmenter, columns, length=2000),
-    }
-    report("FilledDataset, 32 px", 2000, **{name: lambda d=d: list(d) for name, d in datasets.items()})
-    million = {name: column * 1000 for name, column in table.items()}
-    report("build_table, rows", len(million["shape"]), lists=lambda: build_table(million, label="shape"))
+    read("shapes/10000.csv", 3000)
 
 
 def main():
@@ -206,9 +195,9 @@ def main():
         part.__name__.replace("_", "-"): part
         for part in (write_manifests, write_shapes, write_photos, write_scenes)
     }
-    parts = {part.__name__: part for part in (audit, fit, large, fill, calls)}
+    parts = {part.__name__: part for part in (audit, fit, large, fill, reading)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), metavar="{audit,fit,large,fill,calls}")
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="{audit,fit,large,fill,reading}")
     parser.add_argument("--folder", type=Path, help="keep the generated inputs here, for later runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

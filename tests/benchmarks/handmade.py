@@ -10,6 +10,7 @@ from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.warp.family import WarpFamily
+from edt_augment.fitting.readers import COLOURS
 from edt_augment.formats import to_unit
 from edt_augment.kernels.affine import warp_maps
 from edt_augment.reader import Reader
@@ -86,9 +87,7 @@ def family(form, factor, channels):
 
 
 def reader(values, channels, **settings):
-    result = Reader(
-        values, channels, **{"side": 16, "averaged": False, "layout": False, "width": 64} | settings
-    )
+    result = Reader(values, channels, **COLOURS | settings)
     result.hinge_weight.normal_()
     result.hinge_bias.uniform_(-0.5, 0.5)
     result.hidden.weight.normal_()
@@ -98,13 +97,13 @@ def reader(values, channels, **settings):
 
 
 @torch.no_grad()
-def handmade(*forms, channels=3, alpha=False, labels=("label",), values=VALUES):
+def handmade(*forms, channels=3, alpha=False, labels=("label",), values=VALUES, reading=()):
     """The first factor is an unlearned "label", and each form learns one named after it."""
     factors = [Factor("label", (0, 1)), *(Factor(form, values) for form in forms)]
     with torch.random.fork_rng():
         torch.manual_seed(0)
         families = {axis: family(form, factors[axis], channels) for axis, form in enumerate(forms, 1)}
-        readers = {axis: reader(len(values), channels) for axis in families}
+        readers = {axis: reader(len(values), channels, **dict(reading)) for axis in families}
     cells = np.array([[code % 2] + [code] * len(forms) for code in range(len(values))])
     return Augmenter(Grid(factors, cells), labels, Actions(families, readers), channels, alpha)
 

@@ -24,6 +24,7 @@ from torchvision.transforms import v2
 
 from edt_augment import albumentations as edt_albumentations
 from edt_augment import torchvision as edt_torchvision
+from edt_augment.fitting.readers import LIGHTING, OBJECT, OUTLINE
 from edt_augment.formats import from_unit, to_unit
 from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, WARP_FORMS, handmade, in_levels
 
@@ -37,6 +38,8 @@ FAMILY = (
     | dict.fromkeys(GAIN_FORMS, "gain")
     | dict.fromkeys(WARP_FORMS, "warp")
 )
+# The readers that these forms usually get. Colour has the plainest.
+READERS = {"gain": LIGHTING, "warp": OUTLINE, "object warp": OBJECT}
 JITTER = {"brightness": 0.2, "contrast": 0.2, "saturation": 0.2, "hue": 0.1}
 AFFINE = {"degrees": 20, "translate": (0.1, 0.1), "scale": (0.9, 1.1)}
 
@@ -163,7 +166,9 @@ def values_of(augmenter):
 
 def warmed(form, count):
     """An augmenter with its actions cached, as after the first seconds of training."""
-    augmenter = handmade(form, values=tuple(f"value {code}" for code in range(count)))
+    augmenter = handmade(
+        form, values=tuple(f"value {code}" for code in range(count)), reading=READERS.get(form, {})
+    )
     library = Albumentations(picture(32, 32))
     call = library.call(library.action(augmenter), form)
     for _ in range(max(2000, 5 * count**2)):
@@ -190,9 +195,10 @@ def against_peers(library_type, augmenters, sizes):
         peers = library.peers()
         calls = {(kind, i): library.call(peer) for kind in peers for i, peer in enumerate(peers[kind])}
         for form, augmenter in augmenters.items():
-            calls[form] = (plain if form == "object warp" else library).call(library.action(augmenter), form)
-            if form in COLOUR_FORMS:
-                calls[f"{form}, from the image alone"] = library.call(library.action(augmenter))
+            call = (plain if form == "object warp" else library).call
+            calls[form] = call(library.action(augmenter), form)
+            if form in COLOUR_FORMS or form in READERS:
+                calls[f"{form}, from the image alone"] = call(library.action(augmenter))
             if form == "warp" and library_type is Albumentations:
                 calls["*floor: warpAffine*"] = bare_warp(library.image, augmenter)
         seconds = race(calls)

@@ -228,7 +228,7 @@ def test_the_overshoot_of_a_resize_is_clipped():
 
 
 @pytest.mark.parametrize(("averaged", "layout"), list(itertools.product([False, True], repeat=2)))
-@pytest.mark.parametrize("shape", [(32, 32, 3), (9, 70, 3), (225, 101, 1), (50, 37, 6)])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (9, 70, 3), (225, 101, 1), (50, 37, 6), (7, 2000, 5)])
 @torch.no_grad()
 def test_the_array_reader_gives_the_readers_logits(shape, averaged, layout):
     reader, array = made.reader(5, shape[2], averaged=averaged, layout=layout), noise(*shape)

@@ -64,7 +64,9 @@ def _projected_patches(made: Tensor, real: Tensor) -> list[Tensor]:
         # Half of each direction is flat over the patch, or colour would drown in texture.
         filters = torch.randn(PROJECTIONS, channels, 3, 3) / 3 + torch.randn(PROJECTIONS, channels, 1, 1) / 9
         top, left = torch.randint(stride, (2,)).tolist()
-        content = F.conv2d(level[..., top:, left:], filters.to(level) / channels**0.5, None, stride, 1)
+        # A long, thin image may be narrower than its stride.
+        shifted = level[..., top % level.shape[2] :, left % level.shape[3] :]
+        content = F.conv2d(shifted, filters.to(level) / channels**0.5, None, stride, 1)
         places = coordinates(content.shape[2], content.shape[3], level.device).flatten(1)
         place = PLACE_WEIGHT * torch.randn(PROJECTIONS, 2).to(level) @ places
         projected.append((content.flatten(2) + place).unflatten(0, (2, *made.shape[:2])))

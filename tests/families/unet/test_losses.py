@@ -95,3 +95,9 @@ def test_the_augmenters_loss_counts_only_true_pairs(family):
 
     assert 0 < loss(real, changed) < 0.1 * loss(images, changed)
     assert loss(images, changed + torch.tensor([0, 1])) == 0
+
+
+def test_cells_of_long_thin_images_can_be_compared():
+    dark, light = torch.rand(2, 1, 8, 3, 96, 2) / 4 + torch.tensor([0, 0.5]).view(2, 1, 1, 1, 1, 1)
+    distance = DISTANCES["wasserstein"]
+    assert all(distance(dark, dark) == 0 < distance(dark, light) for _ in range(10))
