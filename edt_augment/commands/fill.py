@@ -47,6 +47,8 @@ def fill(
     from edt_augment.data import read_data
     from edt_augment.data.folders import manifests_in
 
+    if data.suffix.lower() == ".edt":
+        raise EdtError(f"{data.name} is an augmenter. Give the data first: edt-fill DATA AUGMENTER.")
     shell.require_writable(out / "manifest.csv", force=True)
     if layout is not None and out.resolve().is_relative_to(data.resolve()):
         raise EdtError(

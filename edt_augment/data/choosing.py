@@ -25,7 +25,7 @@ class Chooser:
         learned: tuple[str, ...],
         pairing: tuple[str, ...],
     ) -> None:
-        self.named = labels + learned + pairing
+        self.labels, self.named = labels, labels + learned + pairing
         self.columns: dict[str, Column] = {}
         self.notes: list[str] = []
         self.held_back = np.zeros(len(next(iter(raw.values()))), bool)
@@ -35,7 +35,7 @@ class Chooser:
             else:
                 self._admit(name, raw[name])
 
-        doubts = {name: why for name in self._unnamed if (why := roles.too_fine(name, self.columns[name]))}
+        doubts = {name: why for name in self.unnamed if (why := roles.too_fine(name, self.columns[name]))}
         for name, why in doubts.items():
             trusted = [other for other in self.columns if other not in doubts]
             if not learned or not all(self._pairs_survive(name, factor, trusted) for factor in learned):
@@ -43,7 +43,7 @@ class Chooser:
         self._drop_copies(fixed=[name for name in labels if name not in learned], domains_needed=not learned)
 
     @property
-    def _unnamed(self) -> list[str]:
+    def unnamed(self) -> list[str]:
         return [name for name in self.columns if name not in self.named]
 
     def _drop(self, name: str, why: str) -> None:
@@ -81,7 +81,7 @@ class Chooser:
     def _drop_copies(self, fixed: list[str], domains_needed: bool) -> None:
         """Drop a class's name beside its number, and the like: they add nothing, and cannot vary alone."""
         copies: dict[str, str] = {}
-        for name in reversed(self._unnamed):
+        for name in reversed(self.unnamed):
             for other in self.columns:
                 # Domains that go together under unrelated names are confounded, which is an error.
                 related = other in fixed or set(roles.name_words(name)) & set(roles.name_words(other))
@@ -89,9 +89,29 @@ class Chooser:
                 if related and usable and roles.follows_from(self.columns[name], self.columns[other]):
                     copies[name] = other
         # If no domain would be left, one that follows from the label is the very problem to report.
-        if not domains_needed or len(copies) < len(self._unnamed):
+        if not domains_needed or len(copies) < len(self.unnamed):
             for name, other in reversed(copies.items()):
                 self._drop(name, f"follows from {other!r} and never varies on its own")
+
+
+def guessing_label(raw: Mapping[str, Any], pairing: tuple[str, ...]) -> Chooser:
+    """For a user who names no label. Learned as a domain, it would change in the image alone."""
+    for name in filter(roles.is_named_as_label, raw):
+        column = None if name in pairing else encode(raw[name])
+        if column and len(column) <= limits.MAX_VALUES and not roles.never_a_factor(name, column):
+            chooser = Chooser(raw, (name,), (), pairing)
+            if chooser.unnamed:
+                chooser.notes.append(
+                    f"Column {name!r} is taken for the label. To learn it, name it with --factor."
+                )
+                return chooser
+    chooser = Chooser(raw, (), (), pairing)
+    if len(chooser.unnamed) > 1:
+        chooser.notes.append(
+            "No label is named, so every column counts as a domain, which the transforms change at random. "
+            "If your model predicts one of them, name it with --label."
+        )
+    return chooser
 
 
 def named_column(name: str, raw: Mapping[str, Any]) -> Column:

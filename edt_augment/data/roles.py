@@ -14,6 +14,7 @@ FEW_VALUES = 12
 MOST_GUESSED_VALUES = 100
 # What edt-fill adds to a manifest: whether it made the image, and from which.
 FILL_COLUMNS = ("generated", "source_image")
+_LABEL_NAMES = re.compile("(label|class|target)(s| name| id)?")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
 _MEASUREMENT_WORDS = {
     "age",
@@ -39,6 +40,10 @@ _BLANKS = {"false", "f", "0", "no", "n"}
 def name_words(name: str) -> list[str]:
     """`cameraID` and `camera_id` are both "camera", "id"."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def is_named_as_label(name: str) -> bool:
+    return bool(_LABEL_NAMES.fullmatch(" ".join(name_words(name))))
 
 
 def held_back_rows(name: str, column: Column) -> np.ndarray | None:

@@ -11,7 +11,14 @@ import numpy as np
 from edt_augment import limits
 from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, row_ids, value_key
 from edt_augment.data import roles
-from edt_augment.data.choosing import Chooser, filled_rows, generated_rows, named_column, split_note
+from edt_augment.data.choosing import (
+    Chooser,
+    filled_rows,
+    generated_rows,
+    guessing_label,
+    named_column,
+    split_note,
+)
 from edt_augment.data.columns import Column, as_columns, encode, find_column
 from edt_augment.data.order import as_number, natural_key, order_is_evident
 from edt_augment.errors import EdtError, listing, unknown
@@ -90,7 +97,8 @@ def build_table(
 
     Args:
         columns: a dict of columns, a pandas, polars or Arrow frame, or a Hugging Face dataset.
-        label: the columns that the user's model predicts.
+        label: the columns that the user's model predicts. With neither this nor `factors`, one that is
+            called `label`, `class` or `target`.
         factors: the columns to learn, as names or as a dict from name to kind or order. By default, every
             column that looks like a domain.
         pair_by: the columns whose value is shared by exact pairs.
@@ -103,8 +111,9 @@ def build_table(
     if both := [name for name in pairing if name in specs]:
         raise EdtError(f"{both[0]!r} cannot both pair images and be learned: a pair shares its value.")
 
-    chooser = Chooser(raw, labels, tuple(specs), pairing)
-    kept = chooser.columns
+    unguided = not labels and not specs
+    chooser = guessing_label(raw, pairing) if unguided else Chooser(raw, labels, tuple(specs), pairing)
+    kept, labels = chooser.columns, chooser.labels
     learned = tuple(specs) or tuple(name for name in kept if name not in labels + pairing)
     if not learned:
         advice = "Add a column for the domain, or name the factor to learn."

@@ -180,6 +180,10 @@ def test_bands_and_depth_survive_from_images_inside_the_manifest(capsys):
     assert all((each.shape, each.dtype) == (image.shape, np.uint16) for each in generated)
 
 
+def test_swapped_arguments_are_named(capsys):
+    assert "Give the data first" in run(main, capsys, "colour.edt", "train.csv", "--out", "filled")[2]
+
+
 def test_a_missing_image_stops_it_before_anything_is_written(capsys):
     Path("train/00006.png").unlink()
     status, _, error = run(main, capsys, *arguments())

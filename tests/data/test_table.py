@@ -246,5 +246,21 @@ def test_an_audit_agrees_with_brute_force(cells):
         assert not any(linked(fewer) for fewer in itertools.combinations(missing, len(extra) - 1))
 
 
+@pytest.mark.parametrize("name", ["label", "Class", "class_name", "target"])
+def test_a_column_called_a_label_is_not_learned_as_a_domain(name):
+    columns = {name: ["cat", "cat", "dog", "dog"], "light": ["day", "dusk"] * 2}
+    table = build_table(columns)
+    assert (table.labels, table.learned) == ((name,), ("light",))
+    assert "taken for the label" in table.notes[0]
+    assert build_table(columns, factors=list(columns)).learned == (name, "light")
+    assert (
+        build_table(columns, label="light").learned == build_table({name: columns[name]}).learned == (name,)
+    )
+
+
+def test_without_a_label_the_user_is_told_that_every_column_will_change():
+    assert "--label" in build_table({"animal": ["cat", "cat", "dog"], "light": [1, 2, 1]}).notes[0]
+
+
 def test_one_extra_cell_serves_two_factors():
     assert len(Audit(build_table({"a": [0, 1, 2], "b": [0, 1, 2]}, factors=["a", "b"])).links) == 2
