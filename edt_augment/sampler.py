@@ -3,28 +3,19 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.algebra import Factor
-from edt_augment.applying import Columns, flat_batch, outcomes
+from edt_augment.applying import Columns, Draw, flat_batch, outcomes
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
+from edt_augment.values import code_column, in_type_of, value_column
 
 _ONLY_LABELS = (
     "The image is left unchanged: factors= names only labels, and their values did not come with it."
 )
-
-
-class Draw(NamedTuple):
-    """The last arguments of `Applier.apply`, or with (B,) tensors as values, of `Applier.apply_batch`."""
-
-    target: dict[int, Any]
-    source: dict[int, Any]
-    noise: dict[int, Any]
 
 
 class Sampler:
@@ -149,13 +140,13 @@ class Sampler:
         for axis, code in target.items():
             factor = self._factors[axis]
             if factor.name in values:
-                result[factor.name] = _like(factor.values[code], values[factor.name])
+                result[factor.name] = in_type_of(factor.values[code], values[factor.name])
         return result
 
     def code_columns(self, values: Mapping[str, Any], count: int, device: torch.device) -> dict[int, Tensor]:
         """The codes in collated `values`: for each factor, `count` values or one for all."""
         return {
-            axis: _code_column(self._factors[axis], values[name], count, device)
+            axis: code_column(self._factors[axis], values[name], count, device)
             for axis, name in self.given(values).items()
         }
 
@@ -167,7 +158,7 @@ class Sampler:
         for axis, codes in target.items():
             factor = self._factors[axis]
             if factor.name in values:
-                result[factor.name] = _value_column(factor, codes, values[factor.name], shape)
+                result[factor.name] = value_column(factor, codes, values[factor.name], shape)
         return result
 
 
@@ -178,75 +169,3 @@ def outcome(augmenter: Augmenter, axis: int, uniform: float) -> float:
 
 def _quantile(uniform: float, levels: int) -> float:
     return (int(uniform * levels) + 0.5) / levels
-
-
-def _like(value: Any, given: Any) -> Any:
-    """`value` in the type that the user gave: a manifest holds as text what a Dataset holds as a number."""
-    if type(given) is type(value):
-        return value
-    if isinstance(given, str):
-        return str(value)
-    try:
-        number = float(value)
-    except ValueError:
-        return value
-    # An integer type would cut a fraction short.
-    whole = number.is_integer()
-    if isinstance(given, Tensor):
-        return torch.full_like(
-            given, number, dtype=None if whole or given.is_floating_point() else torch.float64
-        )
-    if isinstance(given, np.ndarray):
-        return np.full_like(given, number, None if whole or given.dtype.kind == "f" else float)
-    return number if isinstance(given, int | np.integer) and not whole else type(given)(number)
-
-
-def _numbers(factor: Factor, like: Tensor) -> Tensor:
-    try:
-        numbers = [float(value) for value in factor.values]
-    except ValueError:
-        raise EdtError(
-            f"The values of {factor.name!r} are {listing(factor.values)}, so a tensor cannot hold them. "
-            "Give a list of values, or pass codes to Sampler.batch."
-        ) from None
-    dtype = like.dtype if like.is_floating_point() or all(n.is_integer() for n in numbers) else None
-    return torch.tensor(numbers, dtype=dtype).to(like.device, non_blocking=True)
-
-
-def _code_column(factor: Factor, given: Any, count: int, device: torch.device) -> Tensor:
-    if isinstance(given, Tensor):
-        matches = given.reshape(-1, 1) == _numbers(factor, given)
-        found = matches.any(1)
-        if torch.compiler.is_compiling() or not given.is_cpu:
-            torch._assert_async(found.all(), f"Unknown value of {factor.name!r}.")
-        elif not found.all():
-            factor.code(given.flatten()[~found][0])
-        codes = matches.byte().argmax(1)
-    else:
-        listed = _listed(given)
-        code_of = {value: factor.code(value) for value in dict.fromkeys(listed)}
-        codes = torch.from_numpy(np.array([code_of[value] for value in listed], np.int64))
-    if len(codes) not in (1, count):
-        raise EdtError(f"{len(codes)} values of {factor.name!r} came with {count} images. Give one for each.")
-    return codes.to(device, non_blocking=codes.is_cpu).expand(count)
-
-
-def _value_column(factor: Factor, codes: Tensor, given: Any, shape: Sequence[int]) -> Any:
-    if isinstance(given, Tensor):
-        numbers = _numbers(factor, given)[codes.to(given.device)]
-        return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
-    examples = _listed(given)
-    drawn = codes.tolist()
-    value_of = {code: _like(factor.values[code], examples[0]) for code in set(drawn)}
-    column = [value_of[code] for code in drawn]
-    if isinstance(given, np.ndarray):
-        return np.array(column).reshape(shape)
-    if isinstance(given, list | tuple):
-        return type(given)(column)
-    return column if shape else column[0]
-
-
-def _listed(given: Any) -> Sequence[Any]:
-    if isinstance(given, np.ndarray):
-        return given.ravel().tolist()
-    return given if isinstance(given, list | tuple) else [given]

@@ -1,13 +1,13 @@
 """Applying one action to any kind of image, and reading one."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from edt_augment.applying.batches import SMALL_IMAGE, BatchApplier, flat_batch, suits_arrays, where_active
 from edt_augment.applying.cache import Change, limit_threads
@@ -18,6 +18,14 @@ from edt_augment.kernels.sequence import OPENCV_CHANNELS
 # Each is keyed by a factor's axis.
 Codes = Mapping[int, int]
 Noise = Mapping[int, float] | None
+
+
+class Draw(NamedTuple):
+    """The last arguments of `Applier.apply`, or with (B,) tensors as values, of `Applier.apply_batch`."""
+
+    target: dict[int, Any]
+    source: dict[int, Any]
+    noise: dict[int, Any]
 
 
 class Applier(BatchApplier):
@@ -48,30 +56,27 @@ class Applier(BatchApplier):
             alpha = from_unit_tensor(self._moved_alpha(sequence.kernels, unit)[0], array.dtype)
         return from_array(np.concatenate([sequence(array[..., :-1].copy()), alpha], 2), image)
 
-    def apply_each(
-        self, jobs: Iterable[tuple[Any, Codes, Codes, Mapping[int, float]]]
-    ) -> Iterator[tuple[int, Any]]:
+    def apply_each(self, jobs: Iterable[tuple[Any, Draw]]) -> Iterator[tuple[int, Any]]:
         """`apply` to single images whose source codes are known. Yields each job's position and result.
 
         Small images that need a network come last: they go through it together, several times as fast.
         """
         waiting = defaultdict(list)
-        for position, (image, *action) in enumerate(jobs):
-            axes = tuple(action[0])
-            if self._gains_from_batches(image, axes):
-                array = self._array(image)
-                waiting[axes, array.shape, array.dtype].append((position, image, array, *action))
+        for position, (image, draw) in enumerate(jobs):
+            array = self._array_for_a_batch(image, draw.target)
+            if array is None:
+                yield position, self.apply(image, *draw)
             else:
-                yield position, self.apply(image, *action)
-        for (axes, _, _), group in waiting.items():
-            positions, images, arrays, *actions = zip(*group, strict=True)
-            columns = (
-                {axis: torch.tensor([each[axis] for each in part]) for axis in axes} for part in actions
+                waiting[tuple(draw.target), array.shape, array.dtype].append((position, image, array, draw))
+        for group in waiting.values():
+            positions, images, arrays, draws = zip(*group, strict=True)
+            target, source, noise = default_collate(list(draws))
+            noise = {axis: column.float() for axis, column in noise.items()}
+            changed = self.apply_batch(
+                torch.from_numpy(np.stack(arrays)).movedim(-1, 1), target, source, noise
             )
-            changed = self.apply_batch(torch.from_numpy(np.stack(arrays)).movedim(-1, 1), *columns)
-            yield from zip(
-                positions, map(from_array, changed.movedim(1, -1).contiguous().numpy(), images), strict=True
-            )
+            results = map(from_array, changed.movedim(1, -1).contiguous().numpy(), images)
+            yield from zip(positions, results, strict=True)
 
     def read(self, image: Any, axes: Iterable[int] | None = None) -> dict[int, Any]:
         """The present code of each learned factor; for a batch, nested lists of them."""
@@ -102,14 +107,16 @@ class Applier(BatchApplier):
             self._check_channels(array.shape[2])
         return array
 
-    def _gains_from_batches(self, image: Any, axes: tuple[int, ...]) -> bool:
+    def _array_for_a_batch(self, image: Any, axes: Iterable[int]) -> np.ndarray | None:
+        """The image as an array, if it gains from waiting for others."""
         if not any(kernel.needs_torch for kernel in self.arrays.examples(axes)):
-            return False
+            return None
         if isinstance(image, Tensor) and not (
             type(image) is Tensor and image.ndim == 3 and suits_arrays(image)
         ):
-            return False
-        return math.prod(self._array(image).shape[:2]) < SMALL_IMAGE
+            return None
+        array = self._array(image)
+        return array if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
 
     def _read_array(self, array: np.ndarray, axis: int) -> int:
         if array.shape[2] > min(OPENCV_CHANNELS, self.channels):

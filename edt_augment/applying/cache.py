@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from math import prod
-from typing import Any
 
 import cv2
 import numpy as np
@@ -68,19 +67,17 @@ class ArrayCache:
     def _kernels_of(self, change: Change) -> list[Kernel]:
         axis, source, target, noise = change
         family = self._actions_on(CPU).family(axis)
+        drawn = None if noise is None else _column(noise, np.float32)
         with torch.no_grad(), full_precision(CPU):
-            return folded(family.kernels(_column(source), _column(target), _column(noise)))
+            return folded(family.kernels(_column(source, np.int64), _column(target, np.int64), drawn))
 
     def _reader_of(self, axis: int) -> ArrayReader:
         return ArrayReader(self._actions_on(CPU).reader(axis))
 
 
-def _column(value: float | None) -> Any:
-    return (
-        None
-        if value is None
-        else torch.from_numpy(np.array([value], np.float32 if isinstance(value, float) else np.int64))
-    )
+def _column(value: float, dtype: type) -> Tensor:
+    # Quicker than `torch.tensor`.
+    return torch.from_numpy(np.array([value], dtype))
 
 
 def outcomes(family: Family) -> int:

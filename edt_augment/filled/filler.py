@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edt_augment.algebra import grouped, row_ids, value_key
+from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.data import ImageSource, code_table
 from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
 from edt_augment.errors import EdtError, unknown
 from edt_augment.filled.schedule import spread
-from edt_augment.sampler import Draw, outcome
+from edt_augment.sampler import outcome
 
 Cell = tuple[int, ...]
 _CACHED_CELLS = 10_000
@@ -89,7 +90,7 @@ class Filler:
 
     def generate(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Any]]:
         """Each job's position and new image, in the order in which they are done."""
-        return self.augmenter.applier.apply_each((job.image, *self._action(job)) for job in jobs)
+        return self.augmenter.applier.apply_each((job.image, self._action(job)) for job in jobs)
 
     def _action(self, job: Job) -> Draw:
         """A domain's action runs even where its value stays, so that its traces do not give the cell away."""

@@ -19,7 +19,7 @@ class _Tables(LRUCache):
 
     refused = 0
 
-    def __setitem__(self, key: tuple, table: np.ndarray) -> None:  # type: ignore[override]
+    def __setitem__(self, key: tuple, table: np.ndarray) -> None:
         full = self.currsize + table.nbytes > self.maxsize
         self.refused = (self.refused + 1) % ADMITTED if full else 0
         if not self.refused:
