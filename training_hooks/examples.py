@@ -79,6 +79,11 @@ class Examples:
     def cell_ids(self) -> Tensor:
         return torch.from_numpy(row_ids(self.cells.numpy()))
 
+    @cached_property
+    def one_per_cell(self) -> "Examples":
+        """The first example of each cell, in the order of `cell_ids`."""
+        return self.select(torch.from_numpy(np.unique(self.cell_ids.numpy(), return_index=True)[1]))
+
     def select(self, keep: Tensor) -> "Examples":
         """The examples that a mask or a list of positions picks. No image is copied."""
         rows = torch.arange(len(self)) if self.rows is None else self.rows
@@ -126,10 +131,7 @@ class BalancedBatches:
         self._generator = torch.Generator().manual_seed(seed)
         groups = examples.labels.unique(return_inverse=True)[1] if balance == "class" else examples.cell_ids
         self._rows = Strata(groups)
-        self._cells_of_domain = None
-        if balance == "domain":
-            domains = torch.zeros_like(self._rows.sizes).scatter_(0, groups, examples.domains)
-            self._cells_of_domain = Strata(domains)
+        self._cells_of_domain = Strata(examples.one_per_cell.domains) if balance == "domain" else None
 
     def draw(self) -> Tensor:
         if self._cells_of_domain is None:

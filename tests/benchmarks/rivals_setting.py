@@ -1,4 +1,4 @@
-"""How the paper's rivals depend on the inks and the network: `python -m tests.benchmarks.rivals_setting`."""
+"""The paper's rivals on AXIS, by inks and network: `python -m tests.benchmarks.rivals_setting`."""
 
 import argparse
 from functools import cache, partial
@@ -20,12 +20,7 @@ from training_hooks.training import Recipe, evaluate, train
 ENTRIES = parse_methods("erm,irm,coral,dann,fish,mixup,mixstyle:pixels=0,mixstyle,edt")
 # The same five hues, with some of every channel in each.
 MIXED_INKS = np.array([(214, 39, 40), (255, 200, 30), (44, 160, 44), (31, 119, 180), (148, 103, 189)]) / 255
-SETTINGS = [
-    ("AXIS", "pure", "spectral"),
-    ("AXIS", "mixed", "small"),
-    ("AXIS", "mixed", "spectral"),
-    ("STEP", "mixed", "small"),
-]
+SETTINGS = [("mixed", "small"), ("pure", "spectral"), ("mixed", "spectral")]
 
 
 def spectral_classifier():
@@ -38,26 +33,26 @@ def spectral_classifier():
 
 
 @cache
-def inked(split, inks):
+def inked(inks):
     palette = torch.from_numpy(INKS if inks == "pure" else MIXED_INKS).float()[:, :, None, None]
     return [
         Examples(
             (torch.from_numpy(part.images.max(-1))[:, None] * palette[part.colours]).round().byte(),
             torch.from_numpy(np.stack([part.digits, part.colours], 1)),
         )
-        for part in coloured_mnist(split, seed=0)
+        for part in coloured_mnist("AXIS", seed=0)
     ]
 
 
 @cache
-def fitted(split, inks):
-    seen = inked(split, inks)[0]
+def fitted(inks):
+    seen = inked(inks)[0]
     return edt.fit(seen.images, {"digit": seen.cells[:, 0], "colour": seen.cells[:, 1]}, label="digit")
 
 
-def accuracy(split, inks, network, entry):
-    seen, unseen = inked(split, inks)
-    settings = {"augmenter": fitted(split, inks)} if entry.method == "edt" else entry.settings
+def accuracy(inks, network, entry):
+    seen, unseen = inked(inks)
+    settings = {"augmenter": fitted(inks)} if entry.method == "edt" else entry.settings
 
     def method(small, examples):
         return METHODS[entry.method](

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from training_hooks import cyclegan, methods
 from training_hooks.classifier import Classifier
-from training_hooks.examples import Examples
+from training_hooks.examples import BalancedBatches, Examples
 from training_hooks.methods.mixing import mix_styles
 from training_hooks.training import Recipe, evaluate, train
 
@@ -45,6 +45,19 @@ def entropy(logits, labels):
 
 def domains(batch):
     return [(batch.images[batch.domains == d], batch.labels[batch.domains == d]) for d in range(3)]
+
+
+@pytest.mark.parametrize("name", ["irm", "coral", "dann", "fish", "mixup", "mixstyle"])
+def test_classes_count_equally_although_one_fills_most_domains(name):
+    cells = torch.tensor([(0, 0), (1, 0), (2, 0), (0, 1), (0, 2), (0, 3)] * 2)
+    examples = Examples(torch.zeros(len(cells), 3, 8, 8), cells)
+    assert (examples.labels[BalancedBatches(examples, "domain", 600, 0).draw()] == 0).float().mean() > 0.8
+    # On blank images, all that can be learned is a prior.
+    settings = {"weight": 0, "warm_up": 0} if name == "irm" else {}
+    recipe = Recipe(steps=150, batch_size=32, learning_rate=0.05)
+    blind = Classifier(nn.Flatten(), 192, 3)
+    trained = train(examples, lambda _, given: methods.METHODS[name](blind, given, **settings), recipe)
+    assert trained(examples.images[:1]).softmax(1)[0].tolist() == pytest.approx([1 / 3] * 3, abs=0.1)
 
 
 def test_irm_penalises_the_slope_of_each_domains_risk(model, examples, batch):

@@ -66,6 +66,29 @@ class Method(nn.Module):
         """Runs once after the last step, in eval mode."""
 
 
+class AcrossDomains(Method):
+    """A method whose batches give each domain an equal part.
+
+    Such batches are mostly of the classes that many domains share. Its `risk` makes the classes count
+    equally again, as they do for the other methods, or that prior alone would decide the unseen cells.
+    """
+
+    balance = "domain"
+    class_weights: Tensor
+
+    def __init__(self, model: Classifier, examples: Examples) -> None:
+        super().__init__(model, examples)
+        cells = examples.one_per_cell
+        shares = cells.labels.bincount(1 / cells.domains.bincount()[cells.domains]) / cells.domain_count
+        self.register_buffer("class_weights", 1 / (shares * shares.count_nonzero()), persistent=False)
+
+    def risk(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return risk(logits.float(), labels) * self.class_weights[labels]
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.risk(self.model(batch.images), batch.labels).mean()
+
+
 class Augmented(Method):
     """Empirical risk minimisation on the images that `augment` makes of each batch."""
 

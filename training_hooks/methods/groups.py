@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -56,10 +55,11 @@ class CRM(Method):
         starts = sizes.cumsum(0) - sizes
         model.head = nn.Linear(model.head.in_features, int(sizes.sum()), bias=False)
         self.first_class = int(starts[examples.label_axis])
-        outputs = examples.cells[_first_rows(examples.domains)] + starts
+        seen = examples.one_per_cell
+        outputs = seen.cells.new_empty(seen.domain_count, len(sizes))
+        outputs[seen.domains] = seen.cells + starts
         self.register_buffer("domain_outputs", outputs[:, torch.arange(len(sizes)) != examples.label_axis])
-        seen = _first_rows(examples.cell_ids)
-        self.register_buffer("seen", torch.stack([examples.labels[seen], examples.domains[seen]]))
+        self.register_buffer("seen", torch.stack([seen.labels, seen.domains]))
         self.register_buffer("cell_ids", examples.cell_ids, persistent=False)
         self.register_buffer("extrapolated_bias", torch.zeros(examples.classes, examples.domain_count))
         self.bias = nn.Parameter(torch.zeros(len(seen)))
@@ -100,10 +100,6 @@ class CRM(Method):
     def forward(self, images: Tensor) -> Tensor:
         by_class, by_domain = self._scores(images)
         return by_class + _log_product(by_domain, -self.extrapolated_bias.T)
-
-
-def _first_rows(ids: Tensor) -> np.ndarray:
-    return np.unique(ids.numpy(), return_index=True)[1]
 
 
 def _log_product(left: Tensor, right: Tensor) -> Tensor:

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edt_augment.formats import full_precision
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
-from training_hooks.methods.base import LABEL_SMOOTHING, Method, Ranges, group_means, risk
+from training_hooks.methods.base import LABEL_SMOOTHING, AcrossDomains, Ranges, group_means
 
 
-class IRM(Method):
+class IRM(AcrossDomains):
     """IRMv1 (Arjovsky et al., 2019): no domain should gain from rescaling the logits.
 
     The penalty weighs 1 for the first `warm_up` of training, and then `weight`.
     """
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"weight": (0.1, 1e5), "warm_up": (0.01, 0.9)}
 
     def __init__(
@@ -45,13 +45,12 @@ class IRM(Method):
         # The product of two halves estimates the squared slope without bias.
         products = [slopes[rows[::2]].mean() * slopes[rows[1::2]].mean() for rows in batch.by_domain()]
         penalty = torch.stack(products).mean() * (self.weight if self.warm else 1)
-        return group_means(risk(logits, batch.labels), batch.domains).mean() + penalty
+        return group_means(self.risk(logits, batch.labels), batch.domains).mean() + penalty
 
 
-class CORAL(Method):
+class CORAL(AcrossDomains):
     """Deep CORAL (Sun and Saenko, 2016), with the means matched as well as the covariances."""
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"weight": (0.1, 10)}
 
     def __init__(self, model: Classifier, examples: Examples, weight: float = 1) -> None:
@@ -60,20 +59,28 @@ class CORAL(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         features = self.model.features(batch.images)
-        loss = group_means(risk(self.model.head(features).float(), batch.labels), batch.domains).mean()
+        loss = group_means(self.risk(self.model.head(features), batch.labels), batch.domains).mean()
         parts = [features[rows] for rows in batch.by_domain()]
         if len(parts) == 1:
             return loss
-        means = torch.stack([part.mean(0) for part in parts])
-        covariances = torch.stack([part.T.cov().float() for part in parts])
         # The mean squared difference over all pairs is twice the sample variance.
-        return loss + self.weight * 2 * (means.var(0).mean() + covariances.var(0).mean())
+        means = torch.stack([part.mean(0) for part in parts])
+        return loss + self.weight * 2 * (means.var(0).mean() + _variance_of_covariances(parts))
 
 
-class DANN(Method):
+def _variance_of_covariances(parts: list[Tensor]) -> Tensor:
+    """The mean over the entries, for (n, width) parts, without making any width × width matrix."""
+    scaled = torch.cat([(part - part.mean(0)) / (len(part) - 1) ** 0.5 for part in parts])
+    with full_precision(scaled.device):
+        # The inner product of two covariances is the sum of their samples' squared inner products.
+        squares = (scaled @ scaled.T).square()
+    own = torch.block_diag(*(part.new_ones(len(part), len(part)) for part in parts))
+    return (squares * (own - 1 / len(parts))).sum() / ((len(parts) - 1) * scaled.shape[1] ** 2)
+
+
+class DANN(AcrossDomains):
     """Domain-adversarial training (Ganin et al., 2016), by gradient reversal."""
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"weight": (0.01, 100)}
 
     def __init__(self, model: Classifier, examples: Examples, weight: float = 0.1) -> None:
@@ -92,13 +99,12 @@ class DANN(Method):
         # The same values, with the gradient times -weight.
         reversed_features = features.detach() - self.weight * (features - features.detach())
         confusion = functional.cross_entropy(self.adversary(reversed_features).float(), batch.domains)
-        return risk(self.model.head(features).float(), batch.labels).mean() + confusion
+        return self.risk(self.model.head(features), batch.labels).mean() + confusion
 
 
-class Fish(Method):
+class Fish(AcrossDomains):
     """Fish (Shi et al., 2022): a step on each domain in a random order, then `share` of the way there."""
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"share": (0.05, 0.5)}
 
     def __init__(self, model: Classifier, examples: Examples, share: float = 0.5) -> None:

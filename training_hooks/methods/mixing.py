@@ -9,13 +9,12 @@ from torch.distributions import Beta
 
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
-from training_hooks.methods.base import Method, Ranges, risk
+from training_hooks.methods.base import AcrossDomains, Ranges
 
 
-class Mixup(Method):
+class Mixup(AcrossDomains):
     """Mixup between domains (Yan et al., 2020): each is blended with the next in a shuffled ring."""
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"alpha": (0.1, 10)}
 
     def __init__(self, model: Classifier, examples: Examples, alpha: float = 0.2) -> None:
@@ -30,7 +29,7 @@ class Mixup(Method):
         shares = self.shares.sample((len(ring),)).repeat_interleave(length).to(batch.images.device)
         logits = self.model(torch.lerp(batch.images[second], batch.images[first], shares.view(-1, 1, 1, 1)))
         return torch.lerp(
-            risk(logits, batch.labels[second]), risk(logits, batch.labels[first]), shares
+            self.risk(logits, batch.labels[second]), self.risk(logits, batch.labels[first]), shares
         ).mean()
 
 
@@ -46,14 +45,13 @@ def mix_styles(features: Tensor, partners: Tensor, shares: Tensor, channel_axis:
     return torch.addcmul(shift, features, scale).to(features.dtype)
 
 
-class MixStyle(Method):
+class MixStyle(AcrossDomains):
     """MixStyle (Zhou et al., 2021) with probability `p` after each early stage, and `pixels` on the image.
 
     The original leaves the image alone, but only there is a tint a matter of channel statistics: one
     convolution turns it into a change of pattern.
     """
 
-    balance = "domain"
     search: ClassVar[Ranges] = {"alpha": (0.05, 1), "p": (0.02, 1), "pixels": (0.25, 1)}
 
     def __init__(
