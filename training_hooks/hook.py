@@ -12,7 +12,8 @@ from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 from edt_augment.formats import OVERSHOOT
 from edt_augment.invariance.normalisation import Normalisation, Statistic
-from edt_augment.sampler import Draw, _code_column
+from edt_augment.sampler import Draw
+from edt_augment.values import code_column
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.equivariance import EquivarianceLoss, Outputs
@@ -123,7 +124,7 @@ class FillingHook:
         # Refuses a misspelt name, as in training.
         self.equivariance.sampler.given(values)
         cells = {
-            axis: _code_column(factor, values[factor.name], len(logits), logits.device)
+            axis: code_column(factor, values[factor.name], len(logits), logits.device)
             for axis, factor in enumerate(self.augmenter.factors)
             if factor.name in values
         }
