@@ -22,11 +22,13 @@ class Score:
 
     Attributes:
         spill: the part of the error that comes from changing regions which the factor leaves alone.
+        grain: the error that the images' own noise would leave by itself.
     """
 
     value: float
     influence: Tensor
     spill: float = 0.0
+    grain: float = 0.0
 
     @property
     def noise(self) -> float:
@@ -64,6 +66,12 @@ class Judge(ABC):
         """The share of the change that is left unexplained."""
         return max(score.value, 0) / max(self.baseline.value, 1e-12)
 
+    def remaining_beyond_grain(self, score: Score) -> float:
+        """The same without the noise in the images. Independent errors add as squares."""
+        grain = min(score.grain, self.baseline.grain, max(score.value, 0))
+        left, change = (max(each.value, 0) ** 2 - grain**2 for each in (score, self.baseline))
+        return (left / max(change, 1e-24)) ** 0.5
+
 
 def judge_for(evidence: Evidence) -> Judge:
     return PairJudge(evidence) if evidence.exact else CellJudge(evidence)
@@ -94,11 +102,12 @@ class PairJudge(Judge):
     def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
         source, target = self.evidence.values[self.first], self.evidence.values[self.second]
         moved, truth = in_batches(act, view[self.first], source, target), view[self.second].float()
-        errors = _errors(moved, truth)
+        errors, grain = _errors(moved, truth), _grain(moved, truth)
         if self.forgiving:
-            aligned = _errors(shifted(moved, best_shifts(moved, truth)), truth)
+            aligned = shifted(moved, best_shifts(moved, truth))
             # A little of the shift still counts, so that the more exact of two warps wins.
-            errors = errors.minimum(aligned).lerp(errors, 0.03)
+            errors = errors.minimum(_errors(aligned, truth)).lerp(errors, 0.03)
+            grain = min(grain, _grain(aligned, truth))
         errors = (_capped(errors, source) + _capped(errors, target)) / 2
         # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
         spill = _spill(view[self.first].float(), moved, truth) if pointwise else torch.zeros(())
@@ -106,11 +115,18 @@ class PairJudge(Judge):
         # A pair and its reverse are one observation.
         unit = torch.stack([self.first, self.second], 1).sort().values.unique(dim=0, return_inverse=True)[1]
         influence = unit.bincount((errors - errors.mean()) / len(errors))
-        return Score(float(errors.mean()), influence, float(spill.mean()))
+        return Score(float(errors.mean()), influence, float(spill.mean()), grain)
 
 
 def _errors(moved: Tensor, truth: Tensor) -> Tensor:
     return F.avg_pool2d(moved - truth, 2, ceil_mode=True).abs().mean((1, 2, 3))
+
+
+def _grain(moved: Tensor, truth: Tensor) -> float:
+    """White noise is as strong in a 2 x 2 patch's chequer as in its mean, and a real difference is not."""
+    chequers = (moved[:64] - truth[:64]).diff(dim=2).diff(dim=3) / 4
+    # The median passes over edges. For Gaussian noise, the mean is 1.18 times as large.
+    return 1.18 * float(chequers.abs().median()) if chequers.numel() else 0.0
 
 
 def _spill(before: Tensor, moved: Tensor, truth: Tensor) -> Tensor:

@@ -105,8 +105,14 @@ class Ladder:
     def wants_network(self) -> bool:
         """Without held-out data, a good network cannot be told from one that knows its images by heart."""
         spills = self.best is not None and self.best.score.spill > MOST_SPILL * self.judge.baseline.value
-        unexplained = spills or self._remaining() > self.limits.network
+        unexplained = spills or self.unexplained() > self.limits.network
         return bool(self.held_out) and self._leaves_something() and unexplained
+
+    def unexplained(self) -> float:
+        """The share of the change that `best` leaves. In a useful fit, the images' noise does not count."""
+        if self.best is None or self._remaining() > self.limits.useless:
+            return self._remaining()
+        return self.judge.remaining_beyond_grain(self.best.score)
 
     def explained(self) -> bool:
         """Whether `best` is really better than doing nothing."""

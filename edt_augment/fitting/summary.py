@@ -61,7 +61,7 @@ def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
         return (
             "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
         )
-    explained = 1 - ladder.judge.remaining(ladder.best.score)
+    explained = 1 - ladder.unexplained()
     data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
     advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
     if (accuracy := measures["reader_accuracy"]) < POOR_READER:

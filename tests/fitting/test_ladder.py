@@ -51,6 +51,18 @@ def test_pairs_that_show_different_things_teach_a_tint_without_losing_contrast()
     assert task.error(task.fit(side=24, family="colour")) < 8
 
 
+def test_sensor_noise_is_not_taken_for_a_change_that_needs_a_network():
+    rng = np.random.default_rng(0)
+
+    def noisy_tint(image, value):
+        return image * [1 + 0.04 * value, 1, 1 - 0.04 * value] + rng.normal(0, 0.04, image.shape)
+
+    figures = Task(noisy_tint, "colour").fit(side=24).summary["factors"]["factor"]
+    assert figures["family"] == "colour" and figures["error"] > 0.6 * figures["baseline_error"]
+    assert not any("U-Net" in attempt["form"] for attempt in figures["tried"])
+    assert "Look at the pictures" not in figures["verdict"]
+
+
 def test_a_family_that_does_not_fit_is_not_applied():
     assert Task(side_light, None, paired=False).fit(side=16, count=600, family="colour").learned == ()
 
