@@ -24,7 +24,7 @@ def feature_width(backbone: Any) -> int | None:
 
 def class_count(backbone: Any) -> int | None:
     """The width of the last `Linear`. `num_classes` is out of date once a classifier is assigned by hand."""
-    classifier = backbone.get_classifier() if hasattr(backbone, "get_classifier") else backbone
+    classifier = _timm_classifier(backbone) if hasattr(backbone, "get_classifier") else backbone
     last = _last_linear(classifier) if isinstance(classifier, nn.Module) else None
     return getattr(backbone, "num_classes", None) if last is None else last.out_features
 
@@ -43,7 +43,15 @@ def linear_classifier(backbone: Any) -> nn.Linear | NoClassifier | None:
     """The layer that makes the logits, if it is one `Linear`. Outside timm, that is the last `Linear`."""
     if not hasattr(backbone, "get_classifier"):
         return _last_linear(backbone)
-    return classifier if isinstance(classifier := backbone.get_classifier(), nn.Linear) else None
+    return classifier if isinstance(classifier := _timm_classifier(backbone), nn.Linear) else None
+
+
+def _timm_classifier(backbone: Any) -> Any:
+    try:
+        return backbone.get_classifier()
+    except AttributeError:
+        # With num_classes=0, some families look for it inside an Identity.
+        return None
 
 
 def _last_linear(module: nn.Module) -> nn.Linear | NoClassifier | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import accumulate, combinations
 from operator import add
 from typing import TypeVar
 
@@ -45,8 +45,9 @@ def subgroups(candidates: Candidates) -> dict[tuple[str, ...], Group]:
         identity = Group.named("identity")
     else:
         identity = Group([np.arange(common_degree(groups.values()))])
-    whole = reduce(add, groups.values())
-    check_view_count(whole.order)
+    # Joining them one by one refuses a huge group before all of it is listed.
+    for whole in accumulate(groups.values(), add):
+        check_view_count(whole.order)
     distinct: dict[bytes, tuple[tuple[str, ...], Group]] = {}
     for subset in to_visit:
         group = reduce(add, [groups[name] for name in subset] or [identity])

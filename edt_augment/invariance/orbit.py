@@ -20,7 +20,8 @@ MAX_VIEWS = 1024
 def check_view_count(views: int) -> None:
     if views > MAX_VIEWS:
         raise EdtError(
-            f"An orbit is limited to {MAX_VIEWS:,} views of each image, got {views:,}. Use a subgroup."
+            f"An orbit is limited to {MAX_VIEWS:,} views of each image, and this one has at least {views:,}. "
+            "Use a subgroup, or fewer candidates."
         )
 
 

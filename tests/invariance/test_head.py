@@ -100,6 +100,7 @@ def test_the_callers_model_is_left_alone():
     [
         ("mobilenetv4_conv_small", {}, 1280),
         ("mobilenetv3_small_100", {}, 1024),
+        ("shvit_s1", {}, 320),
         ("resnet18", {"global_pool": "catavgmax"}, 1024),
     ],
 )
