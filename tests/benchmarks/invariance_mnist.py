@@ -135,10 +135,11 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--lr", type=float)
     parser.add_argument("--strength", type=float, default=3)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--develop", action="store_true", help="another seed, and no test digits")
     options = parser.parse_args()
     for task in options.tasks:
-        torch.manual_seed(int(options.develop))
+        torch.manual_seed(options.seed + options.develop)
         train, validation, test = load(task, options.develop)
         start = time.process_time()
         method = by_selection if options.method == "select" else by_penalty
