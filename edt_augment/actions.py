@@ -1,12 +1,15 @@
 """Everything an augmenter has learned, as one torch module that works on codes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from torch import Tensor, nn
 
 from edt_augment.families import Family, application_rank
 from edt_augment.kernels.base import Kernel, run
 from edt_augment.reader import Reader
+
+# (B,) tensors by a factor's axis.
+Columns = Mapping[int, Tensor]
 
 
 class Actions(nn.Module):
@@ -29,27 +32,18 @@ class Actions(nn.Module):
     def reader(self, axis: int) -> Reader:
         return self.readers[str(axis)]  # type: ignore[return-value]
 
-    def kernels(
-        self, source: Tensor, target: Tensor, noise: Tensor | None = None, axes: Iterable[int] | None = None
-    ) -> list[Kernel]:
-        """The actions between (B, F) cells, on `axes` or on every learned axis. `noise` is (B, F) too."""
-        chosen = self.axes if axes is None else tuple(axes)
+    def kernels(self, target: Columns, source: Columns, noise: Columns | None = None) -> list[Kernel]:
+        """The actions on the learned factors that `target` has."""
         return [
             kernel
             for axis in self.axes
-            if axis in chosen
+            if axis in target
             for kernel in self.family(axis).kernels(
-                source[:, axis], target[:, axis], None if noise is None else noise[:, axis]
+                source[axis], target[axis], None if noise is None else noise[axis]
             )
         ]
 
-    def forward(
-        self,
-        images: Tensor,
-        source: Tensor,
-        target: Tensor,
-        noise: Tensor | None = None,
-        axes: Iterable[int] | None = None,
-    ) -> Tensor:
-        """Move (B, C, H, W) floats in [0, 1] from their `source` cells to the `target` cells."""
-        return run(self.kernels(source, target, noise, axes), images)
+    def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Move (B, C, H, W) floats in [0, 1] from their (B, F) `source` cells to the `target` cells."""
+        drawn = None if noise is None else dict(enumerate(noise.T))
+        return run(self.kernels(dict(enumerate(target.T)), dict(enumerate(source.T)), drawn), images)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edt_augment.applying import Columns, Draw, flat_batch, outcomes
+from edt_augment.actions import Columns
+from edt_augment.applying import Draw, flat_batch, outcomes
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 from edt_augment.values import code_column, in_type_of, value_column

@@ -13,13 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from edt_augment import limits
 from edt_augment.actions import Actions
 from edt_augment.algebra import Factor, Grid
 from edt_augment.atomic import atomic_path
 from edt_augment.errors import EdtError
 from edt_augment.families import FAMILIES, Family
 from edt_augment.families.chain import Chain
-from edt_augment.limits import MAX_EDT_BYTES
 from edt_augment.reader import Reader
 
 if TYPE_CHECKING:
@@ -96,11 +96,8 @@ def _check_version(path: str | os.PathLike[str], version: int) -> None:
 
 
 def _check_size(path: str | os.PathLike[str], size: int) -> None:
-    if size > MAX_EDT_BYTES:
-        raise EdtError(
-            f"{path} takes {size:,} bytes, and the limit for an .edt file is {MAX_EDT_BYTES:,}. "
-            "Check that it is the right file, or fit fewer factors into one."
-        )
+    fix = "Check that it is the right file, or fit fewer factors into one."
+    limits.require_at_most(limits.MAX_EDT_BYTES, size, os.fspath(path), "bytes", fix)
 
 
 def checksum(document: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:

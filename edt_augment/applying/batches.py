@@ -1,13 +1,13 @@
 """Applying and reading actions on batches of tensors, each image with its own codes."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import repeat
 
 import torch
 from torch import Tensor
 
-from edt_augment.actions import Actions
+from edt_augment.actions import Actions, Columns
 from edt_augment.applying.cache import ArrayCache, limit_threads
 from edt_augment.errors import EdtError
 from edt_augment.formats import OVERSHOOT, RANGE_ADVICE, check_range, from_unit, full_precision, to_unit
@@ -20,9 +20,6 @@ ARRAY_DTYPES = (torch.uint8, torch.uint16, torch.float32)
 # A large batch of small images is faster in torch, unless its actions are cached and cost little per call.
 SMALL_IMAGE = 96 * 96
 SMALL_BATCH = 8
-
-# (B,) tensors by a factor's axis.
-Columns = Mapping[int, Tensor]
 
 
 class BatchApplier:
@@ -59,7 +56,7 @@ class BatchApplier:
             return self._apply_on_arrays(images, target, source, noise, active)
         with full_precision(images.device):
             unit = self._unit(images)
-            kernels = self._batch_kernels(images.device, target, source, noise)
+            kernels = self._actions_on(images.device).kernels(target, source, noise)
             result = run(kernels, unit[:, : self.channels])
             if unit.shape[1] > self.channels:
                 result = torch.cat([result, self._moved_alpha(kernels, unit)], 1)
@@ -80,7 +77,7 @@ class BatchApplier:
     ) -> Placement | None:
         """Where `apply_batch` puts each image's pixels; None if they stay."""
         with full_precision(images.device):
-            kernels = self._batch_kernels(images.device, target, source, noise)
+            kernels = self._actions_on(images.device).kernels(target, source, noise)
             if not any(kernel.is_warp for kernel in kernels):
                 return None
             return placements(kernels, self._unit(images.detach())[:, : self.channels])
@@ -126,19 +123,6 @@ class BatchApplier:
             with torch.inference_mode(False):
                 self._copies[device] = copy.deepcopy(self.actions).to(device)
         return self._copies[device]
-
-    def _batch_kernels(
-        self, device: torch.device, target: Columns, source: Columns, noise: Columns | None
-    ) -> list[Kernel]:
-        actions = self._actions_on(device)
-        return [
-            kernel
-            for axis in actions.axes
-            if axis in target
-            for kernel in actions.family(axis).kernels(
-                source[axis], target[axis], None if noise is None else noise[axis]
-            )
-        ]
 
     def _moved_alpha(self, kernels: list[Kernel], unit: Tensor) -> Tensor:
         placement = placements(kernels, unit[:, :-1])

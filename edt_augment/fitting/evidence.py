@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.algebra import Factor, linked_values, row_ids
+from edt_augment.algebra import Factor, grouped, linked_values, row_ids
 
 HELD_OUT_SHARE = 0.25
 # Bounds the matches of a group with many values, which would otherwise grow with their square.
@@ -61,8 +61,8 @@ class Evidence:
 
     @cached_property
     def _layout(self) -> tuple[Tensor, Tensor, Tensor]:
-        sizes = self.bag_of_row.bincount()
-        return self.bag_of_row.argsort(stable=True), sizes.cumsum(0) - sizes, sizes
+        order, starts = map(torch.from_numpy, grouped(self.bag_of_row.numpy()))
+        return order, starts[:-1], starts.diff()
 
     @cached_property
     def bags(self) -> tuple[Tensor, ...]:

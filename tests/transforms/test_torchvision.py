@@ -294,7 +294,7 @@ def test_the_samplers_batch_returns_the_cells_that_it_made():
     assert torch.equal(cells[:, ::2], codes[:, ::2])
     moved = cells[:, 1] != codes[:, 1]
     assert 0 < moved.sum() < 16
-    expected = augmenter.actions(BATCH / 255, codes, cells, axes=[1]) * 255
+    expected = augmenter.family("matrix")(BATCH / 255, codes[:, 1], cells[:, 1]) * 255
     assert (images - expected)[moved].abs().max() < 1.5
     assert torch.equal(
         Sampler(augmenter, p=0.6).batch(BATCH, codes, torch.Generator().manual_seed(3))[0], images
