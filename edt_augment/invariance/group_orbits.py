@@ -70,7 +70,7 @@ class NamedOrbit(GroupOrbit):
         corner = np.stack([row[:, 0, 0, 0], column[:, 0, 0, 0]], axis=1) == 1
         flips = np.where(transposed[:, None], corner[:, ::-1], corner)
         self._moves: list[list[bool]] = np.column_stack([transposed, flips]).tolist()
-        self._channels: list[list[int]] = channel[:, :, 0, 0].tolist()
+        self.channels = torch.from_numpy(channel[:, :, 0, 0].copy())
         self._rgb, self._turns = "rgb" in group.names, "rot90" in group.names
 
     def recolours(self, images: Tensor) -> bool:
@@ -84,8 +84,8 @@ class NamedOrbit(GroupOrbit):
         return [[n for n in range(self.size) if self._moves[n][0] == turned] for turned in (False, True)]
 
     def views(self, images: Tensor) -> Iterator[Tensor]:
-        for (transposed, *flips), channels in zip(self._moves, self._channels, strict=True):
-            view = images[:, channels] if self._rgb else images
+        for (transposed, *flips), channels in zip(self._moves, self.channels.to(images.device), strict=True):
+            view = images.index_select(1, channels) if self._rgb else images
             view = view.transpose(2, 3) if transposed else view
             axes = [axis for axis, flip in zip((2, 3), flips, strict=True) if flip]
             yield view.flip(axes) if axes else view
@@ -93,7 +93,7 @@ class NamedOrbit(GroupOrbit):
     def take(self, images: Tensor, numbers: Tensor, turned: bool = False) -> Tensor:
         transposed, rows, columns = _rows(self._moves, numbers)[:, :, None, None, None].unbind(1)
         if self._rgb:
-            images = images.gather(1, _rows(self._channels, numbers)[:, :, None, None].expand_as(images))
+            images = images.gather(1, _rows(self.channels, numbers)[:, :, None, None].expand_as(images))
         if turned:
             images = images.transpose(2, 3)
         elif self._turns and images.shape[2] == images.shape[3]:
@@ -114,12 +114,12 @@ class NamedOrbit(GroupOrbit):
         column = torch.where(transposed == 1, 2 + flip_rows, flip_columns)
         scores = products.flatten(2).index_select(2, row * len(columns) + column)
         if self._rgb:
-            scores = scores.gather(1, _rows(self._channels, numbers).T.expand_as(scores))
+            scores = scores.gather(1, _rows(self.channels, numbers).T.expand_as(scores))
         return (scores * _template(channels, 0.5, 3, images.device)[:, None]).sum(1)
 
 
-def _rows(table: list[list[bool]] | list[list[int]], numbers: Tensor) -> Tensor:
-    return torch.tensor(table, device=numbers.device)[numbers]
+def _rows(table: list[list[bool]] | Tensor, numbers: Tensor) -> Tensor:
+    return torch.as_tensor(table, device=numbers.device)[numbers]
 
 
 class CustomOrbit(GroupOrbit):
@@ -127,8 +127,18 @@ class CustomOrbit(GroupOrbit):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
-        self._elements = torch.from_numpy(group.elements)
-        self._permutes, self._degree = group.is_permutation, group.degree
+        if group.is_permutation:
+            self.permutations = torch.from_numpy(group.elements)
+        else:
+            self._matrices = torch.from_numpy(group.elements)
+
+    @property
+    def _permutes(self) -> bool:
+        return hasattr(self, "permutations")
+
+    @property
+    def _elements(self) -> Tensor:
+        return self.permutations if self._permutes else self._matrices
 
     def recolours(self, images: Tensor) -> bool:
         return not self._permutes or self._vectors(images).shape[2] != images.shape[2] * images.shape[3]
@@ -136,15 +146,15 @@ class CustomOrbit(GroupOrbit):
     def _vectors(self, images: Tensor) -> Tensor:
         """(B, before, degree, after), with the axis that the group acts on in third place."""
         channels, height, width = images.shape[1:]
-        pixels = height * width
-        if self._degree == channels:
+        pixels, degree = height * width, self._elements.shape[1]
+        if degree == channels:
             return images.flatten(2)[:, None]
-        if self._degree == pixels:
+        if degree == pixels:
             return images.flatten(2)[..., None]
-        if self._degree == channels * pixels:
+        if degree == channels * pixels:
             return images.flatten(1)[:, None, :, None]
         raise EdtError(
-            f"The group acts on {self._degree:,} coordinates, but these images have {channels} channels, "
+            f"The group acts on {degree:,} coordinates, but these images have {channels} channels, "
             f"{pixels:,} pixels and {channels * pixels:,} values. Build it for their size."
         )
 

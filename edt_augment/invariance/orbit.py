@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from edt_augment.errors import EdtError
 
@@ -78,12 +79,7 @@ class LearnedOrbit(Orbit):
         # The commonest value is the one that the family knows best.
         codes = augmenter.grid.seen[:, augmenter.grid.axis(name)]
         self.home = int(np.bincount(codes, augmenter.grid.counts).argmax())
-        # As parameters, they would start to train when the whole model is unfrozen.
-        for module in self.modules():
-            for key, parameter in list(module.named_parameters(recurse=False)):
-                delattr(module, key)
-                module.register_buffer(key, parameter.detach())
-        self.eval()
+        self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -102,10 +98,12 @@ class LearnedOrbit(Orbit):
             )
         clean = images.to(self.reader.hinge_weight.dtype).clamp(0, 1)
         with torch.autocast(images.device.type, enabled=False):
-            source = self.reader(clean).argmax(1)
+            source = self.reader(clean.detach()).argmax(1)
+        # They must not start to train when the whole model is unfrozen.
+        frozen = {name: weight.detach() for name, weight in self.family.named_parameters()}
         for code in codes:
             with torch.autocast(images.device.type, enabled=False):
-                view = self.family(clean, source, torch.full_like(source, code))
+                view = functional_call(self.family, frozen, (clean, source, torch.full_like(source, code)))
             yield view.to(images.dtype)
 
     def extra_repr(self) -> str:

@@ -47,6 +47,8 @@ def test_training_leaves_the_learned_actions_alone(augmenter, star_in_every_colo
     assert model.get_classifier().weight.grad.any()
     assert not any(module.training for module in model.head.orbit.modules())
     assert any(key.startswith("orbit.family.") for key in before)
+    # A saved optimiser counts them among the parameters.
+    assert list(model.head.orbit.parameters())
     torch.testing.assert_close(model.head.state_dict(), before, rtol=0, atol=0)
     assert model.state_dict().keys() == model.eval().state_dict().keys()
 
