@@ -54,6 +54,7 @@ def command(folder):
         ("small.csv", "--methods", "erm"),
         ("large.csv", "--methods", "erm"),
         ("large.csv", "--methods", "crm"),
+        ("large.csv", "--methods", "edt", "--family", "colour"),
         ("photos.csv", "--methods", "erm", "--size", "224"),
     ):
         with tempfile.TemporaryDirectory() as runs:
