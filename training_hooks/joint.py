@@ -17,10 +17,10 @@ from edt_augment.errors import EdtError, unknown
 from edt_augment.families.unet import UNetFamily, UNetSettings, augmenter_loss
 from edt_augment.families.unet.distances import DISTANCES
 from edt_augment.families.unet.objective import draw_comparisons, images_per_comparison
-from edt_augment.fitting.context import silent
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.formats import to_unit
+from edt_augment.progress import silent
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 
 MODES = ("joint", "alternating")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment.errors import EdtError
+from edt_augment.seeding import seeded_training
 from training_hooks.classifier import SMALL, Classifier, create_classifier, require_model
 from training_hooks.examples import BalancedBatches, Batch, Examples
 from training_hooks.methods.base import Augmented, Method
@@ -80,8 +81,7 @@ def train(
 ) -> Method:
     """Train a new classifier and return it in eval mode. Equal seeds give equal weights to start from."""
     device = torch.device(recipe.device)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+    with seeded_training(seed, device):
         model = create_classifier(
             recipe.model, examples.classes, examples.images.shape[1:], recipe.pretrained
         )

@@ -9,6 +9,7 @@ import typer
 
 from edt_augment.commands import shell
 from edt_augment.errors import EdtError
+from edt_augment.progress import silent
 from edt_augment.reports.wording import counted
 
 if TYPE_CHECKING:
@@ -62,7 +63,6 @@ def fill(
     from edt_augment.filled.manifest import MANIFEST, manifest_of
     from edt_augment.filled.plan import FillPlan
     from edt_augment.filled.writing import finish, write_images
-    from edt_augment.fitting.context import silent
     from edt_augment.processes import Processes
 
     filler = Filler(augmenter, columns)

@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edt_augment.errors import EdtError
+from edt_augment.progress import Progress
 from edt_augment.reports.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-    from edt_augment.fitting.context import Progress
 
 DATA_HELP = "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines) or a folder of images."
 
@@ -139,7 +138,7 @@ def print_json(result: object) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator["Progress"]:
+def progress_bars() -> Iterator[Progress]:
     """Show progress on standard error: a bar per task on a terminal, and otherwise a line per task."""
     from rich import progress as bars
 

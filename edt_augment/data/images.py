@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,9 +16,7 @@ from edt_augment.data.columns import image_features
 from edt_augment.data.files import Header, Pixels, check_file, from_pil, read_file
 from edt_augment.data.paths import PathList
 from edt_augment.errors import EdtError
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import Progress
+from edt_augment.progress import Progress, silent
 
 T = TypeVar("T")
 _SURVEYED_IMAGES = 64
@@ -44,6 +42,7 @@ class ImageSource:
     def __init__(self, items: Any, origin: str | None = None) -> None:
         self.items = items
         self.origin = origin
+        self._checked = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -85,22 +84,23 @@ class ImageSource:
         with self._naming(row):
             return _conformed(_pixels(image_of(self.items[row]), at_least), channels)
 
-    def check(self, progress: "Progress | None" = None) -> None:
+    def check(self, progress: Progress = silent) -> None:
         """Raise for the first missing or broken file, decoding few of them. Call it before reading."""
-        if isinstance(self.items, PathList) or self.origin is not None:
+        if not self._checked and (isinstance(self.items, PathList) or self.origin is not None):
             headers = set(self.map(self._read_header, range(len(self)), "Checking images", progress))
             self._header = _common(headers)
             if any(header.channels != self.channels for header in headers) and self.channels != 3:
                 self.read(
                     next(row for row in range(len(self)) if self._read_header(row).channels != self.channels)
                 )
+        self._checked = True
 
     def map(
         self,
         function: Callable[[int], T],
         rows: Sequence[int],
         task: str = "",
-        progress: "Progress | None" = None,
+        progress: Progress = silent,
     ) -> Iterator[T]:
         """`function` of each row, in order. Only files go to threads: a Dataset may not be thread-safe."""
 
@@ -114,8 +114,7 @@ class ImageSource:
                 step = min(_ROWS_PER_TASK, -(-len(batch) // (4 * threads)))
                 parts = [batch[first : first + step] for first in range(0, len(batch), step)]
                 for number, results in enumerate((pool.map if threads > 1 else map)(run, parts), 1):
-                    if progress:
-                        progress(task, start + min(number * step, len(batch)), len(rows))
+                    progress(task, start + min(number * step, len(batch)), len(rows))
                     yield from results
 
     def _is_large_file(self, row: int) -> bool:

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -12,9 +11,7 @@ from torch import Tensor
 
 from edt_augment.data.images import ImageSource
 from edt_augment.formats import to_unit_tensor
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import Progress
+from edt_augment.progress import Progress, silent
 
 _MEASURED_IMAGES = 15
 # A JPEG is decoded at no less than this many times the size wanted, so that picked pixels keep true colours.
@@ -37,7 +34,7 @@ def load_small(
     source: ImageSource,
     rows: Sequence[int] | np.ndarray | Tensor,
     side: int = 64,
-    progress: "Progress | None" = None,
+    progress: Progress = silent,
     *,
     shape: tuple[int, int] | None = None,
 ) -> tuple[Tensor, Tensor]:

@@ -70,16 +70,12 @@ class Table:
         made = self.is_generated
         if made.all() or not made.any():
             return self
-        return replace(
-            self,
-            codes=self.codes[~made],
-            rows=self.rows[~made],
-            pair_ids=None if self.pair_ids is None else self.pair_ids[~made],
-            notes=(
-                *self.notes,
-                f"The images that edt-fill made, {made.sum():,} of them, are not learned from.",
-            ),
-        )
+        note = f"The images that edt-fill made, {made.sum():,} of them, are not learned from."
+        return replace(self.select(~made), notes=(*self.notes, note))
+
+    def select(self, keep: np.ndarray) -> "Table":
+        pair_ids = None if self.pair_ids is None else self.pair_ids[keep]
+        return replace(self, codes=self.codes[keep], rows=self.rows[keep], pair_ids=pair_ids)
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""

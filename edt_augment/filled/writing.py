@@ -15,9 +15,9 @@ from edt_augment.errors import EdtError
 from edt_augment.filled.filler import Job
 from edt_augment.filled.manifest import MANIFEST
 from edt_augment.filled.plan import IMAGE_FOLDER, FillPlan
-from edt_augment.fitting.context import Progress
 from edt_augment.formats import UINT8, UINT16, to_depth
 from edt_augment.processes import Processes
+from edt_augment.progress import Progress
 
 _IMAGES_PER_TASK = 32
 

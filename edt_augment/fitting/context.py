@@ -1,21 +1,16 @@
 """What a fit needs besides its data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from edt_augment.progress import Progress, silent
+
 if TYPE_CHECKING:
     from edt_augment.families.base import Family
-
-# Called with a task's description, the steps done and the steps in all.
-Progress = Callable[[str, int, int], None]
-
-
-def silent(task: str, done: int, total: int) -> None:
-    """The progress report of a fit that nobody watches."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """The whole fit, from images and a table to an augmenter."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,15 @@ from edt_augment.data.table import Table, build_table
 from edt_augment.errors import EdtError
 from edt_augment.families import FAMILIES, Family, check_family
 from edt_augment.families.unet import UNetSettings, fit_unets
-from edt_augment.fitting.context import FitContext, Progress, silent
+from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.ladder import NETWORK, Ladder
 from edt_augment.fitting.measures import measure
 from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.summary import summarise
+from edt_augment.progress import Progress, silent
+from edt_augment.seeding import seeded_training
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def fit_table(
     table = table.real()
     require_linked(table)
     source.check(context.progress)
-    with _seeded(context):
+    with seeded_training(context.seed, context.device):
         sample, evidence = draw_sample(source, table, context.seed, context.progress)
         ladders = {name: Ladder(part) for name, part in evidence.items()}
         families = _choose_families(ladders, family, context)
@@ -104,20 +105,6 @@ def fit_table(
     return FitResult(
         Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary), held_out
     )
-
-
-@contextmanager
-def _seeded(context: FitContext) -> Iterator[None]:
-    """Our own random stream and gradient mode, whatever the caller's are."""
-    with (
-        torch.random.fork_rng(devices=[context.device] if context.device.type == "cuda" else []),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast("cpu", enabled=False),
-    ):
-        seed = torch.manual_seed if context.device.type == "cuda" else torch.default_generator.manual_seed
-        seed(context.seed)
-        yield
 
 
 def _choose_families(ladders: Mapping[str, Ladder], family: str, context: FitContext) -> dict[str, Family]:

@@ -84,7 +84,9 @@ class NamedOrbit(GroupOrbit):
         return [[n for n in range(self.size) if self._moves[n][0] == turned] for turned in (False, True)]
 
     def views(self, images: Tensor) -> Iterator[Tensor]:
-        for (transposed, *flips), channels in zip(self._moves, self.channels.to(images.device), strict=True):
+        for (transposed, *flips), channels in zip(
+            self._moves, self.channels.to(images.device, non_blocking=True), strict=True
+        ):
             view = images.index_select(1, channels) if self._rgb else images
             view = view.transpose(2, 3) if transposed else view
             axes = [axis for axis, flip in zip((2, 3), flips, strict=True) if flip]
@@ -119,7 +121,7 @@ class NamedOrbit(GroupOrbit):
 
 
 def _rows(table: list[list[bool]] | Tensor, numbers: Tensor) -> Tensor:
-    return torch.as_tensor(table, device=numbers.device)[numbers]
+    return torch.as_tensor(table, device="cpu").to(numbers.device, non_blocking=True)[numbers]
 
 
 class CustomOrbit(GroupOrbit):
@@ -159,7 +161,7 @@ class CustomOrbit(GroupOrbit):
         )
 
     def _elements_for(self, images: Tensor) -> Tensor:
-        return self._elements.to(images.device, None if self._permutes else images.dtype)
+        return self._elements.to(images.device, None if self._permutes else images.dtype, non_blocking=True)
 
     def _act(self, elements: Tensor, images: Tensor) -> Tensor:
         """The images under one element each, or under a single one."""

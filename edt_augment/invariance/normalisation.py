@@ -48,7 +48,12 @@ class Normalisation:
                 f"The images have {images.shape[-3]} channels, but mean={self.mean} and std={self.std}. "
                 "Pass the mean and std that your pipeline normalises with."
             )
-        return images.new_tensor(self.mean)[:, None, None], images.new_tensor(self.std)[:, None, None]
+        # A blocking copy would make the host wait for a GPU at every step.
+        mean, std = (
+            torch.tensor(values, dtype=images.dtype, device="cpu").to(images.device, non_blocking=True)
+            for values in (self.mean, self.std)
+        )
+        return mean[:, None, None], std[:, None, None]
 
     def undo(self, images: Tensor) -> Tensor:
         if (self.mean, self.std) == ((0,), (1,)):

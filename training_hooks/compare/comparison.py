@@ -13,9 +13,9 @@ from edt_augment.data import open_images, require_linked
 from edt_augment.errors import EdtError
 from edt_augment.families import check_family
 from edt_augment.families.unet import UNetSettings
-from edt_augment.fitting.context import Progress, silent
 from edt_augment.fitting.fit import usable_device
 from edt_augment.processes import Processes
+from edt_augment.progress import Progress, silent
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner

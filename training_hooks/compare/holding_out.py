@@ -1,21 +1,13 @@
 """Setting rows aside so that the rest still holds every value, linked as before."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from edt_augment.algebra import row_ids
-from edt_augment.algebra.grid import linked_values
+from edt_augment.algebra import linked_values, row_ids
 from edt_augment.data import Table
 
 CELL_SHARE, IMAGE_SHARE = 0.25, 0.2
 # Bounds the search on a large grid with little to spare. Whatever was found by then is valid.
 MOST_CHECKS = 400
-
-
-def subset(table: Table, keep: np.ndarray) -> Table:
-    pairs = None if table.pair_ids is None else table.pair_ids[keep]
-    return replace(table, codes=table.codes[keep], rows=table.rows[keep], pair_ids=pairs)
 
 
 def hold_out_cells(table: Table, seed: int) -> tuple[Table, Table]:
@@ -25,13 +17,13 @@ def hold_out_cells(table: Table, seed: int) -> tuple[Table, Table]:
     """
     rng = np.random.default_rng(seed)
     held = _spare(table, row_ids(table.codes), CELL_SHARE, rng)
-    rest, test = subset(table, ~held), subset(table, held)
+    rest, test = table.select(~held), table.select(held)
     if rest.pair_ids is None or test.pair_ids is None:
         return rest, test
     shared = np.isin(rest.pair_ids, test.pair_ids)
-    apart = subset(rest, ~_spare(rest, np.where(shared, rest.pair_ids, -1), CELL_SHARE, rng))
+    apart = rest.select(~_spare(rest, np.where(shared, rest.pair_ids, -1), CELL_SHARE, rng))
     new = ~np.isin(test.pair_ids, apart.pair_ids)  # type: ignore[arg-type]
-    return (apart, subset(test, new)) if new.any() else (rest, test)
+    return (apart, test.select(new)) if new.any() else (rest, test)
 
 
 def hold_out_validation(table: Table, seed: int) -> tuple[Table, Table]:
@@ -41,7 +33,7 @@ def hold_out_validation(table: Table, seed: int) -> tuple[Table, Table]:
         return rest, held
     units = np.arange(len(table.rows)) if table.pair_ids is None else table.pair_ids
     spared = _spare(table, units, IMAGE_SHARE, np.random.default_rng(seed))
-    return subset(table, ~spared), subset(table, spared)
+    return table.select(~spared), table.select(spared)
 
 
 def _spare(table: Table, units: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

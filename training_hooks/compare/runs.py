@@ -19,8 +19,9 @@ from edt_augment.augmenter import Augmenter, load
 from edt_augment.data import ImageSource
 from edt_augment.errors import EdtError
 from edt_augment.families.unet.checkpoints import remove_checkpoints
-from edt_augment.fitting.context import FitContext, Progress
+from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.fit import fit_table
+from edt_augment.progress import Progress
 from training_hooks.compare.entries import Entry
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.splits import Split

@@ -12,9 +12,9 @@ from edt_augment.data import ImageSource, Table, build_table, code_table
 from edt_augment.data.columns import find_column
 from edt_augment.data.links import describe_cell
 from edt_augment.errors import EdtError, listing
-from edt_augment.fitting.context import Progress
+from edt_augment.progress import Progress
 from training_hooks.compare.fingerprint import fingerprint
-from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation, subset
+from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation
 from training_hooks.compare.loading import load_images, training_shape
 from training_hooks.examples import Examples
 from training_hooks.scores import among
@@ -101,7 +101,7 @@ def _marked_for_testing(columns: Any, training: Table) -> Table:
         code_table(columns, training.factors, labels=training.labels, extend=True, training_only=only)
         for only in (False, True)
     )
-    return replace(subset(whole, ~np.isin(whole.rows, unmarked.rows) & ~whole.is_generated), notes=())
+    return replace(whole.select(~np.isin(whole.rows, unmarked.rows) & ~whole.is_generated), notes=())
 
 
 def _require_unseen_by(augmenter: Augmenter, training: Table, testing: Table) -> None:
