@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from edt_augment.actions import Actions
+from edt_augment.applying import Draw, where_active
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.errors import EdtError, listing
 from edt_augment.formats import to_unit
-from edt_augment.sampler import Draw, Sampler
+from edt_augment.kernels.base import run
+from edt_augment.sampler import Sampler
 from training_hooks.predictions import Prediction, as_prediction
 
 # A tensor for the one label, a sequence in the order of `outputs`, or a dict by factor name.
@@ -83,7 +85,7 @@ class EquivarianceLoss:
         if actions is None:
             changed = applier.apply_batch(images, *draw, active)
         else:
-            changed = _act(actions, images, draw, active)
+            changed = where_active(active, run(actions.kernels(*draw), images), images)
         # One pass, or batch normalisation would tell the two halves apart.
         outputs = model(torch.cat([changed, images]) if self.consistency else changed)
         loss = self.inconsistency(outputs, draw) if self.consistency else 0
@@ -144,11 +146,3 @@ class EquivarianceLoss:
             axis: as_prediction(self.augmenter.factors[axis], outputs[name], self.positions.get(name))
             for name, axis in axes.items()
         }
-
-
-def _act(actions: Actions, images: Tensor, draw: Draw, active: Tensor | None) -> Tensor:
-    changed = images
-    for axis in actions.axes:
-        if axis in draw.target:
-            changed = actions.family(axis)(changed, draw.source[axis], draw.target[axis], draw.noise[axis])
-    return changed if active is None else torch.where(active[:, None, None, None], changed, images)

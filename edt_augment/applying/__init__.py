@@ -5,7 +5,7 @@ device or a compiled graph goes through the torch kernels.
 """
 
 from edt_augment.applying.applier import Applier, Draw
-from edt_augment.applying.batches import flat_batch, suits_arrays
+from edt_augment.applying.batches import flat_batch, suits_arrays, where_active
 from edt_augment.applying.cache import outcomes
 
-__all__ = ["Applier", "Draw", "flat_batch", "outcomes", "suits_arrays"]
+__all__ = ["Applier", "Draw", "flat_batch", "outcomes", "suits_arrays", "where_active"]

@@ -90,9 +90,8 @@ class CRM(Method):
         for batch in examples.batches(bias.device):
             with autocast(bias.device):
                 by_class, by_domain = self._scores(batch.images)
-            normaliser = (by_class + _log_product(by_domain, -learned.T)).logsumexp(1) + log_counts[
-                batch.rows
-            ]
+            seen_scores = by_class + _log_product(by_domain, -learned.T)
+            normaliser = seen_scores.logsumexp(1) + log_counts[batch.rows]
             bias = bias.logaddexp(_log_product(by_class.T - normaliser, by_domain))
         # A class with no image stays ruled out.
         self.extrapolated_bias = bias.masked_fill(learned.isinf().all(1, keepdim=True), torch.inf)
