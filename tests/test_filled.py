@@ -176,6 +176,22 @@ def test_a_loader_gives_a_networks_images_as_indexing_does(kind):
         assert np.abs(in_levels(image) - in_levels(source)).max() > 2
 
 
+def test_a_dataset_may_reuse_its_buffer():
+    class Reusing(list):
+        buffer = noise()
+
+        def __getitem__(self, row):
+            self.buffer[:] = super().__getitem__(row)
+            return self.buffer
+
+    images, table = [noise(seed=row) for row in range(10)], {"label": [0, 1] * 5, "network": ["a"] * 10}
+    reusing, plain = (
+        next(iter(DataLoader(FilledDataset(data, handmade("network"), table), batch_size=10)))[0]
+        for data in (Reusing(images), images)
+    )
+    assert torch.equal(reusing, plain)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -108,7 +108,7 @@ class Applier(BatchApplier):
         return array
 
     def _array_for_a_batch(self, image: Any, axes: Iterable[int]) -> np.ndarray | None:
-        """The image as an array, if it gains from waiting for others."""
+        """The image as an array, if it gains from waiting for others. A Dataset may reuse its buffer."""
         if not any(kernel.needs_torch for kernel in self.arrays.examples(axes)):
             return None
         if isinstance(image, Tensor) and not (
@@ -116,7 +116,7 @@ class Applier(BatchApplier):
         ):
             return None
         array = self._array(image)
-        return array if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
+        return array.copy() if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
 
     def _read_array(self, array: np.ndarray, axis: int) -> int:
         if array.shape[2] > min(OPENCV_CHANNELS, self.channels):

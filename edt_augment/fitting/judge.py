@@ -10,6 +10,7 @@ from torch import Tensor
 from edt_augment.families.base import Act, unchanged
 from edt_augment.fitting.alignment import best_shifts, shifted
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.grain import grain_of, most_grain
 from edt_augment.reader import hinges_through
 
 # Bounds the work of judging a network.
@@ -53,10 +54,12 @@ class Judge(ABC):
 
     Attributes:
         baseline: the score of doing nothing.
+        most_grain: the most error that may be put down to noise in the images.
     """
 
     metric: str
     baseline: Score
+    most_grain = 0.0
 
     @abstractmethod
     def score(self, act: Act, pointwise: bool = False) -> Score:
@@ -68,7 +71,7 @@ class Judge(ABC):
 
     def remaining_beyond_grain(self, score: Score) -> float:
         """The same without the noise in the images. Independent errors add as squares."""
-        grain = min(score.grain, self.baseline.grain, max(score.value, 0))
+        grain = min(score.grain, self.most_grain, max(score.value, 0))
         left, change = (max(each.value, 0) ** 2 - grain**2 for each in (score, self.baseline))
         return (left / max(change, 1e-24)) ** 0.5
 
@@ -92,6 +95,7 @@ class PairJudge(Judge):
         # Where a small shift is all that the factor does, forgiving one would hide it.
         self.forgiving = self._score(unchanged, evidence.images).value > 0.3 * strict.value
         self.baseline = self._score(unchanged, evidence.images)
+        self.most_grain = most_grain(evidence.images[self.first], evidence.images[self.second])
 
     def score(self, act: Act, pointwise: bool = False) -> Score:
         views = [self.evidence.images]
@@ -102,12 +106,12 @@ class PairJudge(Judge):
     def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
         source, target = self.evidence.values[self.first], self.evidence.values[self.second]
         moved, truth = in_batches(act, view[self.first], source, target), view[self.second].float()
-        errors, grain = _errors(moved, truth), _grain(moved, truth)
+        errors, grain = _errors(moved, truth), grain_of(moved - truth)
         if self.forgiving:
             aligned = shifted(moved, best_shifts(moved, truth))
             # A little of the shift still counts, so that the more exact of two warps wins.
             errors = errors.minimum(_errors(aligned, truth)).lerp(errors, 0.03)
-            grain = min(grain, _grain(aligned, truth))
+            grain = min(grain, grain_of(aligned - truth))
         errors = (_capped(errors, source) + _capped(errors, target)) / 2
         # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
         spill = _spill(view[self.first].float(), moved, truth) if pointwise else torch.zeros(())
@@ -120,13 +124,6 @@ class PairJudge(Judge):
 
 def _errors(moved: Tensor, truth: Tensor) -> Tensor:
     return F.avg_pool2d(moved - truth, 2, ceil_mode=True).abs().mean((1, 2, 3))
-
-
-def _grain(moved: Tensor, truth: Tensor) -> float:
-    """White noise is as strong in a 2 x 2 patch's chequer as in its mean, and a real difference is not."""
-    chequers = (moved[:64] - truth[:64]).diff(dim=2).diff(dim=3) / 4
-    # The median passes over edges. For Gaussian noise, the mean is 1.18 times as large.
-    return 1.18 * float(chequers.abs().median()) if chequers.numel() else 0.0
 
 
 def _spill(before: Tensor, moved: Tensor, truth: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.formats import from_unit_tensor, to_unit_tensor
+from edt_augment.formats import from_unit_tensor, full_precision, to_unit_tensor
 
 ArrayKernel = Callable[[np.ndarray], np.ndarray]
 
@@ -56,7 +56,9 @@ class Kernel(ABC):
 
     @torch.inference_mode()
     def _through_torch(self, image: np.ndarray) -> np.ndarray:
-        return from_unit_tensor(self(to_unit_tensor(image)[None])[0], image.dtype)
+        unit = to_unit_tensor(image)[None]
+        with full_precision(unit.device):
+            return from_unit_tensor(self(unit)[0], image.dtype)
 
 
 def folded(kernels: Iterable[Kernel]) -> list[Kernel]:

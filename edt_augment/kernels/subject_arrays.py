@@ -43,7 +43,8 @@ class Weights:
     """An object's weights within its bounding box, whose first pixel lies at `corner`."""
 
     def __init__(self, weights: np.ndarray, corner: tuple[float, float]) -> None:
-        moments = cv2.moments(weights)
+        # OpenCV would take two columns of float32 for a list of points.
+        moments = cv2.moments(weights.astype(np.float64) if weights.shape[1] == 2 else weights)
         mass = moments["m00"] or 1
         self._weights, self._x, self._y = weights, moments["m10"] / mass, moments["m01"] / mass
         self._spread = (moments["mu20"] + moments["mu02"]) / mass + PIXEL_SPREAD

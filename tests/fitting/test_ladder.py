@@ -1,5 +1,8 @@
 """`auto` on factors of known kind. The full list of tasks is a benchmark."""
 
+import re
+
+import cv2
 import numpy as np
 import pytest
 
@@ -61,6 +64,18 @@ def test_sensor_noise_is_not_taken_for_a_change_that_needs_a_network():
     assert figures["family"] == "colour" and figures["error"] > 0.6 * figures["baseline_error"]
     assert not any("U-Net" in attempt["form"] for attempt in figures["tried"])
     assert "Look at the pictures" not in figures["verdict"]
+
+
+@pytest.mark.parametrize("sharpness", [0, 0.4, 2])
+def test_a_change_of_fine_detail_is_not_taken_for_sensor_noise(sharpness):
+    sharp = np.random.default_rng(0).normal(0.5, 0.07, (40, 24, 24, 3))
+    soft = np.stack([cv2.GaussianBlur(image, (0, 0), 1.5) for image in sharp])
+    other = (soft + sharpness * (sharp - soft)) * [1.08, 1, 0.92]
+    table = {"camera": np.arange(80) // 40, "scene": np.arange(80) % 40}
+    augmenter = edt.fit(as_bytes(np.concatenate([sharp, other])), table, pair_by="scene", family="colour")
+    figures = augmenter.summary["factors"]["camera"]
+    explained = int(re.search(r"explains (\d+)%", figures["verdict"])[1]) / 100
+    assert explained == pytest.approx(1 - figures["error"] / figures["baseline_error"], abs=0.05)
 
 
 def test_a_family_that_does_not_fit_is_not_applied():

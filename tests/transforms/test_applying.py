@@ -244,15 +244,30 @@ def test_the_array_reader_gives_the_readers_logits(shape, averaged, layout):
 @torch.no_grad()
 def test_the_array_reader_follows_an_object_as_the_reader_does(shape):
     reader = made.reader(5, shape[2], averaged=True, layout=True, follows=True)
-    arrays = np.full((4, *shape), 40, np.uint8)
+    arrays = np.full((5, *shape), 40, np.uint8)
     # The first stays blank, and the last touches the frame.
-    for array, (top, left, side) in zip(arrays[1:], [(5, 9, 1), (11, 3, 14), (0, 12, 19)], strict=True):
+    for array, (top, left, side) in zip(
+        arrays[1:], [(5, 9, 1), (7, 20, 2), (11, 3, 14), (0, 12, 19)], strict=True
+    ):
         array[top : top + side, left : left + side] = noise(side, side, shape[2]) | 64
     expected = reader(to_unit_tensor(arrays))
     assert expected.std(0).min() > 0.1
     for images in (arrays, arrays.astype(np.uint16) * 257, np.float32(arrays / 255)):
         np.testing.assert_allclose(list(map(ArrayReader(reader), images)), expected, atol=2e-3)
         np.testing.assert_allclose(ArrayReader(reader).batch(planes(images).numpy()), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_thin_object_is_warped_alike_on_arrays(width):
+    array = np.zeros((64, 64, 3), np.uint8)
+    array[20:44, 40 : 40 + width] = 255
+    assert np.abs(act("object warp", array) - exact("object warp", array)).max() < 1.5
+
+
+def test_autocast_does_not_round_a_networks_result():
+    expected = act("network", noise())
+    with torch.autocast("cpu"):
+        assert np.array_equal(act("network", noise()), expected)
 
 
 def test_a_batch_is_read_as_nested_lists():
