@@ -39,9 +39,10 @@ def to_unit_tensor(image: np.ndarray) -> Tensor:
 
 
 def from_unit_tensor(image: Tensor, dtype: np.dtype) -> np.ndarray:
-    """(..., C, H, W) floats in [0, 1] to a contiguous (..., H, W, C) array of `dtype`."""
-    scaled = image.detach().float().movedim(-3, -1) * full_scale(dtype)
-    return np.ascontiguousarray((scaled.round() if dtype.kind in "iu" else scaled).numpy(), dtype)
+    """(C, H, W) floats in [0, 1] to a contiguous (H, W, C) array of `dtype`."""
+    scaled = image.detach().float() * full_scale(dtype)
+    planes = (scaled.round_() if dtype.kind in "iu" else scaled).numpy().astype(dtype, copy=False)
+    return np.ascontiguousarray(interleaved(planes))
 
 
 def to_unit(images: Tensor) -> Tensor:

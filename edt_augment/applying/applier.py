@@ -109,7 +109,7 @@ class Applier(BatchApplier):
 
     def _array_for_a_batch(self, image: Any, axes: Iterable[int]) -> np.ndarray | None:
         """The image as an array, if it gains from waiting for others. A Dataset may reuse its buffer."""
-        if not any(kernel.needs_torch for kernel in self.arrays.examples(axes)):
+        if not self.arrays.has_network(axes):
             return None
         if isinstance(image, Tensor) and not (
             type(image) is Tensor and image.ndim == 3 and suits_arrays(image)

@@ -77,16 +77,18 @@ class ArrayReader:
         height, width, channels = image.shape
         if not self.averaged:
             return image.reshape(-1, channels).take(_picked(height, width, self.side), 0)
-        rows, down = image.reshape(height, -1), _box_weights(height, self.side)
+        rows = image.reshape(height, -1)
         if height * width <= FEW_PIXELS:
-            bands = down @ rows
+            bands, counts = _box_weights(height, self.side) @ rows, np.ones(1, FLOAT32)
         else:
-            bands = np.empty((self.side, 1, rows.shape[1]), FLOAT32)
-            for band, box in zip(bands, _boxes(height, self.side), strict=True):
+            bands, boxes = np.empty((self.side, 1, rows.shape[1]), FLOAT32), _boxes(height, self.side)
+            for band, box in zip(bands, boxes, strict=True):
                 cv2.reduce(rows[box], 0, cv2.REDUCE_SUM, band, cv2.CV_32F)
-            bands *= down.max(1)[:, None, None]
-        boxes = _box_weights(width, self.side) @ bands.reshape(self.side, width, channels)
-        return boxes.reshape(-1, channels) / np.float32(WHITE[image.dtype])
+            counts = np.array([box.stop - box.start for box in boxes], FLOAT32)
+        # Each channel's bands as one matrix, whose product is far quicker than one for each band.
+        planes = bands.reshape(self.side, width, channels).transpose(2, 0, 1).copy()
+        sums = planes @ _box_weights(width, self.side).T
+        return (sums / (counts[:, None] * WHITE[image.dtype])).reshape(channels, -1).T
 
     def _averaged_planes(self, images: np.ndarray) -> np.ndarray:
         height, width = images.shape[2:]

@@ -129,11 +129,11 @@ class BatchApplier:
         return unit[:, -1:] if placement is None else placement.move_alpha(unit[:, -1:])
 
     def _is_faster_on_arrays(self, images: Tensor, axes: tuple[int, ...], random: bool) -> bool:
-        kernels = self.arrays.examples(axes)
-        if images.shape[1] > self.channels or any(kernel.needs_torch for kernel in kernels):
+        if images.shape[1] > self.channels or self.arrays.has_network(axes):
             return False
         if not _many_and_small(images):
             return True
+        kernels = self.arrays.examples(axes)
         finds_objects = any(getattr(kernel, "border", None) == "background" for kernel in kernels)
         return not finds_objects and self.arrays.holds_all(axes, random)
 

@@ -1,7 +1,8 @@
 """An augmenter's actions and readers as functions of arrays, each prepared on first use."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from math import prod
 
 import cv2
@@ -31,17 +32,33 @@ Change = tuple[int, int, int, float | None]
 class ArrayCache:
     """
     Attributes:
-        sequence: from a tuple of changes, in the order of application, to the function that makes them.
         reader: from an axis to its reader.
     """
 
     def __init__(self, actions_on: Callable[[torch.device], Actions], channels: int) -> None:
         self._actions_on, self._channels = actions_on, channels
         self._bytes = 0
-        self.sequence = lru_cache(CACHED_ACTIONS)(self._sequence_of)
+        self._sequences = lru_cache(CACHED_ACTIONS)(self._sequence_of)
         # Kernels are cached per factor too, since many factors make more cells than any cache holds.
         self._kernels = lru_cache(CACHED_ACTIONS)(self._kernels_of)
         self.reader = lru_cache(None)(self._reader_of)
+
+    def sequence(self, changes: tuple[Change, ...]) -> ArraySequence:
+        """The function that makes these changes, which are in the order of application."""
+        # Next to a network's work, keeping saves nothing. And under glibc, each thing that is kept would
+        # strand one of its image-sized buffers.
+        if self._networks and any(change[0] in self._networks for change in changes):
+            return self._joined(map(self._kernels_of, changes))
+        return self._sequences(changes)
+
+    def has_network(self, axes: Iterable[int]) -> bool:
+        return not self._networks.isdisjoint(axes)
+
+    @cached_property
+    def _networks(self) -> set[int]:
+        return {
+            axis for axis in self._actions_on(CPU).axes if any(k.needs_torch for k in self.examples([axis]))
+        }
 
     def examples(self, axes: Iterable[int]) -> list[Kernel]:
         """The kinds of kernel that actions on these factors consist of."""
@@ -54,15 +71,18 @@ class ArrayCache:
         return count <= CACHED_ACTIONS
 
     def _sequence_of(self, changes: tuple[Change, ...]) -> ArraySequence:
-        with full_precision(CPU):
-            sequence = ArraySequence([k for change in changes for k in self._kernels(change)], self._channels)
+        sequence = self._joined(map(self._kernels, changes))
         fields = [value for kernel in sequence.kernels for value in vars(kernel).values()]
         self._bytes += sum(value.nbytes for value in fields if isinstance(value, Tensor))
         if self._bytes > CACHED_BYTES:
             self._kernels.cache_clear()
-            self.sequence.cache_clear()
+            self._sequences.cache_clear()
             self._bytes = 0
         return sequence
+
+    def _joined(self, kernels: Iterable[list[Kernel]]) -> ArraySequence:
+        with full_precision(CPU):
+            return ArraySequence(chain.from_iterable(kernels), self._channels)
 
     def _kernels_of(self, change: Change) -> list[Kernel]:
         axis, source, target, noise = change

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.formats import from_unit_tensor, full_precision, to_unit_tensor
+from edt_augment.formats import from_unit_tensor, full_precision, split_into, to_unit_tensor
 
 ArrayKernel = Callable[[np.ndarray], np.ndarray]
 
@@ -56,9 +56,12 @@ class Kernel(ABC):
 
     @torch.inference_mode()
     def _through_torch(self, image: np.ndarray) -> np.ndarray:
-        unit = to_unit_tensor(image)[None]
+        # Torch is several times as fast on planes, and OpenCV at changing the layout.
+        planes = split_into(image, np.empty((image.shape[2], *image.shape[:2]), image.dtype))
+        unit = to_unit_tensor(planes.transpose(1, 2, 0))[None]
         with full_precision(unit.device):
-            return from_unit_tensor(self(unit)[0], image.dtype)
+            changed = self(unit)[0]
+        return from_unit_tensor(changed, image.dtype)
 
 
 def folded(kernels: Iterable[Kernel]) -> list[Kernel]:

@@ -178,13 +178,16 @@ def reading(folder):
     def read(name, count):
         source = read_data(folder / name)[0]
         rows, size = range(count), load_small(source, [0])[0].shape[2:]
-        part = open_images([source.path(row) for row in rows])
+        paths = [source.path(row) for row in rows]
+
+        def check():
+            open_images(paths).check()
 
         def peer():
             images = (functional.resize(pil_loader(source.path(row)), size) for row in rows)
             return torch.stack([functional.pil_to_tensor(image) for image in images]).half() / 255
 
-        report(name, count, check=part.check, load_small=lambda: load_small(source, rows), torchvision=peer)
+        report(name, count, check=check, load_small=lambda: load_small(source, rows), torchvision=peer)
 
     read("photos/photos.csv", 60)
     read("shapes/10000.csv", 3000)

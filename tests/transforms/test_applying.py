@@ -1,3 +1,4 @@
+import gc
 import itertools
 import math
 import pickle
@@ -15,7 +16,7 @@ from edt_augment.applying.array_reader import ArrayReader
 from edt_augment.formats import to_unit_tensor
 from edt_augment.kernels import tables
 from edt_augment.kernels.affine import Affine, warp_maps
-from edt_augment.kernels.base import run
+from edt_augment.kernels.base import Kernel, run
 from edt_augment.kernels.colour import LEVELS, Curves, Matrix
 from edt_augment.kernels.sequence import ArraySequence
 from edt_augment.sampler import Sampler
@@ -317,7 +318,21 @@ def test_many_large_actions_do_not_all_stay_cached():
     augmenter, image = made.handmade("table", values=tuple(range(26))), noise(4, 4) / 255
     for source, target in itertools.permutations(range(26), 2):
         augmenter.apply(image, {"table": target}, {"table": source})
-    assert augmenter.applier.arrays.sequence.cache_info().currsize < 26 * 25 / 2
+    assert augmenter.applier.arrays._sequences.cache_info().currsize < 26 * 25 / 2
+
+
+def test_nothing_stays_allocated_after_a_networks_actions():
+    augmenter, image = made.handmade("network", "matrix"), noise(8, 8)
+
+    def kernels_alive():
+        gc.collect()
+        return sum(issubclass(type(thing), Kernel) for thing in gc.get_objects())
+
+    counts = []
+    for source, target in itertools.permutations(made.VALUES[:3], 2):
+        augmenter.apply(image, *(dict.fromkeys(augmenter.learned, value) for value in (target, source)))
+        counts.append(kernels_alive())
+    assert counts[0] > 0 and len(set(counts)) == 1
 
 
 def test_new_weights_reach_a_cached_action():

@@ -4,8 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.unet.network import coordinates
+from edt_augment.families.unet.network import ALL_ROWS, coordinates
+from edt_augment.formats import full_precision
 from edt_augment.kernels.subject import locate
+from edt_augment.kernels.tables import interpolation_weights
 
 # Half the side of the window about an object, in the object's root mean square radii.
 REACH = 2.6
@@ -23,13 +25,18 @@ class ImageFrame:
     def look(self, images: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(images, self.size) if self.coarse else resized(images, self.size)
 
-    def spread(self, field: Tensor) -> Tensor:
-        """A (B, K, h, w) field over the frame, at each pixel of the image."""
-        return resized(field, self.image_size)
+    def spread(self, field: Tensor, rows: slice = ALL_ROWS) -> Tensor:
+        """A (B, K, h, w) field over the frame, at each pixel in some `rows` of the image."""
+        if rows == ALL_ROWS:
+            return resized(field, self.image_size)
+        down = torch.from_numpy(interpolation_weights(field.shape[2], self.image_size[0], True)[rows])
+        near = down.any(0)
+        with full_precision(field.device):
+            return down[:, near] @ resized(field[:, :, near], (int(near.sum()), self.image_size[1]))
 
-    def spread_flow(self, flow: Tensor) -> Tensor:
+    def spread_flow(self, flow: Tensor, rows: slice = ALL_ROWS) -> Tensor:
         """The same for a flow, whose unit becomes half a side of the image."""
-        return self.spread(flow)
+        return self.spread(flow, rows)
 
 
 class ObjectFrame(ImageFrame):
@@ -45,8 +52,6 @@ class ObjectFrame(ImageFrame):
         reach = REACH * subject.radius.clamp(min=1)
         self.centre = torch.stack([subject.centre[:, i] / half_sides[i] for i in (0, 1)], 1)[..., None, None]
         self.half = torch.stack([reach / half for half in half_sides], 1)[..., None, None]
-        self.places = (coordinates(images.shape[2], images.shape[3], images.device) - self.centre) / self.half
-        self.inside = self.places.abs().amax(1, keepdim=True) <= 1
 
     def look(self, images: Tensor) -> Tensor:
         if self.coarse:
@@ -54,11 +59,13 @@ class ObjectFrame(ImageFrame):
         places = self.centre + self.half * coordinates(*self.size, images.device)
         return sampled(images - self.background, places, "zeros") + self.background
 
-    def spread(self, field: Tensor) -> Tensor:
-        return sampled(field, self.places) * self.inside
+    def spread(self, field: Tensor, rows: slice = ALL_ROWS) -> Tensor:
+        height, width = self.image_size
+        places = (coordinates(height, width, field.device, rows) - self.centre) / self.half
+        return sampled(field, places) * (places.abs().amax(1, keepdim=True) <= 1)
 
-    def spread_flow(self, flow: Tensor) -> Tensor:
-        return self.spread(flow) * self.half
+    def spread_flow(self, flow: Tensor, rows: slice = ALL_ROWS) -> Tensor:
+        return self.spread(flow, rows) * self.half
 
 
 def sampled(images: Tensor, places: Tensor, padding: str = "border") -> Tensor:

@@ -1,5 +1,6 @@
 """One pass of a U-Net over a batch, at any image size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.families.unet.frames import ImageFrame, resized, sampled
-from edt_augment.families.unet.network import UNet, coordinates
+from edt_augment.families.unet.network import ALL_ROWS, UNet, coordinates
 from edt_augment.kernels.base import Kernel
 
 # The mask's sigmoid is stretched by this much at each end, so that it reaches exactly 0 and 1.
@@ -19,6 +20,7 @@ OFFSET_SCALE = 0.3
 DARK = 0.15
 # A CPU is fastest on parts of a batch that stay in its cache.
 NETWORK_PIXELS_AT_ONCE, IMAGE_PIXELS_AT_ONCE = 2**16, 2**19
+BAND_PIXELS = 2**16
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class UNetPass(Kernel):
         if not _on_host(images):
             edited = self.outcome(images, source, target).images
             return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
+        if prod(images.shape[2:]) > IMAGE_PIXELS_AT_ONCE:
+            return self._in_bands(images, source, target)
         # Here the host may look at the codes for nothing, and skip the images that stay.
         result = images.clone()
         count = min(NETWORK_PIXELS_AT_ONCE // prod(self.size), IMAGE_PIXELS_AT_ONCE // prod(images.shape[2:]))
@@ -75,12 +79,14 @@ class UNetPass(Kernel):
         return None
 
     def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:
-        moved = images = images.float()
+        return self._editor(images, source, target)(ALL_ROWS)
+
+    def _editor(self, images: Tensor, source: Tensor, target: Tensor) -> Callable[[slice], Outcome]:
+        """Run the network. The result applies its edit to any rows of the images."""
+        images = images.float()
         frame = self.frame(images, self.size)
         view = frame.look(images)
         flow, paint = self.network(view, source, target, self.moves)
-        if flow is not None:
-            moved = _fetched(images, frame.spread_flow(flow))
         logits, tint, offset = paint.contiguous().split([1, images.shape[1], images.shape[1]], 1)
         mask = self._clipped((logits - 1).sigmoid() * (1 + 2 * MASK_MARGIN) - MASK_MARGIN)
         tint, offset = 1 + tint, OFFSET_SCALE * offset
@@ -89,10 +95,26 @@ class UNetPass(Kernel):
             view = view if flow is None else _fetched(view, resized(flow, self.size))
             relative = offset / (_brightness(view) + DARK)
             tint, offset = tint + relative, DARK * relative
-        painted = torch.addcmul(frame.spread(offset), frame.spread(tint), _brightness(moved))
-        return Outcome(
-            self._clipped(moved.lerp(painted, frame.spread(mask))), moved, painted, logits, flow, frame
-        )
+
+        def edit(rows: slice) -> Outcome:
+            moved = (
+                images[:, :, rows] if flow is None else _fetched(images, frame.spread_flow(flow, rows), rows)
+            )
+            painted = torch.addcmul(frame.spread(offset, rows), frame.spread(tint, rows), _brightness(moved))
+            edited = self._clipped(moved.lerp(painted, frame.spread(mask, rows)))
+            return Outcome(edited, moved, painted, logits, flow, frame)
+
+        return edit
+
+    def _in_bands(self, images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        """For large images, whose every intermediate step would otherwise be a large allocation."""
+        result, step = images.clone(), max(BAND_PIXELS // images.shape[3], 1)
+        for index in (source != target).nonzero()[:, 0].tolist():
+            one = slice(index, index + 1)
+            edit = self._editor(images[one], source[one], target[one])
+            for top in range(0, images.shape[2], step):
+                result[one, :, top : top + step] = edit(slice(top, top + step)).images
+        return result
 
     def _clipped(self, values: Tensor) -> Tensor:
         return _LenientClip.apply(values) if self.network.training else values.clamp(0, 1)
@@ -122,5 +144,5 @@ def _brightness(images: Tensor) -> Tensor:
     return images if images.shape[1] == 1 else images.amax(1, keepdim=True)
 
 
-def _fetched(images: Tensor, flow: Tensor) -> Tensor:
-    return sampled(images, flow + coordinates(images.shape[2], images.shape[3], images.device))
+def _fetched(images: Tensor, flow: Tensor, rows: slice = ALL_ROWS) -> Tensor:
+    return sampled(images, flow + coordinates(images.shape[2], images.shape[3], images.device, rows))

@@ -14,6 +14,7 @@ HARMONICS = 6
 BENDS = 8
 # The coarsest stage is this many times smaller than the input.
 STRIDE = 8
+ALL_ROWS = slice(None)
 
 
 class Edit(NamedTuple):
@@ -96,10 +97,10 @@ class Stage(nn.Module):
         return torch.addcmul(shift, self.norm(features).to(features.dtype), 1 + scale).relu_()
 
 
-def coordinates(height: int, width: int, device: torch.device) -> Tensor:
+def coordinates(height: int, width: int, device: torch.device, rows: slice = ALL_ROWS) -> Tensor:
     """(2, H, W) x and y of the pixels' centres, from -1 at one edge to 1 at the other."""
     x, y = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in (width, height))
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
+    return torch.stack(torch.meshgrid(x, y[rows], indexing="xy"))
 
 
 class UNet(nn.Module):

@@ -78,6 +78,22 @@ def test_a_batch_equals_its_single_images_at_any_size(frame, shape):
     assert family(images[:0], source[:0], target[:0]).shape == (0, *shape)
 
 
+@pytest.mark.parametrize("moves", [False, True])
+@pytest.mark.parametrize("frame", ["image", "object"])
+@pytest.mark.parametrize("shape", [(3, 811, 700), (1, 7, 80_000)])
+def test_a_large_image_in_bands_is_as_it_would_be_whole(shape, frame, moves):
+    family, source, target = (
+        restless(channels=shape[0], frame=frame, moves=moves),
+        *torch.tensor([[0, 1], [2, 1]]),
+    )
+    images = torch.nn.functional.interpolate(torch.rand(2, shape[0], 9, 9), shape[1:], mode="bilinear")
+    whole = family.one_pass(source, target).outcome(images[:1], source[:1], target[:1]).images
+    assert (whole - images[0]).abs().max() > 0.01
+    torch.testing.assert_close(
+        family(images, source, target), torch.cat([whole, images[1:]]), atol=1e-4, rtol=0
+    )
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_keeps_the_dtype(family, dtype, autocast):
