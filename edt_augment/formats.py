@@ -3,7 +3,6 @@
 An *array* here is contiguous, (H, W, C), and uint8, uint16 or float32 in [0, 1].
 """
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cv2
@@ -56,12 +55,6 @@ def to_unit(images: Tensor) -> Tensor:
 
 def from_unit(images: Tensor, dtype: torch.dtype) -> Tensor:
     return (images if dtype.is_floating_point else (images * _TENSOR_WHITE[dtype]).round_()).to(dtype)
-
-
-def full_precision(device: torch.device) -> AbstractContextManager:
-    """Turns autocast off: its 8 bits would show as bands in a colour, and as whole pixels in a warp."""
-    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 def to_depth(array: np.ndarray, dtype: np.dtype, gain: float = 1.0) -> np.ndarray:
@@ -127,7 +120,7 @@ def from_array(array: np.ndarray, like: Any) -> Any:
     if isinstance(like, Tensor):
         planes = array.transpose(2, 0, 1)
         if like.stride(0) != 1 or like.is_contiguous():
-            planes = split_into(array, np.empty(planes.shape, array.dtype))
+            planes = planar(array)
         return torch.from_numpy(planes).to(like.dtype)
     image = PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
     # A palette's transparency would be misread on the converted image.
@@ -148,6 +141,11 @@ def interleaved(planes: np.ndarray) -> np.ndarray:
     if _suits_opencv(planes):
         return cv2.merge([planes[channel] for channel in range(len(planes))])
     return planes.transpose(1, 2, 0)
+
+
+def planar(array: np.ndarray) -> np.ndarray:
+    """(H, W, C) to a new (C, H, W) array. `cv2.split` is half as fast when it allocates the planes itself."""
+    return split_into(array, np.empty((array.shape[2], *array.shape[:2]), array.dtype))
 
 
 def split_into(array: np.ndarray, planes: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from torch.utils.data import get_worker_info
 from edt_augment.actions import Actions
 from edt_augment.applying.array_reader import ArrayReader
 from edt_augment.families import Family
-from edt_augment.formats import full_precision
 from edt_augment.kernels.base import Kernel, folded
 from edt_augment.kernels.sequence import ArraySequence
+from edt_augment.precision import full_precision
 
 CPU = torch.device("cpu")
 CACHED_ACTIONS = 4096
@@ -47,7 +47,7 @@ class ArrayCache:
         """The function that makes these changes, which are in the order of application."""
         # Next to a network's work, keeping saves nothing. And under glibc, each thing that is kept would
         # strand one of its image-sized buffers.
-        if self._networks and any(change[0] in self._networks for change in changes):
+        if self._networks and self.has_network(axis for axis, *_ in changes):
             return self._joined(map(self._kernels_of, changes))
         return self._sequences(changes)
 

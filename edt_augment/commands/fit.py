@@ -76,7 +76,7 @@ def fit(
         source, columns = read_data(
             data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
         )
-    table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by)
+    table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by).real()
 
     from edt_augment.families.unet.checkpoints import remove_checkpoints
     from edt_augment.fitting.context import FitContext
@@ -94,7 +94,7 @@ def fit(
         return
     result.augmenter.save(out)
     remove_checkpoints(checkpoints)
-    write_fit_page(page, result.augmenter, source, table.real(), result.held_out)
+    write_fit_page(page, result.augmenter, source, table, result.held_out)
     if as_json:
         print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})
     else:

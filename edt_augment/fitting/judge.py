@@ -105,16 +105,17 @@ class PairJudge(Judge):
 
     def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
         source, target = self.evidence.values[self.first], self.evidence.values[self.second]
-        moved, truth = in_batches(act, view[self.first], source, target), view[self.second].float()
-        errors, grain = _errors(moved, truth), grain_of(moved - truth)
+        before, truth = view[self.first], view[self.second].float()
+        moved = in_batches(act, before, source, target)
+        errors, grain = _errors_and_grain(moved - truth)
         if self.forgiving:
-            aligned = shifted(moved, best_shifts(moved, truth))
+            aligned, aligned_grain = _errors_and_grain(shifted(moved, best_shifts(moved, truth)) - truth)
             # A little of the shift still counts, so that the more exact of two warps wins.
-            errors = errors.minimum(_errors(aligned, truth)).lerp(errors, 0.03)
-            grain = min(grain, grain_of(aligned - truth))
+            errors = errors.minimum(aligned).lerp(errors, 0.03)
+            grain = min(grain, aligned_grain)
         errors = (_capped(errors, source) + _capped(errors, target)) / 2
         # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
-        spill = _spill(view[self.first].float(), moved, truth) if pointwise else torch.zeros(())
+        spill = _spill(before.float(), moved, truth) if pointwise else torch.zeros(())
         errors = errors + spill
         # A pair and its reverse are one observation.
         unit = torch.stack([self.first, self.second], 1).sort().values.unique(dim=0, return_inverse=True)[1]
@@ -122,8 +123,8 @@ class PairJudge(Judge):
         return Score(float(errors.mean()), influence, float(spill.mean()), grain)
 
 
-def _errors(moved: Tensor, truth: Tensor) -> Tensor:
-    return F.avg_pool2d(moved - truth, 2, ceil_mode=True).abs().mean((1, 2, 3))
+def _errors_and_grain(differences: Tensor) -> tuple[Tensor, float]:
+    return F.avg_pool2d(differences, 2, ceil_mode=True).abs().mean((1, 2, 3)), grain_of(differences)
 
 
 def _spill(before: Tensor, moved: Tensor, truth: Tensor) -> Tensor:

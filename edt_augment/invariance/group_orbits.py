@@ -13,6 +13,7 @@ from torch import Tensor
 from edt_augment.errors import EdtError
 from edt_augment.invariance.group import SMALLEST_IMAGE, Group, as_group
 from edt_augment.invariance.orbit import Orbit
+from edt_augment.precision import full_precision
 
 
 class GroupOrbit(Orbit):
@@ -169,7 +170,7 @@ class CustomOrbit(GroupOrbit):
         if self._permutes:
             moved = vectors.gather(2, elements.long()[:, None, :, None].expand_as(vectors))
         else:
-            with torch.autocast(images.device.type, enabled=False):
+            with full_precision(images.device):
                 moved = elements[:, None] @ vectors
         return moved.reshape(images.shape)
 

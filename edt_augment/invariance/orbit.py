@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from edt_augment.errors import EdtError
+from edt_augment.precision import full_precision
 
 if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter
@@ -97,12 +98,12 @@ class LearnedOrbit(Orbit):
                 "channels. Convert the images, or fit on images like these."
             )
         clean = images.to(self.reader.hinge_weight.dtype).clamp(0, 1)
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images.device):
             source = self.reader(clean.detach()).argmax(1)
         # They must not start to train when the whole model is unfrozen.
         frozen = {name: weight.detach() for name, weight in self.family.named_parameters()}
         for code in codes:
-            with torch.autocast(images.device.type, enabled=False):
+            with full_precision(images.device):
                 view = functional_call(self.family, frozen, (clean, source, torch.full_like(source, code)))
             yield view.to(images.dtype)
 

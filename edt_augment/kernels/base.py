@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.formats import from_unit_tensor, full_precision, split_into, to_unit_tensor
+from edt_augment.formats import from_unit_tensor, planar, to_unit_tensor
+from edt_augment.precision import full_precision
 
 ArrayKernel = Callable[[np.ndarray], np.ndarray]
 
@@ -57,8 +58,7 @@ class Kernel(ABC):
     @torch.inference_mode()
     def _through_torch(self, image: np.ndarray) -> np.ndarray:
         # Torch is several times as fast on planes, and OpenCV at changing the layout.
-        planes = split_into(image, np.empty((image.shape[2], *image.shape[:2]), image.dtype))
-        unit = to_unit_tensor(planes.transpose(1, 2, 0))[None]
+        unit = to_unit_tensor(planar(image).transpose(1, 2, 0))[None]
         with full_precision(unit.device):
             changed = self(unit)[0]
         return from_unit_tensor(changed, image.dtype)

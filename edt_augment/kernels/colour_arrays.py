@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import stringzilla
 
-from edt_augment.formats import FLOAT32, UINT8, UINT16, WHITE, clip_to_unit, split_into, to_depth
+from edt_augment.formats import FLOAT32, UINT8, UINT16, WHITE, clip_to_unit, planar, to_depth
 from edt_augment.kernels.tables import interpolation_weights, remembered
 
 LEVELS = 256
@@ -32,7 +32,7 @@ class ArrayCurves:
             table = self._levelled_table(image, UINT8) if self.pull else self._table
             if image.size < FEW:
                 return cv2.LUT(image, table.T[None] if self.pull else self._interleaved).reshape(image.shape)
-            return _merged([_translated(*each) for each in zip(_planes(image), table, strict=True)])
+            return _merged([_translated(*each) for each in zip(planar(image), table, strict=True)])
         gain = self._levelling(image) if self.pull else 1.0
         if image.size < FEW:
             return to_depth(self._interpolated(image, gain), image.dtype)
@@ -48,7 +48,7 @@ class ArrayCurves:
         halves = table[..., None].view(UINT8).transpose(0, 2, 1).copy()
         planes = [
             cv2.merge([_translated(plane, half) for half in both]).view(UINT16)
-            for plane, both in zip(_planes(image), halves, strict=True)
+            for plane, both in zip(planar(image), halves, strict=True)
         ]
         return _merged(planes)
 
@@ -125,7 +125,7 @@ class ArrayTable:
     def __call__(self, image: np.ndarray) -> np.ndarray:
         side = self.side
         step = (side - 1) / WHITE[image.dtype]
-        red, green, blue = _planes(image)
+        red, green, blue = planar(image)
         across = cv2.addWeighted(red, step, red, 0, 0, None, cv2.CV_32F)
         if image.dtype == UINT8:
             down = cv2.addWeighted(blue, side, green, step, 0, None, cv2.CV_32F)
@@ -145,11 +145,6 @@ def _fetched(table: np.ndarray, image: np.ndarray) -> np.ndarray:
     if image.size >= FEW:
         cv2.norm(table, cv2.NORM_INF)
     return table
-
-
-def _planes(image: np.ndarray) -> np.ndarray:
-    # `cv2.split` is half as fast when it allocates the planes itself.
-    return split_into(image, np.empty((image.shape[2], *image.shape[:2]), image.dtype))
 
 
 def _translated(plane: np.ndarray, table: np.ndarray) -> np.ndarray:

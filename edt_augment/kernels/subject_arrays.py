@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from edt_augment.formats import split_into
+from edt_augment.formats import planar
 from edt_augment.kernels.subject import FAINT, PIXEL_SPREAD, lean_of
 
 
@@ -15,10 +15,10 @@ class ArraySubject:
     """
 
     def __init__(self, image: np.ndarray) -> None:
-        height, width, channels = image.shape
+        height, width = image.shape[:2]
         corner_colours = (image[row, column].tolist() for row in (0, -1) for column in (0, -1))
         self.background = [sorted(levels)[1] for levels in zip(*corner_colours, strict=True)]
-        planes = split_into(image, np.empty((channels, height, width), image.dtype))
+        planes = planar(image)
         for plane, level in zip(planes, self.background, strict=True):
             if level:
                 cv2.absdiff(plane, (level, 0, 0, 0), plane)  # type: ignore[call-overload]

@@ -22,6 +22,7 @@ from edt_augment.families.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.fit import fit_table
 from edt_augment.progress import Progress
+from edt_augment.storage import checksum
 from training_hooks.compare.entries import Entry
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.splits import Split
@@ -80,8 +81,7 @@ class Runner:
     def _fitting(self) -> str:
         if self.augmenter is None:
             return fingerprint(self.family, self.unet)
-        weights = (tensor.numpy(force=True) for tensor in self.augmenter.state_dict().values())
-        return fingerprint(self.augmenter, self.augmenter.summary, *weights)
+        return fingerprint(self.augmenter, self.augmenter.summary, checksum({}, self.augmenter.state_dict()))
 
     def _train(self, split: Split, entry: Entry, seed: int, task: str) -> Run:
         settings: dict[str, Any] = dict(entry.settings)

@@ -96,12 +96,15 @@ class UNetPass(Kernel):
             relative = offset / (_brightness(view) + DARK)
             tint, offset = tint + relative, DARK * relative
 
+        fields = torch.cat([mask, tint, offset], 1)
+
         def edit(rows: slice) -> Outcome:
             moved = (
                 images[:, :, rows] if flow is None else _fetched(images, frame.spread_flow(flow, rows), rows)
             )
-            painted = torch.addcmul(frame.spread(offset, rows), frame.spread(tint, rows), _brightness(moved))
-            edited = self._clipped(moved.lerp(painted, frame.spread(mask, rows)))
+            share, scale, shift = frame.spread(fields, rows).split([1, images.shape[1], images.shape[1]], 1)
+            painted = torch.addcmul(shift, scale, _brightness(moved))
+            edited = self._clipped(moved.lerp(painted, share))
             return Outcome(edited, moved, painted, logits, flow, frame)
 
         return edit
