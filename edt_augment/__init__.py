@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from edt_augment.lazy import lazy_names
+from edt_augment._support.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from edt_augment._support.errors import EdtError as EdtError
     from edt_augment.algebra import Factor as Factor
     from edt_augment.algebra import Grid as Grid
     from edt_augment.augmenter import Augmenter as Augmenter
     from edt_augment.augmenter import load as load
     from edt_augment.data import read_data as read_data
-    from edt_augment.errors import EdtError as EdtError
     from edt_augment.filled import FilledDataset as FilledDataset
     from edt_augment.fitting.fit import fit as fit
     from edt_augment.invariance import GInvariantHead as GInvariantHead
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Augmenter": "augmenter",
-    "EdtError": "errors",
+    "EdtError": "_support.errors",
     "Factor": "algebra",
     "FilledDataset": "filled",
     "GInvariantHead": "invariance",

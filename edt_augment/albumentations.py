@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from edt_augment._support.errors import EdtError
 from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter
-from edt_augment.errors import EdtError
 from edt_augment.kernels.placement import Placement
 from edt_augment.references import embed, resolve
 from edt_augment.sampler import Sampler

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch import Tensor
 
-from edt_augment import storage
-from edt_augment.actions import Actions
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.applying import Applier
-from edt_augment.errors import EdtError, listing
 from edt_augment.families import Family
-from edt_augment.reader import Reader
+from edt_augment.model import storage
+from edt_augment.model.actions import Actions
+from edt_augment.model.reader import Reader
 
 if TYPE_CHECKING:
     from edt_augment.invariance.orbit import LearnedOrbit

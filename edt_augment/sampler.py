@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edt_augment.actions import Columns
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.applying import Draw, flat_batch, outcomes
+from edt_augment.applying.values import code_column, in_type_of, value_column
 from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.errors import EdtError, listing
-from edt_augment.values import code_column, in_type_of, value_column
+from edt_augment.model.actions import Columns
 
 _ONLY_LABELS = (
     "The image is left unchanged: factors= names only labels, and their values did not come with it."

@@ -14,9 +14,9 @@ from torch.utils._pytree import tree_map
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from edt_augment._support.errors import EdtError
 from edt_augment.applying import Draw, flat_batch, suits_arrays
 from edt_augment.augmenter import Augmenter
-from edt_augment.errors import EdtError
 from edt_augment.sampler import Sampler
 
 _IMAGES = (Tensor, PIL.Image.Image, np.ndarray)

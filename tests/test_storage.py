@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 
 import edt_augment as edt
+from edt_augment._support.limits import MAX_EDT_BYTES
 from edt_augment.demo import demo_data
-from edt_augment.limits import MAX_EDT_BYTES
-from edt_augment.storage import FORMAT_VERSION
+from edt_augment.model.storage import FORMAT_VERSION
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from edt_augment.lazy import lazy_names
+from edt_augment._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from training_hooks.cg_penalty import CGPenalty as CGPenalty

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown
 
 SMALL = "small"
 SMALLEST_SIDE = 8

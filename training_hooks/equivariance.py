@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edt_augment.actions import Actions
+from edt_augment._support.errors import EdtError, listing
+from edt_augment._support.formats import to_unit
 from edt_augment.applying import Draw, where_active
 from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.errors import EdtError, listing
-from edt_augment.formats import to_unit
 from edt_augment.kernels.base import run
+from edt_augment.model.actions import Actions
 from edt_augment.sampler import Sampler
 from training_hooks.predictions import Prediction, as_prediction
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor
-from edt_augment.errors import EdtError
 
 
 class Prediction(ABC):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
 
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.algebra.monoid import Action
-from edt_augment.errors import EdtError, unknown
 
 Kind = Literal["categorical", "cyclic", "ordered"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from edt_augment._support.errors import unknown
 from edt_augment.algebra.factor import Factor
 from edt_augment.algebra.monoid import ProductAction
 from edt_augment.algebra.reach import Reach
 from edt_augment.algebra.rows import find_row, linked_values, row_ids
-from edt_augment.errors import unknown
 
 
 class Grid:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from edt_augment._support.formats import from_array, from_unit_tensor, to_array, to_unit_tensor
 from edt_augment.applying.batches import SMALL_IMAGE, BatchApplier, flat_batch, suits_arrays, where_active
 from edt_augment.applying.cache import Change, limit_threads
-from edt_augment.formats import from_array, from_unit_tensor, to_array, to_unit_tensor
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS
 

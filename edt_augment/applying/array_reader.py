@@ -6,10 +6,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from edt_augment.formats import FLOAT32, WHITE, checked, interleaved
+from edt_augment._support.formats import FLOAT32, WHITE, checked, interleaved
 from edt_augment.kernels.subject import WINDOW_REACH, pose_features
 from edt_augment.kernels.subject_arrays import ArraySubject
-from edt_augment.reader import Reader
+from edt_augment.model.reader import Reader
 
 # Their hinges stay in the processor's cache.
 PIXELS_AT_ONCE = 4096

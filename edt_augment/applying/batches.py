@@ -7,15 +7,15 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
-from edt_augment.actions import Actions, Columns
+from edt_augment._support.errors import EdtError
+from edt_augment._support.formats import OVERSHOOT, RANGE_ADVICE, check_range, from_unit, to_unit
+from edt_augment._support.precision import full_precision
 from edt_augment.applying.cache import ArrayCache, limit_threads
-from edt_augment.errors import EdtError
-from edt_augment.formats import OVERSHOOT, RANGE_ADVICE, check_range, from_unit, to_unit
 from edt_augment.kernels.array_batches import run_each
 from edt_augment.kernels.base import Kernel, run
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.kernels.sequence import OPENCV_CHANNELS
-from edt_augment.precision import full_precision
+from edt_augment.model.actions import Actions, Columns
 
 ARRAY_DTYPES = (torch.uint8, torch.uint16, torch.float32)
 # A large batch of small images is faster in torch, unless its actions are cached and cost little per call.

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from edt_augment.actions import Actions
+from edt_augment._support.precision import full_precision
 from edt_augment.applying.array_reader import ArrayReader
 from edt_augment.families import Family
 from edt_augment.kernels.base import Kernel, folded
 from edt_augment.kernels.sequence import ArraySequence
-from edt_augment.precision import full_precision
+from edt_augment.model.actions import Actions
 
 CPU = torch.device("cpu")
 CACHED_ACTIONS = 4096

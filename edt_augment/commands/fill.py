@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edt_augment._support.errors import EdtError
+from edt_augment._support.progress import silent
 from edt_augment.commands import shell
-from edt_augment.errors import EdtError
-from edt_augment.progress import silent
 from edt_augment.reports.wording import counted
 
 if TYPE_CHECKING:
@@ -59,11 +59,11 @@ def fill(
 
     import torch
 
+    from edt_augment._support.processes import Processes
     from edt_augment.filled.filler import Filler
     from edt_augment.filled.manifest import MANIFEST, manifest_of
     from edt_augment.filled.plan import FillPlan
     from edt_augment.filled.writing import finish, write_images
-    from edt_augment.processes import Processes
 
     filler = Filler(augmenter, columns)
     processes = Processes.join(torch.device("cpu"))

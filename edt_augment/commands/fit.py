@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from edt_augment._support.errors import EdtError
 from edt_augment.commands.shell import (
     DATA_HELP,
     FactorOption,
@@ -24,7 +25,6 @@ from edt_augment.commands.shell import (
     progress_bars,
     require_writable,
 )
-from edt_augment.errors import EdtError
 from edt_augment.reports.wording import printable
 
 
@@ -78,10 +78,10 @@ def fit(
         )
     table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by).real()
 
-    from edt_augment.families.unet.checkpoints import remove_checkpoints
+    from edt_augment._support.processes import launched_as_main
     from edt_augment.fitting.context import FitContext
     from edt_augment.fitting.fit import fit_table, usable_device
-    from edt_augment.processes import launched_as_main
+    from edt_augment.fitting.unet.checkpoints import remove_checkpoints
     from edt_augment.reports.fit_page import write_fit_page
 
     settings = {"processes": "all"} | {

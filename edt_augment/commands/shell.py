@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edt_augment.errors import EdtError
-from edt_augment.progress import Progress
+from edt_augment._support.errors import EdtError
+from edt_augment._support.progress import Progress
 from edt_augment.reports.wording import printable
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, encode
-from edt_augment.errors import EdtError
 
 # The share of rows that must keep a partner for an id-like column to be matched on.
 _MATCHED_SHARE = 0.9

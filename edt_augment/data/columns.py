@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.algebra import Value, value_key
-from edt_augment.errors import EdtError, unknown
 
 EMPTY = -1
 

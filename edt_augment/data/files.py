@@ -11,8 +11,8 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from edt_augment import limits
-from edt_augment.errors import EdtError
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif", ".jp2"),

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
-from edt_augment.errors import EdtError
 
 _MANIFEST_PATTERNS = (
     *(f"metadata.{suffix}" for suffix in ("csv", "jsonl", "parquet")),

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.data.columns import find_column
 from edt_augment.data.files import IMAGE_SUFFIXES
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import name_words
-from edt_augment.errors import EdtError, listing
 
 _PROBED_ROWS = 20
 _IMAGE_NAME = f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
+from edt_augment._support.progress import Progress, silent
 from edt_augment.data.columns import image_features
 from edt_augment.data.files import Header, Pixels, check_file, from_pil, read_file
 from edt_augment.data.paths import PathList
-from edt_augment.errors import EdtError
-from edt_augment.progress import Progress, silent
 
 T = TypeVar("T")
 _SURVEYED_IMAGES = 64
@@ -237,7 +237,7 @@ def _conformed(pixels: Pixels, channels: int) -> np.ndarray:
 
 
 def _in_unit_range(array: np.ndarray) -> np.ndarray:
-    from edt_augment.formats import check_range
+    from edt_augment._support.formats import check_range
 
     check_range(array.min(), array.max())
     return array.astype(np.float32, copy=False).clip(0, 1)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, Grid, linked_values, row_ids
 from edt_augment.data.table import Table
-from edt_augment.errors import EdtError, listing
 
 _MOST_SHOWN = 6
 

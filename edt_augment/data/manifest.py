@@ -11,10 +11,10 @@ from pathlib import Path
 import charset_normalizer
 import polars as pl
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
 from edt_augment.data.spreadsheets import FORMULA_START
-from edt_augment.errors import EdtError
 
 _SEPARATORS = ",\t;|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

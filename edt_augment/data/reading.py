@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.data.columns import find_column
 from edt_augment.data.folders import manifests_in, read_tree
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
-from edt_augment.errors import EdtError, listing
 
 StrPath = str | os.PathLike[str]
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edt_augment._support.formats import to_unit_tensor
+from edt_augment._support.progress import Progress, silent
 from edt_augment.data.images import ImageSource
-from edt_augment.formats import to_unit_tensor
-from edt_augment.progress import Progress, silent
 
 _MEASURED_IMAGES = 15
 # A JPEG is decoded at no less than this many times the size wanted, so that picked pixels keep true colours.

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError, listing, unknown
 from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.choosing import (
@@ -21,7 +22,6 @@ from edt_augment.data.choosing import (
 )
 from edt_augment.data.columns import Column, as_columns, encode, find_column
 from edt_augment.data.order import as_number, natural_key, order_is_evident
-from edt_augment.errors import EdtError, listing, unknown
 
 Names = str | Iterable[str] | None
 # "ordered", "small<medium<large", "cyclic:north<east<south<west", or the values in order.

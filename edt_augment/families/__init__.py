@@ -1,6 +1,6 @@
 """The kinds of model for a factor's actions. A new one is a file here and a line in `FAMILIES`."""
 
-from edt_augment.errors import unknown
+from edt_augment._support.errors import unknown
 from edt_augment.families.base import Family
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily

@@ -10,16 +10,16 @@ import PIL.Image
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
+from edt_augment._support.formats import to_unit_tensor
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import open_images
 from edt_augment.data.images import image_of
 from edt_augment.data.links import cell_values
-from edt_augment.errors import EdtError
 from edt_augment.filled.filler import Cell, Filler, Job
 from edt_augment.filled.labels import Labeller
 from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
-from edt_augment.formats import to_unit_tensor
 
 # An epoch grows to hold every cell once, unless that makes it this many times the data's length.
 _MOST_GROWTH = 10

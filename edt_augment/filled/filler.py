@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.algebra import grouped, row_ids, value_key
 from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.data import ImageSource, code_table
 from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
-from edt_augment.errors import EdtError, unknown
 from edt_augment.filled.schedule import spread
 from edt_augment.sampler import outcome
 

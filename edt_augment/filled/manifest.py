@@ -6,9 +6,9 @@ import os
 from functools import cache
 from pathlib import Path
 
+from edt_augment._support.errors import EdtError
 from edt_augment.data.roles import FILL_COLUMNS
 from edt_augment.data.spreadsheets import as_cell
-from edt_augment.errors import EdtError
 from edt_augment.filled.filler import Cell
 from edt_augment.filled.plan import FillPlan
 

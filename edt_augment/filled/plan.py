@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import safe_name
-from edt_augment.errors import EdtError
 from edt_augment.filled.filler import Cell, Filler
 from edt_augment.filled.schedule import spread
-from edt_augment.storage import checksum
+from edt_augment.model.storage import checksum
 
 IMAGE_FOLDER = re.compile("images-[0-9a-f]{12}")
 _LONGEST_CELL_NAME = 80

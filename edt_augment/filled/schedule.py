@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment import limits
+from edt_augment._support import limits
+from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.data.links import cell_values
-from edt_augment.errors import EdtError
 
 Weights = Mapping[Any, Any] | Callable[[dict[str, Any]], float]
 _GOLDEN_RATIO = (5**0.5 - 1) / 2

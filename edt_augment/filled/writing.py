@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
-from edt_augment.atomic import atomic_path
-from edt_augment.errors import EdtError
+from edt_augment._support.atomic import atomic_path
+from edt_augment._support.errors import EdtError
+from edt_augment._support.formats import UINT8, UINT16, to_depth
+from edt_augment._support.processes import Processes
+from edt_augment._support.progress import Progress
 from edt_augment.filled.filler import Job
 from edt_augment.filled.manifest import MANIFEST
 from edt_augment.filled.plan import IMAGE_FOLDER, FillPlan
-from edt_augment.formats import UINT8, UINT16, to_depth
-from edt_augment.processes import Processes
-from edt_augment.progress import Progress
 
 _IMAGES_PER_TASK = 32
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from edt_augment.progress import Progress, silent
+from edt_augment._support.progress import Progress, silent
 
 if TYPE_CHECKING:
     from edt_augment.families.base import Family

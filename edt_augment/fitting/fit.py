@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from edt_augment.actions import Actions
+from edt_augment._support.errors import EdtError
+from edt_augment._support.progress import Progress, silent
+from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
 from edt_augment.data.images import ImageSource, open_images
 from edt_augment.data.links import require_linked
 from edt_augment.data.table import Table, build_table
-from edt_augment.errors import EdtError
 from edt_augment.families import FAMILIES, Family, check_family
-from edt_augment.families.unet import UNetSettings, fit_unets
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.ladder import NETWORK, Ladder
@@ -23,8 +23,9 @@ from edt_augment.fitting.measures import measure
 from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.summary import summarise
-from edt_augment.progress import Progress, silent
-from edt_augment.seeding import seeded_training
+from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting.unet.training import fit_unets
+from edt_augment.model.actions import Actions
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from edt_augment.families.base import Act, unchanged
 from edt_augment.fitting.alignment import best_shifts, shifted
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.grain import grain_of, most_grain
-from edt_augment.reader import hinges_through
+from edt_augment.model.reader import hinges_through
 
 # Bounds the work of judging a network.
 MOST_IMAGES = 2048

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.actions import Actions
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.judge import in_batches
 from edt_augment.fitting.readers import OUTLINE, Examples, train_reader
 from edt_augment.fitting.sampling import Sample
+from edt_augment.model.actions import Actions
 
 PROBES = 64
 

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.actions import Actions
+from edt_augment._support.progress import Progress
 from edt_augment.data.table import Table
 from edt_augment.families import Family
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.sampling import Sample
-from edt_augment.progress import Progress
-from edt_augment.reader import HINGES, Reader, hinges_through
+from edt_augment.model.actions import Actions
+from edt_augment.model.reader import HINGES, Reader, hinges_through
 
 COLOURS = {"side": 16, "averaged": False, "layout": False, "width": 64}
 FINE_COLOURS = {"side": 32, "averaged": False, "layout": False, "width": 64}

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edt_augment._support.progress import Progress
 from edt_augment.algebra import linked_values, row_ids
 from edt_augment.data.images import ImageSource
 from edt_augment.data.sample import load_small
 from edt_augment.data.table import Table
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.progress import Progress
 
 # Images that the factors share between them, the least that one gets, and images from all over the grid.
 EVIDENCE_BUDGET = 4800

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 
 
 def feature_width(backbone: Any) -> int | None:

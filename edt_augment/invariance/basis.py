@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.elements import TOLERANCE, as_matrices, require_dense
 from edt_augment.invariance.group import Group, require_group
 

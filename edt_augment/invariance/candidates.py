@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group, as_group, common_degree
 from edt_augment.invariance.orbit import check_view_count
 

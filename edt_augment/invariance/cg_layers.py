@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.candidates import candidate_list
 from edt_augment.invariance.lattice import Block, Lattice
 from edt_augment.invariance.layers import BasisConv2d, BasisLayer, BasisLinear, kernel_shape

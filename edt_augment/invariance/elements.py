@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 
 MAX_ORDER = 50_000
 MAX_LISTED_ENTRIES = 1 << 25

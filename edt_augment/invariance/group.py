@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.invariance.elements import (
     ElementList,
     as_elements,

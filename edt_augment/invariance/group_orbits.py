@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
+from edt_augment._support.precision import full_precision
 from edt_augment.invariance.group import SMALLEST_IMAGE, Group, as_group
 from edt_augment.invariance.orbit import Orbit
-from edt_augment.precision import full_precision
 
 
 class GroupOrbit(Orbit):

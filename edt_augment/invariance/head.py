@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from edt_augment.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.invariance.backbone import class_count, feature_width, reset_classifier, unwrapped
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit

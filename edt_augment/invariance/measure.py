@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.backbone import evaluating
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.backbone import feature_width, is_traced, reset_classifier, takes_portrait
 from edt_augment.invariance.normalisation import Normalisation, check_images
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from edt_augment.errors import EdtError
-from edt_augment.precision import full_precision
+from edt_augment._support.errors import EdtError
+from edt_augment._support.precision import full_precision
 
 if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter

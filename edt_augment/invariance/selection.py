@@ -6,7 +6,7 @@ from operator import length_hint
 
 from torch import nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.backbone import unwrapped
 from edt_augment.invariance.candidates import Candidates, subgroups
 from edt_augment.invariance.head import GInvariantHead

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.backbone import class_count, evaluating, linear_classifier, reset_classifier
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import group_orbit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.model import InvariantModel
 

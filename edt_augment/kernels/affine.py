@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.formats import full_scale
+from edt_augment._support.formats import full_scale
 from edt_augment.kernels.base import ArrayKernel, Kernel
 from edt_augment.kernels.subject import Subject, centred_axes, locate
 from edt_augment.kernels.subject_arrays import ArraySubject

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.formats import checked, interleaved, split_into
+from edt_augment._support.formats import checked, interleaved, split_into
 from edt_augment.kernels.gain_arrays import ArrayGain, multiply_planes
 from edt_augment.kernels.sequence import ArraySequence
 

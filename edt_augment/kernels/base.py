@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.formats import from_unit_tensor, planar, to_unit_tensor
-from edt_augment.precision import full_precision
+from edt_augment._support.formats import from_unit_tensor, planar, to_unit_tensor
+from edt_augment._support.precision import full_precision
 
 ArrayKernel = Callable[[np.ndarray], np.ndarray]
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import stringzilla
 
-from edt_augment.formats import FLOAT32, UINT8, UINT16, WHITE, clip_to_unit, planar, to_depth
+from edt_augment._support.formats import FLOAT32, UINT8, UINT16, WHITE, clip_to_unit, planar, to_depth
 from edt_augment.kernels.tables import interpolation_weights, remembered
 
 LEVELS = 256

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from edt_augment.formats import DEPTHS, FLOAT32, WHITE, clip_to_unit
+from edt_augment._support.formats import DEPTHS, FLOAT32, WHITE, clip_to_unit
 from edt_augment.kernels.tables import interpolation_weights, remembered
 
 # Both count an image's numbers. A band stays in the processor's cache.

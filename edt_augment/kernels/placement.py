@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment._support.precision import full_precision
 from edt_augment.kernels.affine import OPENCV_BORDERS, TORCH_BORDERS
 from edt_augment.kernels.base import Kernel, folded
-from edt_augment.precision import full_precision
 
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 

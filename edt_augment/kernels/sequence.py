@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from edt_augment.formats import UINT8, UINT16, to_depth
+from edt_augment._support.formats import UINT8, UINT16, to_depth
 from edt_augment.kernels.base import ArrayKernel, Kernel, folded
 from edt_augment.kernels.colour_arrays import ArrayCamera, ArrayCurves, ArrayMatrix, ArrayTable
 

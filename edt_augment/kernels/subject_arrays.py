@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from edt_augment.formats import planar
+from edt_augment._support.formats import planar
 from edt_augment.kernels.subject import FAINT, PIXEL_SPREAD, lean_of
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from edt_augment.atomic import atomic_path
+from edt_augment._support.atomic import atomic_path
 
 
 @cache

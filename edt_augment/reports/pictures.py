@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edt_augment._support.formats import UINT8, from_unit_tensor
 from edt_augment.algebra import Factor, Value
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, Table
 from edt_augment.data.sample import load_small, small_shape
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.formats import UINT8, from_unit_tensor
 from edt_augment.reports.cell_map import CellMap, Tile, cell_map
 
 _SIDE = 112

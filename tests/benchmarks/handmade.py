@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from edt_augment.actions import Actions
+from edt_augment._support.formats import to_unit
 from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
@@ -11,9 +11,9 @@ from edt_augment.families.gain import GainFamily
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.warp.family import WarpFamily
 from edt_augment.fitting.readers import COLOURS
-from edt_augment.formats import to_unit
 from edt_augment.kernels.affine import warp_maps
-from edt_augment.reader import Reader
+from edt_augment.model.actions import Actions
+from edt_augment.model.reader import Reader
 
 VALUES = ("a", "b", "c", "d", "e")
 COLOUR_FORMS = {

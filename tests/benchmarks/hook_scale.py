@@ -76,10 +76,10 @@ def calls(folder):
     from torch import nn
 
     import edt_augment as edt
-    from edt_augment.actions import Actions
     from edt_augment.algebra import Factor, Grid
     from edt_augment.families.unet import UNetFamily
     from edt_augment.invariance import CGSequence
+    from edt_augment.model.actions import Actions
     from tests.benchmarks.handmade import colour, reader
     from training_hooks import (
         CGPenalty,

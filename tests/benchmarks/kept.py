@@ -4,7 +4,7 @@ import json
 import time
 
 import edt_augment as edt
-from edt_augment.atomic import atomic_path
+from edt_augment._support.atomic import atomic_path
 
 
 def kept_figures(path, compute):

@@ -13,8 +13,8 @@ import polars as pl
 import torch
 
 import edt_augment as edt
-from edt_augment import limits
-from edt_augment.actions import Actions
+from edt_augment._support import limits
+from edt_augment.model.actions import Actions
 from tests.benchmarks import handmade
 from tests.benchmarks.known_tasks import as_bytes, scene
 

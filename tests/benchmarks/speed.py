@@ -24,8 +24,8 @@ from torchvision.transforms import v2
 
 from edt_augment import albumentations as edt_albumentations
 from edt_augment import torchvision as edt_torchvision
+from edt_augment._support.formats import from_unit, to_unit
 from edt_augment.fitting.readers import LIGHTING, OBJECT, OUTLINE
-from edt_augment.formats import from_unit, to_unit
 from tests.benchmarks.handmade import COLOUR_FORMS, FORMS, GAIN_FORMS, WARP_FORMS, handmade, in_levels
 
 SIZES = (32, 224, 1024)

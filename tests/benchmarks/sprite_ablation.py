@@ -2,13 +2,13 @@
 
 import torch
 
-from edt_augment.actions import Actions
+from edt_augment._support.progress import silent
 from edt_augment.data import open_images
 from edt_augment.data.table import build_table
-from edt_augment.families.unet import fit_unets
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.sampling import draw_sample
-from edt_augment.progress import silent
+from edt_augment.fitting.unet.training import fit_unets
+from edt_augment.model.actions import Actions
 from tests.benchmarks import sprites
 from tests.benchmarks.kept import kept_figures
 from tests.benchmarks.sprite_errors import even_shapes, geometric_augmenter, parser, print_row, training_set

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from edt_augment._support.formats import to_unit
 from edt_augment.algebra import row_ids
-from edt_augment.formats import to_unit
 from tests.benchmarks.kept import kept_figures, kept_fit
 from tests.benchmarks.public_data import archive
 from training_hooks.examples import Examples

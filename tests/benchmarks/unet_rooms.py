@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.utils import save_image
 
+from edt_augment._support.formats import to_unit_tensor
 from edt_augment.algebra import row_ids
-from edt_augment.formats import to_unit_tensor
 from tests.benchmarks import rooms
 from tests.benchmarks.kept import kept_fit
 from training_hooks.cyclegan import fit_cyclegan

@@ -4,10 +4,10 @@ from functools import partial
 
 import torch
 
+from edt_augment._support.formats import to_unit_tensor
+from edt_augment._support.precision import computes_in_bfloat16
 from edt_augment.algebra import Factor
 from edt_augment.families.unet import UNetFamily
-from edt_augment.formats import to_unit_tensor
-from edt_augment.precision import computes_in_bfloat16
 from tests.benchmarks.speed import SIZES, picture, race
 
 BATCH = {32: 64, 224: 16, 1024: 2}

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from edt_augment.actions import Actions
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import build_table
 from edt_augment.demo import write_manifest
 from edt_augment.families.colour import ColourFamily
+from edt_augment.model.actions import Actions
 from tests.benchmarks.handmade import reader
 
 COLOURS = ("blue", "green", "red")

@@ -9,7 +9,8 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from edt_augment import EdtError, Grid, limits
+from edt_augment import EdtError, Grid
+from edt_augment._support import limits
 from edt_augment.data import build_table, code_table, require_linked
 from edt_augment.data.audit import Audit
 

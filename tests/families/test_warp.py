@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import edt_augment as edt
+from edt_augment._support.formats import to_unit_tensor
 from edt_augment.algebra import Factor, row_ids
 from edt_augment.families.warp import WarpFamily
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.formats import to_unit_tensor
 from edt_augment.kernels.subject import locate
 from tests.benchmarks import sprites
 from tests.benchmarks.public_data import archive, eurosat

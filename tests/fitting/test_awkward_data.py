@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import edt_augment as edt
+from edt_augment._support.progress import silent
 from edt_augment.data import build_table, open_images
 from edt_augment.demo import demo_data
 from edt_augment.fitting.sampling import draw_sample
-from edt_augment.progress import silent
 from tests.benchmarks.known_tasks import Task, as_bytes, scene, stamp, tint
 
 

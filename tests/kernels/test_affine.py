@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edt_augment.formats import from_unit_tensor, to_unit_tensor
+from edt_augment._support.formats import from_unit_tensor, to_unit_tensor
 from edt_augment.kernels.affine import Affine, warp_maps
 from edt_augment.kernels.subject import POSE_FEATURES, describe, locate
 

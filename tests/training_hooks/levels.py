@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from edt_augment.actions import Actions
 from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
+from edt_augment.model.actions import Actions
 from tests.benchmarks.handmade import reader
 
 STEP = 0.05

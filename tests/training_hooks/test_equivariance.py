@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import edt_augment as edt
-from edt_augment.actions import Actions
 from edt_augment.algebra import KINDS, Factor
 from edt_augment.families.unet import UNetFamily
+from edt_augment.model.actions import Actions
 from tests.training_hooks.levels import level_augmenter, level_images, level_logits, level_of
 from training_hooks import EquivarianceLoss, JointTraining
 from training_hooks.predictions import as_prediction

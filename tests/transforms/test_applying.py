@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from torchvision import tv_tensors
 
 from edt_augment import EdtError
+from edt_augment._support.formats import to_unit_tensor
 from edt_augment.applying.array_reader import ArrayReader
-from edt_augment.formats import to_unit_tensor
 from edt_augment.kernels import tables
 from edt_augment.kernels.affine import Affine, warp_maps
 from edt_augment.kernels.base import Kernel, run

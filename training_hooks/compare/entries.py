@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edt_augment.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown
 from training_hooks.methods import METHODS
 
 # A trial's learning rate is within this factor of the recipe's, for every method.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from edt_augment._support.errors import EdtError, listing
+from edt_augment._support.progress import Progress
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, Table, build_table, code_table
 from edt_augment.data.columns import find_column
 from edt_augment.data.links import describe_cell
-from edt_augment.errors import EdtError, listing
-from edt_augment.progress import Progress
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation
 from training_hooks.compare.loading import load_images, training_shape

@@ -66,12 +66,12 @@ class ColourFamily(Family):
 
     @classmethod
     def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
-        from edt_augment.families.colour.forms import fit_forms
+        from edt_augment.fitting.colour.forms import fit_forms
 
         return fit_forms(evidence)
 
     def refit(self, evidence: "Evidence", context: "FitContext") -> Family:
-        from edt_augment.families.colour.forms import fit_again
+        from edt_augment.fitting.colour.forms import fit_again
 
         return fit_again(self, evidence)
 

@@ -44,7 +44,7 @@ class UNetFamily(Family):
 
     @classmethod
     def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
-        from edt_augment.families.unet.training import fit_unets
+        from edt_augment.fitting.unet.training import fit_unets
 
         yield from fit_unets({evidence.factor.name: evidence}, context).values()
 

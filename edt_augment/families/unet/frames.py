@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment._support.precision import full_precision
 from edt_augment.families.unet.network import ALL_ROWS, coordinates
 from edt_augment.kernels.subject import locate
 from edt_augment.kernels.tables import interpolation_weights
-from edt_augment.precision import full_precision
 
 # Half the side of the window about an object, in the object's root mean square radii.
 REACH = 2.6

@@ -13,10 +13,10 @@ from edt_augment.algebra import Factor
 from edt_augment.families.base import Family
 from edt_augment.families.unet.distances import Distance, l1
 from edt_augment.families.unet.family import UNetFamily
-from edt_augment.families.unet.settings import UNetSettings
+from edt_augment.fitting.unet.settings import UNetSettings
 
 if TYPE_CHECKING:
-    from edt_augment.actions import Actions
+    from edt_augment.model.actions import Actions
 
 LONGEST_WALK = 5
 

@@ -56,7 +56,7 @@ class WarpFamily(Family):
     @classmethod
     def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
         # Applying an augmenter should not load SciPy.
-        from edt_augment.families.warp.fitting import find_warps
+        from edt_augment.fitting.warp.fitting import find_warps
 
         for found in find_warps(evidence):
             family = cls(

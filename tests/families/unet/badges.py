@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import torch
 
+from edt_augment._support.formats import to_unit_tensor
 from edt_augment.algebra import Factor, row_ids
-from edt_augment.families.unet import fit_unets
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.formats import to_unit_tensor
+from edt_augment.fitting.unet.training import fit_unets
 
 INKS = np.array([(230, 30, 30), (30, 230, 30), (30, 30, 230)])
 FACTORS = (Factor("left", (0, 1, 2)), Factor("right", (0, 1, 2)))

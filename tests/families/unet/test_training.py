@@ -6,13 +6,14 @@ import pytest
 import torch
 
 import edt_augment as edt
+from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor
-from edt_augment.errors import EdtError
 from edt_augment.families.colour import ColourFamily
-from edt_augment.families.unet import UNetSettings, fit_unets
-from edt_augment.families.unet.stopping import Check, Course
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.ladder import Ladder
+from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting.unet.stopping import Check, Course
+from edt_augment.fitting.unet.training import fit_unets
 from tests.benchmarks import rooms
 from tests.families.unet import badges
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from edt_augment.families.unet.distances import SAMPLE, l1, wasserstein
 from edt_augment.families.unet.family import UNetFamily
-from edt_augment.families.unet.objective import draw_comparisons
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.unet.objective import draw_comparisons
 
 CHECK_IMAGES = 96
 # Held-out error must fall by this share to count as progress.

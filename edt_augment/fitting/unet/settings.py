@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from edt_augment.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown
 
 PIXEL_DISTANCES = ("l1", "mse", "bce")
 CELL_DISTANCES = ("wasserstein", "mmd", "gan")

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor
-from edt_augment.errors import EdtError, listing
 
 
 def in_type_of(value: Any, given: Any) -> Any:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from edt_augment.families import Family, application_rank
 from edt_augment.kernels.base import Kernel, run
-from edt_augment.reader import Reader
+from edt_augment.model.reader import Reader
 
 # (B,) tensors by a factor's axis.
 Columns = Mapping[int, Tensor]

@@ -11,10 +11,10 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from edt_augment.atomic import atomic_path
-from edt_augment.errors import EdtError
-from edt_augment.families.unet.learner import Learner
-from edt_augment.processes import Processes
+from edt_augment._support.atomic import atomic_path
+from edt_augment._support.errors import EdtError
+from edt_augment._support.processes import Processes
+from edt_augment.fitting.unet.learner import Learner
 
 
 def fingerprint(learners: Sequence[Learner]) -> str:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment._support.processes import Processes
 from edt_augment.families.base import Family
 from edt_augment.families.unet.distances import DISTANCES, SAMPLE, Critic, Distance, l1, mse
 from edt_augment.families.unet.family import UNetFamily
@@ -19,9 +20,8 @@ from edt_augment.families.unet.losses import (
     draw_walks,
     other_values,
 )
-from edt_augment.families.unet.settings import PIXEL_DISTANCES, UNetSettings
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.processes import Processes
+from edt_augment.fitting.unet.settings import PIXEL_DISTANCES, UNetSettings
 
 # Brings the GAN's loss to the scale of the per-pixel ones.
 GAN_WEIGHT = 0.05

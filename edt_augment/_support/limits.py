@@ -1,6 +1,6 @@
 """The largest inputs that are accepted. Each is checked before the work that it would make slow."""
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 
 MAX_PIXELS = 150_000_000
 MAX_CHANNELS = 64

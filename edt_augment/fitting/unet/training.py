@@ -5,14 +5,14 @@ from copy import deepcopy
 
 import torch
 
-from edt_augment.families.unet.checkpoints import Checkpoint
+from edt_augment._support.processes import Processes
 from edt_augment.families.unet.family import UNetFamily
-from edt_augment.families.unet.learner import Learner
-from edt_augment.families.unet.objective import Peer
-from edt_augment.families.unet.settings import UNetSettings
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.processes import Processes
+from edt_augment.fitting.unet.checkpoints import Checkpoint
+from edt_augment.fitting.unet.learner import Learner
+from edt_augment.fitting.unet.objective import Peer
+from edt_augment.fitting.unet.settings import UNetSettings
 
 # Default steps for one factor, and on a CPU for all of them together.
 GPU_STEPS, CPU_STEPS, CPU_STEPS_IN_ALL = 10_000, 1200, 3600

@@ -13,14 +13,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from edt_augment import limits
-from edt_augment.actions import Actions
+from edt_augment._support import limits
+from edt_augment._support.atomic import atomic_path
+from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor, Grid
-from edt_augment.atomic import atomic_path
-from edt_augment.errors import EdtError
 from edt_augment.families import FAMILIES, Family
 from edt_augment.families.chain import Chain
-from edt_augment.reader import Reader
+from edt_augment.model.actions import Actions
+from edt_augment.model.reader import Reader
 
 if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter

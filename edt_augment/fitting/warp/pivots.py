@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from edt_augment.families.warp.portraits import Landmarks
+from edt_augment.fitting.warp.portraits import Landmarks
 
 # Pixels by which a centroid wanders when a shape is drawn on the pixel grid.
 CENTROID_NOISE = 0.12

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from edt_augment.families.warp.alignment import FINE_SIDE, FULL_SIDE, Pictures
+from edt_augment.fitting.warp.alignment import FINE_SIDE, FULL_SIDE, Pictures
 from edt_augment.kernels.subject import WINDOW_REACH, Subject, locate
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from edt_augment.errors import EdtError
+from edt_augment._support.errors import EdtError
 
 UINT8, UINT16, FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
 WHITE = {UINT8: 255.0, UINT16: 65535.0, FLOAT32: 1.0}

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from edt_augment.families.warp import motions
-from edt_augment.families.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictures
-from edt_augment.families.warp.links import Links, choose_links
 from edt_augment.families.warp.motions import Motion
-from edt_augment.families.warp.pivots import find_pivot
-from edt_augment.families.warp.portraits import Portraits, Sitters
-from edt_augment.families.warp.poses import PoseGraph
+from edt_augment.fitting.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictures
+from edt_augment.fitting.warp.links import Links, choose_links
+from edt_augment.fitting.warp.pivots import find_pivot
+from edt_augment.fitting.warp.portraits import Portraits, Sitters
+from edt_augment.fitting.warp.poses import PoseGraph
 from edt_augment.kernels.affine import Affine, Border, warp_maps
 from edt_augment.kernels.subject import corners, locate
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from edt_augment.families.base import EVERY_VALUE, Act, Rows, for_values_in_use
 from edt_augment.families.colour.curves import RisingCurves
 from edt_augment.families.colour.family import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
-from edt_augment.families.colour.objectives import MatchedClouds, Objective, PairedPixels
+from edt_augment.fitting.colour.objectives import MatchedClouds, Objective, PairedPixels
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness

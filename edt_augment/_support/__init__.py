@@ -1,0 +1,1 @@
+"""Plumbing that every part uses. Nothing here knows what a factor is."""
