@@ -1,10 +1,13 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+from edt_augment._support.errors import EdtError
 
 
 @contextmanager
@@ -16,5 +19,20 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         yield temporary
         temporary.replace(path)
+    except OSError as error:
+        # A full disk names no file, and the temporary one means nothing to the user.
+        if error.errno and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def make_writable_folder(folder: Path) -> None:
+    """Make `folder` and try a write in it, so that long work does not end in a failed one."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        raise EdtError(f"Cannot write in {str(folder)!r} ({error.strerror}). Name another folder.") from error

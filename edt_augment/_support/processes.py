@@ -16,7 +16,7 @@ LONGEST_WAIT = timedelta(days=7)
 
 def launched_as_main() -> bool:
     """Whether this is the one process that writes results."""
-    return os.environ.get("RANK", "0") == "0"
+    return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
 
 
 def _leave() -> None:

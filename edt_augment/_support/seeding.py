@@ -9,12 +9,16 @@ import torch
 @contextmanager
 def seeded_training(seed: int, device: torch.device) -> Iterator[None]:
     """Our own random stream and gradient mode, whatever the caller's are."""
-    on_gpu = device.type == "cuda"
+    devices = [] if device.type == "cpu" else [device]
     with (
-        torch.random.fork_rng(devices=[device] if on_gpu else []),
+        torch.random.fork_rng(devices, device_type=device.type),
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
     ):
-        (torch.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        # Not torch.manual_seed, which would also reseed the devices that are not restored.
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
         yield

@@ -1,6 +1,7 @@
 """edt-fill: write the missing cells as image files and a manifest."""
 
 import os
+import shutil
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +11,7 @@ import typer
 from edt_augment._support.errors import EdtError
 from edt_augment._support.progress import silent
 from edt_augment.commands import shell
+from edt_augment.commands.outputs import claim, holds_input, require_new
 from edt_augment.reports.wording import counted
 
 if TYPE_CHECKING:
@@ -46,11 +48,9 @@ def fill(
 ) -> None:
     """Write the missing cells as image files and a manifest. If it is stopped, run it again to go on."""
     from edt_augment.data import read_data
-    from edt_augment.data.folders import manifests_in
 
     if data.suffix.lower() == ".edt":
         raise EdtError(f"{data.name} is an augmenter. Give the data first: edt-fill DATA AUGMENTER.")
-    shell.require_writable(out / "manifest.csv", force=True)
     if layout is not None and out.resolve().is_relative_to(data.resolve()):
         raise EdtError(
             f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
@@ -65,28 +65,32 @@ def fill(
     from edt_augment.filled.plan import FillPlan
     from edt_augment.filled.writing import finish, write_images
 
-    filler = Filler(augmenter, columns)
-    processes = Processes.join(torch.device("cpu"))
     # The same arithmetic, and so the same files, however many processes share the work.
     torch.set_num_threads(1)
     if workers is None:
         workers = len(_cores()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    with shell.progress_bars() as bars:
+    path, inputs = out / MANIFEST, (data, augmenter, source)
+    # The manifest may exist if it is this run's own, which only the plan can tell.
+    with claim(path, inputs=inputs, force=True), shell.progress_bars() as bars:
+        filler = Filler(augmenter, columns)
+        # The other processes wait here until the output is claimed.
+        processes = Processes.join(torch.device("cpu"))
         progress = bars if processes.is_main else silent
         source.check(progress)
         plan = FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
-        manifest, path = manifest_of(plan), out / MANIFEST
-        if path.exists() and path.read_bytes() != manifest:
-            if layout is None and any(map(path.samefile, manifests_in(data))):
-                raise EdtError(f"{str(path)!r} is the input. Choose another folder for --out.")
-            shell.require_writable(path, force)
-        written = write_images(plan, processes, workers, progress)
-    # Summing also waits for every process, so the manifest never names a file that is not there.
-    written = int(processes.sum(torch.tensor(written)))
+        manifest = manifest_of(plan)
+        if not force and not (path.exists() and path.read_bytes() == manifest):
+            require_new(path)
+        # Summing also waits for every process, so the manifest never names a file that is not there.
+        written = int(processes.sum(torch.tensor(write_images(plan, processes, workers, progress))))
+        if processes.is_main:
+            finish(plan, manifest)
+            for folder in plan.older_folders() if force else ():
+                if not holds_input(list(folder.rglob("*")), inputs):
+                    shutil.rmtree(folder)
     if processes.is_main:
-        finish(plan, manifest, remove_older=force)
         summary = _summary(plan, path, written)
         shell.print_json(summary) if json else _print_summary(summary)
 

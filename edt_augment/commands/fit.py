@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.processes import launched_as_main
+from edt_augment.commands.outputs import claim
 from edt_augment.commands.shell import (
     DATA_HELP,
     FactorOption,
@@ -23,7 +25,6 @@ from edt_augment.commands.shell import (
     parse_factors,
     print_json,
     progress_bars,
-    require_writable,
 )
 from edt_augment.reports.wording import printable
 
@@ -61,9 +62,7 @@ def fit(
         raise EdtError(
             "Give either a manifest or folder, as in `edt-fit train.csv --label digit`, or --demo."
         )
-    require_writable(out, force)
-    page, checkpoints = (out.with_name(f"{out.name}.{ending}") for ending in ("html", "checkpoints"))
-    require_writable(page, force)
+    page, checkpoints = Path(f"{out}.html"), Path(f"{out}.checkpoints")
 
     from edt_augment.data import build_table, open_images, read_data
 
@@ -76,25 +75,25 @@ def fit(
         source, columns = read_data(
             data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
         )
-    table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by).real()
+    with claim(out, page, inputs=[data, source], force=force):
+        table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by).real()
 
-    from edt_augment._support.processes import launched_as_main
-    from edt_augment.fitting.context import FitContext
-    from edt_augment.fitting.fit import fit_table, usable_device
-    from edt_augment.fitting.unet.checkpoints import remove_checkpoints
-    from edt_augment.reports.fit_page import write_fit_page
+        from edt_augment.fitting.context import FitContext
+        from edt_augment.fitting.fit import fit_table, usable_device
+        from edt_augment.fitting.unet.checkpoints import remove_checkpoints
+        from edt_augment.reports.fit_page import write_fit_page
 
-    settings = {"processes": "all"} | {
-        key: value for key, _, value in (item.partition("=") for item in unet or ())
-    }
-    with progress_bars() as progress:
-        context = FitContext(seed, usable_device(device), progress, checkpoints, settings)
-        result = fit_table(source, table, family=family, context=context)
-    if not launched_as_main():
-        return
-    result.augmenter.save(out)
-    remove_checkpoints(checkpoints)
-    write_fit_page(page, result.augmenter, source, table, result.held_out)
+        settings = {"processes": "all"} | {
+            key: value for key, _, value in (item.partition("=") for item in unet or ())
+        }
+        with progress_bars() as progress:
+            context = FitContext(seed, usable_device(device), progress, checkpoints, settings)
+            result = fit_table(source, table, family=family, context=context)
+        if not launched_as_main():
+            return
+        result.augmenter.save(out)
+        remove_checkpoints(checkpoints)
+        write_fit_page(page, result.augmenter, source, table, result.held_out)
     if as_json:
         print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})
     else:

@@ -1,7 +1,6 @@
 """Which files a fill writes, and what they are called."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -17,7 +16,6 @@ from edt_augment.filled.filler import Cell, Filler
 from edt_augment.filled.schedule import spread
 from edt_augment.model.storage import checksum
 
-IMAGE_FOLDER = re.compile("images-[0-9a-f]{12}")
 _LONGEST_CELL_NAME = 80
 
 
@@ -76,6 +74,13 @@ class FillPlan:
     def cell(self, job: int) -> Cell | None:
         """The cell that a job generates an image of; None for a copy."""
         return self.cells[job // self.per_cell] if job < len(self.sources) else None
+
+    def older_folders(self) -> list[Path]:
+        """The image folders that other fills left in the output folder."""
+        found = self.out.glob("images-" + "[0-9a-f]" * 12)
+        return [
+            path for path in found if path.name != self.folder and path.is_dir() and not path.is_symlink()
+        ]
 
     def _missing_cells(self) -> Iterator[Cell]:
         reach, grid = self.filler.reach, self.filler.table.grid

@@ -1,7 +1,6 @@
 """Writing a plan's files, so that a run that is killed can go on where it stopped."""
 
 import io
-import shutil
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from random import Random
@@ -17,7 +16,7 @@ from edt_augment._support.processes import Processes
 from edt_augment._support.progress import Progress
 from edt_augment.filled.filler import Job
 from edt_augment.filled.manifest import MANIFEST
-from edt_augment.filled.plan import IMAGE_FOLDER, FillPlan
+from edt_augment.filled.plan import FillPlan
 
 _IMAGES_PER_TASK = 32
 
@@ -39,15 +38,12 @@ def write_images(plan: FillPlan, processes: Processes, workers: int, progress: P
     return written
 
 
-def finish(plan: FillPlan, manifest: bytes, remove_older: bool) -> None:
-    """Write the manifest, and clear away what a killed run or, if asked, an older fill left."""
+def finish(plan: FillPlan, manifest: bytes) -> None:
+    """Write the manifest, and clear away what a killed run left."""
     with atomic_path(plan.out / MANIFEST) as temporary:
         temporary.write_bytes(manifest)
     for leftover in (plan.out / plan.folder).glob("*/.partial-*"):
         leftover.unlink(missing_ok=True)
-    for folder in plan.out.iterdir() if remove_older else ():
-        if IMAGE_FOLDER.fullmatch(folder.name) and folder.name.encode() not in manifest:
-            shutil.rmtree(folder)
 
 
 class _Tasks(Dataset):

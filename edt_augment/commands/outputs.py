@@ -1,0 +1,106 @@
+"""Claiming a command's output files before the work starts, so that none replaces an input or a rival's."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edt_augment._support.errors import EdtError
+from edt_augment._support.processes import launched_as_main
+
+if TYPE_CHECKING:
+    from edt_augment.data import ImageSource
+
+# What a command reads: files, folders of data and their images. None is an option that was not given.
+Inputs = Sequence["Path | ImageSource | None"]
+
+
+@contextmanager
+def claim(*outputs: Path | None, inputs: Inputs, force: bool) -> Iterator[None]:
+    """Keep `outputs` for this run until the block ends, or raise if one of them may not be written.
+
+    `force` allows an output to exist, but never to be one of `inputs`. Under torchrun, rank 0 claims for all.
+    """
+    paths = [path for path in outputs if path is not None and launched_as_main()]
+    for path in paths:
+        if path.exists() and not path.is_file():
+            raise EdtError(f"{str(path)!r} is a {'folder' if path.is_dir() else 'device'}. Give a file name.")
+        if holds_input([path], inputs):
+            raise EdtError(f"{str(path)!r} is the input, or part of it. Choose another place for the output.")
+    with ExitStack() as locks:
+        for path in paths:
+            locks.enter_context(_locked(path))
+            if not force:
+                require_new(path)
+        yield
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise EdtError(f"{str(path)!r} already exists. Choose another name, or pass --force to overwrite it.")
+
+
+def holds_input(files: Sequence[Path], inputs: Inputs) -> bool:
+    """Whether one of `files` is read as an input, under whichever name and through whichever links."""
+    from edt_augment.data.folders import manifests_in
+
+    known = set(_identities(files))
+    for item in inputs if known else ():
+        read: Iterable[Path | None] = ()
+        if isinstance(item, Path):
+            # A folder of images has no manifest.
+            with suppress(EdtError):
+                read = manifests_in(item.expanduser())
+        # Looking up every image is slow, and only an image can be one of them.
+        elif item is not None and any(map(_is_image, files)):
+            read = map(item.path, range(len(item)))
+        if not known.isdisjoint(_identities(read)):
+            return True
+    return False
+
+
+def _identities(paths: Iterable[Path | None]) -> Iterator[tuple[int, int]]:
+    for path in filter(None, paths):
+        with suppress(OSError):
+            status = path.stat()
+            yield status.st_dev, status.st_ino
+
+
+def _is_image(path: Path) -> bool:
+    from edt_augment.data import open_images
+
+    try:
+        open_images([path]).check()
+    except EdtError:
+        return False
+    return True
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system ends the lock with the process, so a killed run blocks nobody."""
+    from filelock import FileLock, Timeout
+
+    marker = path.absolute().with_name(f".{path.name}.edt-lock")
+    new_folders = [folder for folder in marker.parents if not folder.exists()]
+    lock = FileLock(marker, blocking=False)
+    try:
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise EdtError(
+            f"Another run is writing {str(path)!r}. Wait for it, or choose another name."
+        ) from None
+    except OSError as error:
+        raise EdtError(f"Cannot write {str(path)!r} ({error.strerror}). Choose another place.") from error
+    try:
+        yield
+    finally:
+        # Before the release, or this could remove the next run's lock.
+        with suppress(OSError):
+            marker.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in new_folders:
+                folder.rmdir()
