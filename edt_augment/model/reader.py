@@ -9,10 +9,18 @@ from torch import Tensor, nn
 from edt_augment.kernels.subject import POSE_FEATURES, describe
 
 HINGES = 32
+DIRECTIONS = 32
+# The code of an image that a reader cannot place.
+UNKNOWN = -1
+# What tells a reader when it does not know. With all of them zero, it always answers.
+_DOUBTS = ("projection", "centres", "radii", "margin")
 
 
 class Reader(nn.Module):
     """A small network on the statistics of an image's colours and, optionally, on their layout.
+
+    It names a value only if the best logit leads the next by `margin`, and the hidden layer's inputs, after
+    `projection`, lie within that value's radius of its centre.
 
     Args:
         values: how many values the factor has.
@@ -24,6 +32,10 @@ class Reader(nn.Module):
 
     hinge_weight: Tensor
     hinge_bias: Tensor
+    projection: Tensor
+    centres: Tensor
+    radii: Tensor
+    margin: Tensor
 
     def __init__(
         self,
@@ -50,6 +62,11 @@ class Reader(nn.Module):
         features = POSE_FEATURES + side * side if follows else HINGES + layout * channels * side * side
         self.hidden = nn.Linear(features, width)
         self.output = nn.Linear(width, values)
+        for name, shape in zip(
+            _DOUBTS, [(DIRECTIONS, width), (values, DIRECTIONS), (values,), ()], strict=True
+        ):
+            self.register_buffer(name, torch.zeros(shape))
+        self.register_load_state_dict_pre_hook(_migrate)
 
     def glimpse(self, images: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, side * side)."""
@@ -69,6 +86,22 @@ class Reader(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """(B, C, H, W) floats in [0, 1] to (B, values) logits."""
         return self.classify(self.features(images))
+
+    def codes(self, images: Tensor, frames: int = 1) -> Tensor:
+        """The code of each run of `frames` in (B, C, H, W) floats in [0, 1], or `UNKNOWN`."""
+        hidden = self.hidden(self.features(images)).unflatten(0, (-1, frames))
+        top, codes = self.output(hidden.relu()).mean(1).topk(2)
+        code = codes[:, 0]
+        distance = (hidden.mean(1) @ self.projection.T - self.centres[code]).norm(dim=1)
+        known = (top[:, 0] - top[:, 1] >= self.margin) & (distance <= self.radii[code])
+        return torch.where(known, code, UNKNOWN)
+
+
+def _migrate(reader: Reader, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """The weights of format 1, in a file or in a model's checkpoint, give a reader that always answers."""
+    if f"{prefix}hidden.weight" in state:
+        for name in _DOUBTS:
+            state.setdefault(prefix + name, torch.zeros_like(getattr(reader, name)))
 
 
 def hinges_through(images: Tensor) -> tuple[Tensor, Tensor]:
