@@ -1,11 +1,22 @@
-"""The error that bad input raises, and the wording its messages share."""
+"""The error that bad input raises, the warning that carries a note, and the wording they share."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class EdtError(ValueError):
     """Bad input. The message names the cause and the fix; commands print it without a traceback."""
+
+
+class EdtWarning(UserWarning):
+    """A note on what was left out, merged or assumed. Commands print their notes instead."""
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    """Give each note as a warning, at the line that called the public function which calls this."""
+    for note in notes:
+        warnings.warn(note, EdtWarning, stacklevel=3)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edt_augment._support.errors import EdtError
+from edt_augment._support.errors import EdtError, EdtWarning
 from edt_augment._support.progress import Progress
 from edt_augment.reports.wording import printable
 
@@ -37,6 +38,14 @@ FactorOption = Annotated[
 ]
 PairByOption = Annotated[
     str | None, typer.Option("--pair-by", metavar="COLUMN", help="The column whose value exact pairs share.")
+]
+SplitOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--split",
+        metavar="COLUMN=VALUE",
+        help="The rows for training, as in split=0 or fold=1,2,3; by default, those evidently so. Repeatable.",
+    ),
 ]
 IgnoreOption = Annotated[
     list[str] | None,
@@ -68,7 +77,9 @@ def as_main(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def guarded(**options: Any) -> None:
         try:
-            command(**options)
+            # A command prints its notes with its result.
+            with warnings.catch_warnings(action="ignore", category=EdtWarning):
+                command(**options)
         except EdtError as error:
             _end(f"Error: {error}", 1)
         except BrokenPipeError:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
+from edt_augment._support.keys import IMAGE_KEYS
 from edt_augment._support.progress import Progress, silent
 from edt_augment.data.columns import image_features
 from edt_augment.data.files import Header, Pixels, check_file, from_pil, read_file
@@ -25,7 +26,6 @@ _ROWS_PER_REPORT = 1024
 _MOST_THREADS = 8
 # Below this size a file's time goes on Python, where threads only take turns.
 _THREADED_FILE_BYTES = 8192
-_IMAGE_KEYS = ("image", "img", "pixel_values")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -180,7 +180,7 @@ def image_of(item: Any) -> Any:
     if isinstance(item, Mapping):
         if item.keys() == {"bytes", "path"}:
             return item["bytes"] or item["path"]
-        named = [item[key] for key in _IMAGE_KEYS if key in item]
+        named = [item[key] for key in reversed(IMAGE_KEYS) if key in item]
         return image_of(named[0] if named else tuple(item.values()))
     if isinstance(item, tuple | list) and item:
         pictures = [part for part in item if isinstance(part, Image.Image) or getattr(part, "ndim", 0) >= 2]
