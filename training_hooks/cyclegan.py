@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edt_augment._support.schedule import rate_share
 from training_hooks.examples import Examples
 from training_hooks.precision import autocast
 
@@ -155,7 +156,7 @@ def fit_cyclegan(
         sides = rows_of(first, second), rows_of(second, first)
         rows = torch.cat([side[torch.randint(len(side), (batch_size,))] for side in sides])
         images, own = examples.batch(rows, device).images, values[rows].to(device)
-        rate = learning_rate * min(1, 2 * (1 - step / steps))
+        rate = learning_rate * rate_share(step, steps, rising=0, falling=steps / 2)
         loss, fakes = generator_loss(generator, discriminator, images, own, cycle, identity)
         _descend(optimisers[0], loss, rate)
         pooled = [

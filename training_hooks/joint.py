@@ -16,10 +16,11 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.data import code_table, open_images, require_linked
 from edt_augment.data.choosing import named_column
 from edt_augment.data.columns import EMPTY, as_columns, find_column
-from edt_augment.families.unet import UNetFamily, augmenter_loss
-from edt_augment.families.unet.distances import DISTANCES
+from edt_augment.families.unet import UNetFamily
+from edt_augment.families.unet.losses import augmenter_loss
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.sampling import draw_sample
+from edt_augment.fitting.unet.distances import DISTANCES
 from edt_augment.fitting.unet.objective import draw_comparisons, images_per_comparison
 from edt_augment.fitting.unet.settings import UNetSettings
 from training_hooks.equivariance import EquivarianceLoss, Outputs

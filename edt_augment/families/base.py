@@ -1,46 +1,34 @@
 """What every family of actions offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from edt_augment.algebra import Factor
 from edt_augment.kernels.base import Kernel, run
 
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import FitContext
-    from edt_augment.fitting.evidence import Evidence
-
 # Moves (B, C, H, W) images from (B,) source codes to (B,) target codes, as a family does.
 Act = Callable[[Tensor, Tensor, Tensor], Tensor]
-# Picks some values' parameters.
-Rows = Tensor | slice
-EVERY_VALUE = slice(None)
-FEW_VALUES = 100
 
 
-def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """The action that does nothing."""
-    return images
+class Stage(IntEnum):
+    """The steps by which a photograph comes about. Actions apply in this order."""
+
+    CONTENT = 1
+    POSE = 2
+    LIGHT = 3
+    CAMERA = 4
 
 
-def for_values_in_use(build: Callable[[Rows], Act], values: int) -> Act:
-    """The action that `build(rows)` gives from those values' parameters, which it numbers from 0.
+class Cue(IntEnum):
+    """What a reader must look at to tell a factor's value, the easiest first."""
 
-    Of many values, a batch uses few, and a step of a fit should not pay for the others.
-    """
-    if values <= FEW_VALUES:
-        return build(EVERY_VALUE)
-
-    def act(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
-        rows, renumbered = torch.cat([source, target]).unique(return_inverse=True)
-        return build(rows)(images, *renumbered.chunk(2))
-
-    return act
+    COLOURS = 1
+    LAYOUT = 2
+    OBJECT = 3
 
 
 class Family(nn.Module, ABC):
@@ -48,12 +36,21 @@ class Family(nn.Module, ABC):
 
     `type(family)(factor, channels, **family.settings)` followed by `load_state_dict` rebuilds it, so the
     settings are JSON data and everything learned is a parameter or a buffer.
+
+    Attributes:
+        name: in files and options. Its fitter is in the module of that name in `fitting/`.
+        cost: roughly the seconds that a fit takes. Cheaper families are tried first.
+        stage: where it runs among other families.
+        cue: which reader it needs.
+        pointwise: whether a pixel's new value is independent of its neighbours.
+        varies: whether random actions differ with their noise.
     """
 
     name: ClassVar[str]
-    # True if a pixel's new value does not depend on its neighbours.
+    cost: ClassVar[float]
+    stage: Stage
+    cue: Cue = Cue.LAYOUT
     pointwise: bool = False
-    # False if every noise gives the same kernels.
     varies: bool = True
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
@@ -61,15 +58,6 @@ class Family(nn.Module, ABC):
         self.factor = factor
         self.channels = channels
         self.settings = settings
-
-    @classmethod
-    @abstractmethod
-    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator["Family"]:
-        """Fit the family's forms one by one, the cheapest to apply first. The caller may stop early."""
-
-    def refit(self, evidence: "Evidence", context: "FitContext") -> "Family":
-        """This form again on other evidence: all of it once the form is chosen, or a chain's remainder."""
-        return self
 
     @property
     def parts(self) -> tuple["Family", ...]:
@@ -86,19 +74,10 @@ class Family(nn.Module, ABC):
         """The actions from (B,) source codes to (B,) target codes.
 
         Args:
-            noise: (B,) uniform in [0, 1) for a random action. It picks among the outcomes that the data
-                shows for the target, and a family that leaves traces then leaves them on an image that
-                keeps its value, too. None gives the one typical outcome.
+            noise: (B,) uniform in [0, 1), the seed of each random action: a family may use it as it is, or
+                seed a generator with it. A family that leaves traces, such as blur, then also leaves them on
+                an image that keeps its value. None gives the one typical outcome.
         """
-
-    def acting_with(self, state: Callable[[Rows], dict[str, Tensor]]) -> Act:
-        """The actions with `state(rows)` for parameters, for fits that compute those from others."""
-
-        def build(rows: Rows) -> Act:
-            replaced = state(rows)
-            return lambda *arguments: functional_call(self, replaced, arguments, tie_weights=False)
-
-        return for_values_in_use(build, len(self.factor))
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """Act on (B, C, H, W) floats in [0, 1]."""

@@ -1,16 +1,17 @@
 """What a fit needs besides its data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from edt_augment._support.progress import Progress, silent
-
-if TYPE_CHECKING:
-    from edt_augment.families.base import Family
+from edt_augment.families import Family
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.judge import Judge
+from edt_augment.fitting.judges import judge_for
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class FitContext:
         checkpoints: a folder for the state from which a killed network fit resumes.
         unet: the user's settings for the U-Net family.
         fitted: the families already chosen for other factors, by factor name.
+        judge: makes the judge of some held-out evidence.
     """
 
     seed: int = 0
@@ -29,4 +31,5 @@ class FitContext:
     progress: Progress = silent
     checkpoints: Path | None = None
     unet: Mapping[str, Any] = field(default_factory=dict)
-    fitted: Mapping[str, "Family"] = field(default_factory=dict)
+    fitted: Mapping[str, Family] = field(default_factory=dict)
+    judge: Callable[[Evidence], Judge] = judge_for

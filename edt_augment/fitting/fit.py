@@ -2,29 +2,28 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from edt_augment._support.errors import EdtError
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment._support.progress import Progress, silent
 from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
 from edt_augment.data.images import ImageSource, open_images
 from edt_augment.data.links import require_linked
 from edt_augment.data.table import Table, build_table
-from edt_augment.families import FAMILIES, Family, check_family
+from edt_augment.families import FAMILIES
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.ladder import NETWORK, Ladder
+from edt_augment.fitting.ladder import choose_families
 from edt_augment.fitting.measures import measure
 from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.summary import summarise
 from edt_augment.fitting.unet.settings import UNetSettings
-from edt_augment.fitting.unet.training import fit_unets
 from edt_augment.model.actions import Actions
 
 
@@ -73,6 +72,11 @@ def fit(
     return fit_table(source, built, family=family, context=context).augmenter
 
 
+def check_family(name: str) -> None:
+    if name != "auto" and name not in FAMILIES:
+        raise unknown("family", name, ["auto", *FAMILIES])
+
+
 def usable_device(name: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=name).device
@@ -95,8 +99,8 @@ def fit_table(
     source.check(context.progress)
     with seeded_training(context.seed, context.device):
         sample, evidence = draw_sample(source, table, context.seed, context.progress)
-        ladders = {name: Ladder(part) for name, part in evidence.items()}
-        families = _choose_families(ladders, family, context)
+        ladders = choose_families(evidence, FAMILIES if family == "auto" else [family], context)
+        families = {name: ladder.chosen for name, ladder in ladders.items() if ladder.chosen}
         by_axis = {table.grid.axis(name): fitted for name, fitted in families.items()}
         readers, accuracy = train_readers(sample, table, by_axis, context.progress)
         actions = Actions(by_axis, readers)
@@ -106,23 +110,3 @@ def fit_table(
     return FitResult(
         Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary), held_out
     )
-
-
-def _choose_families(ladders: Mapping[str, Ladder], family: str, context: FitContext) -> dict[str, Family]:
-    chosen: dict[str, Family] = {}
-    for name, ladder in ladders.items():
-        ladder.climb(FAMILIES if family == "auto" else [family], context)
-        if ladder.explained():
-            chosen[name] = ladder.final(context)
-        context.progress(f"Fitting {name}", len(ladder.attempts), len(ladder.attempts))
-    hard = {
-        name: ladder.train
-        for name, ladder in ladders.items()
-        if (family == "auto" and ladder.wants_network) or (family == NETWORK and ladder.changes_images)
-    }
-    if hard:
-        simple = {name: fitted for name, fitted in chosen.items() if name not in hard}
-        for name, network in fit_unets(hard, replace(context, fitted=simple)).items():
-            if ladders[name].accepts(network):
-                chosen[name] = network
-    return {name: chosen[name] for name, ladder in ladders.items() if name in chosen}

@@ -4,17 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.base import Act, unchanged
-from edt_augment.fitting.alignment import best_shifts, shifted
-from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.grain import grain_of, most_grain
-from edt_augment.model.reader import hinges_through
-
-# Bounds the work of judging a network.
-MOST_IMAGES = 2048
+from edt_augment.families.base import Act
 
 
 @dataclass(frozen=True)
@@ -43,6 +35,10 @@ class Score:
         return self.value > standard_errors * self.noise
 
 
+def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    return images
+
+
 @torch.no_grad()
 def in_batches(act: Act, images: Tensor, source: Tensor, target: Tensor) -> Tensor:
     batches = zip(images.split(128), source.split(128), target.split(128), strict=True)
@@ -52,14 +48,35 @@ def in_batches(act: Act, images: Tensor, source: Tensor, target: Tensor) -> Tens
 class Judge(ABC):
     """Scores every action on the same draws, so that the difference of two scores has little noise.
 
+    Its thresholds are shares of the error of doing nothing, unless they say otherwise.
+
     Attributes:
         baseline: the score of doing nothing.
+        unbiased: whether a perfect action scores zero, give or take the sampling noise.
         most_grain: the most error that may be put down to noise in the images.
+        solved: at or below this, nothing costlier is tried.
+        negligible: a costlier form must gain more than this.
+        poor: above this, the slow families are tried.
+        useless: above this, the factor is not applied.
+        most_spill: above this, a map of colours alters regions that it should not.
+        form_gain, family_gain: the share of the simpler one's error that a richer form, or a costlier family,
+            must get below.
+        wrong_kind: above this, a family misses most of the change, and its low cost no longer counts.
+        weak: above this, an action must also show that its direction matters.
     """
 
     metric: str
     baseline: Score
+    unbiased = False
     most_grain = 0.0
+    solved: float
+    negligible: float
+    poor: float
+    useless: float
+    most_spill = 0.02
+    form_gain, family_gain = 0.93, 0.75
+    wrong_kind = 0.6
+    weak = 0.4
 
     @abstractmethod
     def score(self, act: Act, pointwise: bool = False) -> Score:
@@ -75,153 +92,22 @@ class Judge(ABC):
         left, change = (max(each.value, 0) ** 2 - grain**2 for each in (score, self.baseline))
         return (left / max(change, 1e-24)) ** 0.5
 
+    def sees_change(self) -> bool:
+        return self.baseline.value > 1e-4 and (not self.unbiased or self.baseline.exceeds_noise(2.5))
 
-def judge_for(evidence: Evidence) -> Judge:
-    return PairJudge(evidence) if evidence.exact else CellJudge(evidence)
+    def solves(self, score: Score) -> bool:
+        # A noisy score can be near zero by luck.
+        return score.value + score.noise <= self.solved * self.baseline.value
 
+    def within_noise(self, score: Score) -> bool:
+        return self.unbiased and self.remaining(score) <= self.poor and not score.exceeds_noise(1.5)
 
-class PairJudge(Judge):
-    """Mean absolute error per pixel, forgiving a shift of two pixels and a minority of mismatched pairs."""
+    def is_clear(self, gain: Score) -> bool:
+        """Whether a difference of two scores is both real and large enough to matter."""
+        return self.remaining(gain) > self.negligible and gain.exceeds_noise(2)
 
-    metric = "mean absolute error"
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        count = min(max(256, 8 * len(evidence.factor)), MOST_IMAGES)
-        self.first, self.second = torch.stack(evidence.draw_pairs(count), 1).unique(dim=0).unbind(1)
-        self.forgiving = False
-        strict = self._score(unchanged, evidence.images)
-        self.forgiving = True
-        # Where a small shift is all that the factor does, forgiving one would hide it.
-        self.forgiving = self._score(unchanged, evidence.images).value > 0.3 * strict.value
-        self.baseline = self._score(unchanged, evidence.images)
-        self.most_grain = most_grain(evidence.images[self.first], evidence.images[self.second])
-
-    def score(self, act: Act, pointwise: bool = False) -> Score:
-        views = [self.evidence.images]
-        if pointwise and self.evidence.points is not self.evidence.images:
-            views.append(self.evidence.points)
-        return min((self._score(act, view, pointwise) for view in views), key=lambda score: score.value)
-
-    def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
-        source, target = self.evidence.values[self.first], self.evidence.values[self.second]
-        before, truth = view[self.first], view[self.second].float()
-        moved = in_batches(act, before, source, target)
-        errors, grain = _errors_and_grain(moved - truth)
-        if self.forgiving:
-            aligned, aligned_grain = _errors_and_grain(shifted(moved, best_shifts(moved, truth)) - truth)
-            # A little of the shift still counts, so that the more exact of two warps wins.
-            errors = errors.minimum(aligned).lerp(errors, 0.03)
-            grain = min(grain, aligned_grain)
-        errors = (_capped(errors, source) + _capped(errors, target)) / 2
-        # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
-        spill = _spill(before.float(), moved, truth) if pointwise else torch.zeros(())
-        errors = errors + spill
-        # A pair and its reverse are one observation.
-        unit = torch.stack([self.first, self.second], 1).sort().values.unique(dim=0, return_inverse=True)[1]
-        influence = unit.bincount((errors - errors.mean()) / len(errors))
-        return Score(float(errors.mean()), influence, float(spill.mean()), grain)
-
-
-def _errors_and_grain(differences: Tensor) -> tuple[Tensor, float]:
-    return F.avg_pool2d(differences, 2, ceil_mode=True).abs().mean((1, 2, 3)), grain_of(differences)
-
-
-def _spill(before: Tensor, moved: Tensor, truth: Tensor) -> Tensor:
-    """Large changes to patches that really stay as they were. A mismatched pair has no such patches."""
-    stays = F.max_pool2d((truth - before).abs().amax(1, keepdim=True), 3, 1, 1) < 0.02
-    change = (moved - before).abs()
-    return (change * (stays & (change.amax(1, keepdim=True) > 0.15))).mean((1, 2, 3))
-
-
-def _capped(errors: Tensor, values: Tensor) -> Tensor:
-    """Mismatched pairs are capped value by value, so that one badly modelled value still shows."""
-    capped = errors.clone()
-    for value in values.unique():
-        own = errors[values == value]
-        capped[values == value] = own.clamp_max(own.quantile(0.72, interpolation="nearest"))
-    return capped
-
-
-class CellJudge(Judge):
-    """Energy distance between matched cells, in their images' colour statistics and in their layouts.
-
-    It is unbiased, so a perfect action scores zero give or take the noise, however few the images.
-    """
-
-    metric = "energy distance"
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        bags = evidence.bags
-        usable = torch.tensor([len(rows) > 1 for rows in bags])[evidence.matches].any(1)
-        matches = evidence.matches[usable]
-        matches = matches[torch.randperm(len(matches))[: MOST_IMAGES // 8]]
-        each = MOST_IMAGES // max(len(matches), 1)
-        self.matches = [
-            tuple(
-                bags[bag][torch.randperm(len(bags[bag]))[:most]]
-                for bag, most in ((first, each), (second, 256))
-            )
-            for first, second in matches.tolist()
-        ]
-        self.hinges = hinges_through(evidence.points)
-        self.real = self._describe(evidence.points, evidence.images)
-        self.baseline = self.score(unchanged, pointwise=True)
-
-    def _describe(self, points: Tensor, images: Tensor) -> list[Tensor]:
-        weight, bias = self.hinges
-        # Slightly blurred, or the interpolation of a right warp would count as a change of colour.
-        side = [min(length, 3) for length in points.shape[-2:]]
-        blurred = (F.avg_pool2d(part.float(), side, 2).flatten(2) for part in points.split(256))
-        colours = [(weight @ part + bias).relu().mean(-1).sqrt() for part in blurred]
-        layouts = torch.cat(
-            [F.adaptive_avg_pool2d(part.float(), 12).mean(1).flatten(1) for part in images.split(256)]
-        )
-        # Relative brightness: a dim light from one side shows however much the scenes differ in lightness.
-        return [torch.cat(colours), layouts / (layouts.mean(1, keepdim=True) + 0.02)]
-
-    def score(self, act: Act, pointwise: bool = False) -> Score:
-        evidence, influence = self.evidence, torch.zeros(len(self.evidence))
-        if not self.matches:
-            return Score(0.0, influence)
-        rows = torch.cat([first for first, _ in self.matches])
-        target = torch.cat([evidence.values[second[0]].expand(len(first)) for first, second in self.matches])
-        moved = in_batches(
-            act, (evidence.points if pointwise else evidence.images)[rows], evidence.values[rows], target
-        )
-        real = (
-            self.real
-            if pointwise or evidence.points is evidence.images
-            else self._describe(evidence.images, evidence.images)
-        )
-        total = 0.0
-        for generated, truth in zip(self._describe(moved, moved), real, strict=True):
-            for part, (first, second) in zip(
-                generated.split([len(first) for first, _ in self.matches]), self.matches, strict=True
-            ):
-                distance, of_first, of_second = _energy_distance(part, truth[second])
-                total += distance
-                influence.index_add_(0, first, of_first).index_add_(0, second, of_second)
-        count = len(real) * len(self.matches)
-        return Score(total / count, influence / count)
-
-
-def _energy_distance(x: Tensor, y: Tensor) -> tuple[float, Tensor, Tensor]:
-    """In units of the spread of `y`, with the influence of each row of `x` and of `y`."""
-    across = torch.cdist(x, y)
-    # A lone image is taken to come from a cell with the other one's spread.
-    within_x, within_y = (
-        torch.cdist(z, z).sum(1) / (len(z) - 1) for z in (x if len(x) > 1 else y, y if len(y) > 1 else x)
-    )
-    within_x, within_y = (
-        w if len(z) > 1 else w.mean(0, keepdim=True) for w, z in ((within_x, x), (within_y, y))
-    )
-    unit = within_y.mean() + 0.02
-    of_x, of_y = (across.mean(1) - within_x) / unit, (across.mean(0) - within_y) / unit
-    return float(of_x.mean() + of_y.mean()), _influence(of_x), _influence(of_y)
-
-
-def _influence(shares: Tensor) -> Tensor:
-    # So few images show nothing of their spread, so all of their share may be noise.
-    return 2 * (shares - shares.mean() * (len(shares) > 3)) / len(shares)
+    def prefers(self, new: Score, old: Score, share: float) -> bool:
+        """Whether `new` is worth a higher cost than `old`, of whose error it may keep `share`."""
+        if self.remaining(old) > self.useless:
+            return new.value < old.value
+        return new.value < share * old.value and self.is_clear(old - new)

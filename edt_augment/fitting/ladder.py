@@ -1,50 +1,42 @@
-"""Choosing a factor's family: the simplest that explains held-out data about as well as any."""
+"""Choosing each factor's family: the cheapest that explains held-out data about as well as any."""
 
-import copy
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-
-from torch import Tensor
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from edt_augment.families import FAMILIES, Family
-from edt_augment.families.chain import Chain, without
+from edt_augment.fitting.chains import extended, refitted
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.judge import Score, judge_for
+from edt_augment.fitting.fitter import fitter_for
+from edt_augment.fitting.judge import Score
 
-NETWORK = "unet"
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Shares of the error of doing nothing.
-
-    Attributes:
-        solved: at or below this, nothing costlier is tried.
-        negligible: a costlier form must gain more than this.
-        network: above this, a network is tried.
-        useless: above this, the factor is not applied.
-    """
-
-    solved: float
-    negligible: float
-    network: float
-    useless: float
-
-
-PAIRS = Thresholds(solved=0.03, negligible=0.02, network=0.35, useless=0.9)
-# An energy distance grows with the square of a small difference.
-CELLS = Thresholds(solved=0.003, negligible=0.001, network=0.25, useless=0.7)
-# The share of a cheaper one's error that a costlier family must get below, and a costlier form of one family.
-FAMILY_GAIN = 0.75
-FORM_GAIN = 0.93
-# The share of a weak fit's gain that must be lost when it is asked to go the wrong way.
+# Families that cost this much get a round of their own, for the factors that the others explain poorly.
+SLOW = 60
+# The share of a weak fit's gain that must be lost when source and target are swapped.
 DIRECTED_SHARE = 0.25
 FEWEST_JUDGED = 4
-WRONG_KIND = 0.6
-# Above this share of the change, a map of colours is altering regions that it should not.
-MOST_SPILL = 0.02
+# A family that leaves more than this share of the change starts no chain.
+NO_START = 0.97
+
+
+def choose_families(
+    evidence: Mapping[str, Evidence], names: Iterable[str], context: FitContext
+) -> dict[str, "Ladder"]:
+    """Each factor's finished search among the named families."""
+    ladders = {factor: Ladder(part, context) for factor, part in evidence.items()}
+    by_cost = sorted(names, key=lambda name: FAMILIES[name].cost)
+    for _, round_ in groupby(by_cost, lambda name: FAMILIES[name].cost >= SLOW):
+        unsettled = {factor: ladder.train for factor, ladder in ladders.items() if ladder.wants_more}
+        fitted = {
+            factor: it.chosen for factor, it in ladders.items() if it.chosen and factor not in unsettled
+        }
+        fitters = {name: fitter_for(name, replace(context, fitted=fitted)) for name in round_}
+        forms = {name: fitter.forms_by_factor(unsettled) for name, fitter in fitters.items()}
+        for factor in unsettled:
+            ladders[factor].climb({name: forms[name][factor] for name in forms})
+    return ladders
 
 
 @dataclass(frozen=True)
@@ -59,162 +51,134 @@ class Ladder:
     Attributes:
         attempts: everything tried so far, in order.
         best: the one to keep among them, if any.
+        chosen: the family to apply, if any: `best`, after it has also learned from the held-out data.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
+    def __init__(self, evidence: Evidence, context: FitContext) -> None:
+        self.evidence, self.context = evidence, context
         self.train, self.held_out = evidence.split()
-        self.judge = judge_for(self.held_out or self.train)
-        self.limits = PAIRS if evidence.exact else CELLS
+        self.judge = context.judge(self.held_out or self.train)
         self.attempts: list[Attempt] = []
         self.best: Attempt | None = None
+        self.chosen: Family | None = None
         # Doing nothing fits nothing, so all the data may also say whether there is a change at all.
-        judges = [self.judge] if evidence.exact else [self.judge, judge_for(evidence)]
-        self.changes_images = any(
-            judge.baseline.value > 1e-4 and (evidence.exact or judge.baseline.exceeds_noise(2.5))
-            for judge in judges
-        )
+        judges = [self.judge, context.judge(evidence)] if self.judge.unbiased else [self.judge]
+        self.changes_images = any(judge.sees_change() for judge in judges)
 
-    def climb(self, names: Iterable[str], context: FitContext) -> None:
-        """Try the named families that need no network, then chains of two of them."""
-        names = [name for name in names if name != NETWORK]
-        searches = [FAMILIES[name].candidates(self.train, context) for name in names]
-        for forms in searches:
+    def climb(self, searches: Mapping[str, Iterator[Family]]) -> None:
+        """One round: try each named family's forms, then chains of those families."""
+        before, earlier = self.best, len(self.attempts)
+        for forms in searches.values():
             if self._leaves_something():
-                self._offer(self._best_form(forms, context))
-        # Forms that were passed over are still far cheaper than a network.
-        for forms in searches:
-            if self._leaves_something() and self._remaining() > self.limits.network:
-                self._offer(self._best_form(forms, context, bar=math.inf))
+                self._offer(self._best_form(forms))
+        # Forms that were passed over are still far cheaper than another round.
+        for forms in searches.values():
+            if self._leaves_something() and self._remaining() > self.judge.poor:
+                self._offer(self._best_form(forms, bar=math.inf))
         # A chain starts from a family's first form: a richer one has absorbed part of the other change.
-        firsts = {attempt.family.name: attempt for attempt in reversed(self.attempts)}.values()
+        firsts = {attempt.family.name: attempt for attempt in reversed(self.attempts[earlier:])}.values()
         start = min(firsts, key=lambda attempt: attempt.score.value, default=None)
-        if start and self.judge.remaining(start.score) < 0.97:
-            self._extend(start, names, context)
-
-    def accepts(self, family: Family) -> bool:
-        """Whether a family fitted elsewhere on `train` is good enough to become `best`, and be applied."""
-        before, attempt = self.best, self._attempt(family)
-        self._offer(attempt)
-        if self.best is attempt and self.explained():
-            return True
-        self.best = before or attempt
-        return False
+        if start and self.judge.remaining(start.score) < NO_START:
+            self._extend(start, list(searches))
+        if self.best and self.best is not before and self._really_helps(self.best):
+            self.chosen = self._final(self.best)
+        else:
+            self.best = before or self.best
+        self._report(left=0)
 
     @property
-    def wants_network(self) -> bool:
-        """Without held-out data, a good network cannot be told from one that knows its images by heart."""
-        spills = self.best is not None and self.best.score.spill > MOST_SPILL * self.judge.baseline.value
-        unexplained = spills or self.unexplained() > self.limits.network
-        return bool(self.held_out) and self._leaves_something() and unexplained
+    def wants_more(self) -> bool:
+        """Whether another round is worth its time."""
+        if self.best is None:
+            return self.changes_images
+        spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
+        poor = spills or self.unexplained() > self.judge.poor
+        # Without held-out data, a good network cannot be told from one that has memorised its images.
+        return bool(self.held_out) and self._leaves_something() and poor
 
     def unexplained(self) -> float:
         """The share of the change that `best` leaves. In a useful fit, the images' noise does not count."""
-        if self.best is None or self._remaining() > self.limits.useless:
+        if self.best is None or self._remaining() > self.judge.useless:
             return self._remaining()
         return self.judge.remaining_beyond_grain(self.best.score)
 
-    def explained(self) -> bool:
-        """Whether `best` is really better than doing nothing."""
-        if not self.best or self._remaining() > self.limits.useless:
+    def _really_helps(self, attempt: Attempt) -> bool:
+        judge, family = self.judge, attempt.family
+        remaining, gain = judge.remaining(attempt.score), judge.baseline - attempt.score
+        if remaining > judge.useless:
             return False
-        gain = self.judge.baseline - self.best.score
         if not (self.held_out and len(gain.influence) >= FEWEST_JUDGED and gain.exceeds_noise(2)):
             # With too little to judge by, only a plain success counts.
-            return self._remaining() <= self.limits.network
-        if self._remaining() < 0.4:
+            return remaining <= judge.poor
+        if remaining < judge.weak:
             return True
         # Blurring also beats doing nothing on unrelated images, but it does so in either direction.
-        family = self.best.family
-
-        def backwards(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
-            return family(images, target, source)
-
-        directed = self.judge.score(backwards, family.pointwise) - self.best.score
+        swapped = judge.score(lambda images, old, new: family(images, new, old), family.pointwise)
+        directed = swapped - attempt.score
         return directed.exceeds_noise(2) and directed.value > DIRECTED_SHARE * gain.value
 
-    def final(self, context: FitContext) -> Family:
-        """`best`, fitted again with the held-out data where that adds to what it knows."""
-        assert self.best is not None
-        if not self.held_out or (self.evidence.exact and self._solves(self.best)):
-            return self.best.family
-        family = copy.deepcopy(self.best.family).refit(self.evidence, context).requires_grad_(False)
+    def _final(self, best: Attempt) -> Family:
+        if not self.held_out or (self.evidence.exact and self.judge.solves(best.score)):
+            return best.family
+        family = refitted(best.family, self.evidence, self.context)
         # It has now seen the held-out data, so a worse score there means that the descent went astray.
-        worse = self.judge.score(family, family.pointwise) - self.best.score
-        astray = worse.exceeds_noise(2) and self.judge.remaining(worse) > self.limits.negligible
-        return self.best.family if astray else family
+        if family is best.family or self.judge.is_clear(
+            self.judge.score(family, family.pointwise) - best.score
+        ):
+            return best.family
+        return family
 
     def _remaining(self) -> float:
         return self.judge.remaining(self.best.score) if self.best else 1.0
 
     def _leaves_something(self) -> bool:
-        if self.best is None:
-            return self.changes_images
-        return not (self._solves(self.best) or self._within_noise(self.best))
+        return not (
+            self.best and (self.judge.solves(self.best.score) or self.judge.within_noise(self.best.score))
+        )
 
-    def _solves(self, attempt: Attempt) -> bool:
-        # A noisy score can be near zero by luck.
-        return attempt.score.value + attempt.score.noise <= self.limits.solved * self.judge.baseline.value
-
-    def _within_noise(self, attempt: Attempt) -> bool:
-        small = self.judge.remaining(attempt.score) <= self.limits.network
-        return small and not (self.evidence.exact or attempt.score.exceeds_noise(1.5))
+    def _report(self, left: int) -> None:
+        done = len(self.attempts)
+        self.context.progress(f"Fitting {self.evidence.factor.name}", done, done + left)
 
     def _attempt(self, family: Family) -> Attempt:
-        self.attempts.append(
-            Attempt(family.requires_grad_(False).eval(), self.judge.score(family, family.pointwise))
-        )
+        family.requires_grad_(False).eval()
+        self.attempts.append(Attempt(family, self.judge.score(family, family.pointwise)))
+        self._report(left=1)
         return self.attempts[-1]
 
-    def _beats(self, new: Attempt, old: Attempt | None, share: float) -> bool:
-        if old is None:
-            return True
-        gain = old.score - new.score
-        if self.judge.remaining(old.score) > self.limits.useless:
-            return gain.value > 0
-        return (
-            new.score.value < share * old.score.value
-            and self.judge.remaining(gain) > self.limits.negligible
-            and gain.exceeds_noise(2)
-        )
-
     def _offer(self, attempt: Attempt | None) -> None:
-        # Being cheap is no merit in a family that misses most of the change, as shading does a camera's move.
-        share = FORM_GAIN if self._remaining() > WRONG_KIND else FAMILY_GAIN
-        if attempt and self._beats(attempt, self.best, share):
+        judge = self.judge
+        share = judge.form_gain if self._remaining() > judge.wrong_kind else judge.family_gain
+        if attempt and (not self.best or judge.prefers(attempt.score, self.best.score, share)):
             self.best = attempt
 
-    def _best_form(self, forms: Iterator[Family], context: FitContext, bar: float = 1.0) -> Attempt | None:
-        """The simplest good form of one family. Gives up if two hardly get below the share `bar`."""
-        best = None
-        for count, family in enumerate(forms, 1):
-            attempt = self._attempt(family)
-            context.progress(
-                f"Fitting {self.evidence.factor.name}", len(self.attempts), len(self.attempts) + 1
-            )
-            if self._beats(attempt, best, FORM_GAIN):
+    def _best_form(self, forms: Iterator[Family], bar: float = 1.0) -> Attempt | None:
+        """The simplest good form of one family. Gives up if two leave about as much as the share `bar`."""
+        best, judge = None, self.judge
+        for count, attempt in enumerate(map(self._attempt, forms), 1):
+            if best is None or judge.prefers(attempt.score, best.score, judge.form_gain):
                 best = attempt
-            assert best is not None
-            hopeless = self.judge.remaining(best.score) > FORM_GAIN * bar
-            if self._solves(best) or (count >= 2 and (hopeless or self._within_noise(best))):
+            hopeless = judge.remaining(best.score) > judge.form_gain * bar
+            if judge.solves(best.score) or (count >= 2 and (hopeless or judge.within_noise(best.score))):
                 break
         return best
 
-    def _extend(self, start: Attempt, names: list[str], context: FitContext) -> None:
-        """Fit another family to what `start` leaves, then choose the first again with that one undone."""
-        first, bar = start.family, self.judge.remaining(start.score)
-        for name in names:
-            if name == first.name or not self._leaves_something():
-                continue
-            linked = self._best_link(first, name, context, bar)
-            if linked and self.judge.remaining(linked.score) < FORM_GAIN * bar:
-                second = next(part for part in linked.family.parts if part is not first)
-                again = self._best_link(second, first.name, context, bar) or linked
-                polished = self._attempt(copy.deepcopy(again.family).refit(self.train, context))
-                self._offer(min(linked, again, polished, key=lambda attempt: attempt.score.value))
+    def _extend(self, start: Attempt, names: list[str]) -> None:
+        """Add one more family to `start`, and go on from the result for as long as that is the best."""
+        parts, bar, before = start.family.parts, self.judge.remaining(start.score), self.best
 
-    def _best_link(self, fixed: Family, name: str, context: FitContext, bar: float) -> Attempt | None:
-        forms = FAMILIES[name].candidates(without(fixed, self.train), context)
-        rungs = list(FAMILIES)
-        chains = (Chain(sorted([fixed, form], key=lambda part: rungs.index(part.name))) for form in forms)
-        return self._best_form(chains, context, bar)
+        def link(fixed: Iterable[Family], name: str) -> Attempt | None:
+            return self._best_form(extended(list(fixed), name, self.train, self.context), bar)
+
+        for name in names:
+            if any(part.name == name for part in parts) or not self._leaves_something():
+                continue
+            linked = again = link(parts, name)
+            if linked and again and self.judge.remaining(linked.score) < self.judge.form_gain * bar:
+                # With the new part undone, the earlier ones may be better off in another form.
+                for old in parts:
+                    again = link((it for it in again.family.parts if it.name != old.name), old.name) or again
+                polished = self._attempt(refitted(again.family, self.train, self.context))
+                self._offer(min(linked, again, polished, key=lambda attempt: attempt.score.value))
+        if self.best and self.best is not before:
+            self._extend(self.best, names)

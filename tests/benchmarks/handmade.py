@@ -9,7 +9,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
 from edt_augment.families.unet import UNetFamily
-from edt_augment.families.warp.family import WarpFamily
+from edt_augment.families.warp import WarpFamily
 from edt_augment.fitting.readers import COLOURS
 from edt_augment.kernels.affine import warp_maps
 from edt_augment.model.actions import Actions

@@ -14,6 +14,7 @@ from edt_augment.algebra import Factor, row_ids
 from edt_augment.families.warp import WarpFamily
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.warp import WarpFitter
 from edt_augment.kernels.subject import locate
 from tests.benchmarks import sprites
 from tests.benchmarks.public_data import archive, eurosat
@@ -70,7 +71,7 @@ def crossed(draw, poses, groups=10, kind="categorical", mismatched=0.0):
 
 
 def fit(evidence):
-    return next(WarpFamily.candidates(evidence, FitContext()), None)
+    return next(WarpFitter(FitContext()).forms(evidence), None)
 
 
 def act(family, images, source, target, noise=None):

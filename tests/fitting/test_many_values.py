@@ -5,8 +5,8 @@ import numpy as np
 import torch
 
 import edt_augment as edt
-from edt_augment.families.base import EVERY_VALUE, FEW_VALUES
-from edt_augment.families.colour.curves import RisingCurves
+from edt_augment.fitting.colour.curves import RisingCurves
+from edt_augment.fitting.many_values import EVERY_VALUE, FEW_VALUES
 
 
 def blotches(count):

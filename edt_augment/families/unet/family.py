@@ -1,21 +1,16 @@
-"""The top rung of the ladder: one conditioned U-Net for a factor."""
+"""One conditioned U-Net for a factor."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from edt_augment.algebra import Factor
-from edt_augment.families.base import Family
+from edt_augment.families.base import Family, Stage
 from edt_augment.families.unet.frames import FRAMES
 from edt_augment.families.unet.kernel import UNetPass
 from edt_augment.families.unet.network import UNet
 from edt_augment.kernels.base import Kernel
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import FitContext
-    from edt_augment.fitting.evidence import Evidence
 
 
 class UNetFamily(Family):
@@ -29,6 +24,8 @@ class UNetFamily(Family):
     """
 
     name = "unet"
+    cost = 200
+    stage = Stage.CONTENT
 
     def __init__(
         self,
@@ -41,12 +38,6 @@ class UNetFamily(Family):
     ) -> None:
         super().__init__(factor, channels, width=width, size=list(size), frame=frame, moves=moves)
         self.network = UNet(factor, channels, width).to(memory_format=torch.channels_last)
-
-    @classmethod
-    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
-        from edt_augment.fitting.unet.training import fit_unets
-
-        yield from fit_unets({evidence.factor.name: evidence}, context).values()
 
     @property
     def form(self) -> str:

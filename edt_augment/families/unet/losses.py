@@ -3,22 +3,35 @@
 They take (B, C, H, W) images and (B,) codes, and give one number for each image.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment.algebra import Factor
 from edt_augment.families.base import Family
-from edt_augment.families.unet.distances import Distance, l1
 from edt_augment.families.unet.family import UNetFamily
-from edt_augment.fitting.unet.settings import UNetSettings
 
-if TYPE_CHECKING:
-    from edt_augment.model.actions import Actions
-
+# Takes two (U, K, C, H, W) tensors, U comparisons of K images with K others, and gives (U,).
+Distance = Callable[[Tensor, Tensor], Tensor]
 LONGEST_WALK = 5
+NEAR_ENOUGH = 0.04
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    l0: float = 1.0
+    l1: float = 0.25
+    l2: float = 0.5
+
+
+class FamiliesByAxis(Protocol):
+    axes: tuple[int, ...]
+
+    def family(self, axis: int) -> Family: ...
 
 
 class Move(NamedTuple):
@@ -27,6 +40,27 @@ class Move(NamedTuple):
     family: Family
     source: Tensor
     target: Tensor
+
+
+def pyramid(images: Tensor) -> list[Tensor]:
+    """(N, C, H, W) images, and smaller copies in which a far-off shape already overlaps its target."""
+    levels = [images]
+    while min(levels[-1].shape[2:]) >= 16:
+        levels.append(F.avg_pool2d(levels[-1], 4))
+    return levels
+
+
+def over_levels(errors: Sequence[Tensor], comparisons: int) -> Tensor:
+    """The full-size level counts as much as all the smaller ones."""
+    finest, *coarser = (error.reshape(comparisons, -1).mean(1) for error in errors)
+    return (finest + torch.stack(coarser).mean(0)) / 2 if coarser else finest
+
+
+def l1(made: Tensor, real: Tensor) -> Tensor:
+    """Absolute error, rounded off near 0: or nearly right pixels would drown the wrong ones' gradient."""
+    levels = pyramid((made - real).flatten(0, 1))
+    errors = [F.smooth_l1_loss(x, torch.zeros_like(x), reduction="none", beta=NEAR_ENOUGH) for x in levels]
+    return over_levels(errors, len(made))
 
 
 def other_values(factor: Factor, values: Tensor) -> Tensor:
@@ -80,11 +114,11 @@ def commutation_loss(
 
 
 def augmenter_loss(
-    actions: "Actions",
+    actions: FamiliesByAxis,
     images: Tensor,
     cells: Tensor,
     partners: tuple[Tensor, Tensor] | None = None,
-    settings: UNetSettings = UNetSettings(),  # noqa: B008
+    settings: LossWeights = LossWeights(),
 ) -> Tensor:
     """The weighted losses of an augmenter's U-Nets on a batch, for training them beside the predictors.
 

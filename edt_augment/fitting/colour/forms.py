@@ -9,12 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.base import EVERY_VALUE, Act, Rows, for_values_in_use
-from edt_augment.families.colour.curves import RisingCurves
-from edt_augment.families.colour.family import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
+from edt_augment.families.base import Act
+from edt_augment.families.colour import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
+from edt_augment.fitting.colour.curves import RisingCurves
 from edt_augment.fitting.colour.objectives import MatchedClouds, Objective, PairedPixels
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.fitter import Fitter
+from edt_augment.fitting.many_values import EVERY_VALUE, Rows, acting_with, for_values_in_use
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
 from edt_augment.kernels.tables import interpolation_weights
 
@@ -26,25 +28,23 @@ NOTICEABLE = 0.3 / 255
 CLEARLY_CLOSER = 0.8
 
 
-def fit_forms(evidence: Evidence) -> Iterator[ColourFamily]:
-    fitter = Fitter(evidence)
-    matrix = fitter.matrix()
-    others = _with_curves(fitter)
-    if isinstance(fitter.objective, MatchedClouds):
-        yield from _closest_first(fitter.objective, matrix, others)
-    else:
-        yield matrix
-        yield from others
-    if evidence.channels == 3:
-        yield fitter.table(matrix)
+class ColourFitter(Fitter[ColourFamily]):
+    def forms(self, evidence: Evidence) -> Iterator[ColourFamily]:
+        forms = Forms(evidence)
+        matrix, others = forms.matrix(), forms.with_curves()
+        if isinstance(forms.objective, MatchedClouds):
+            yield from _closest_first(forms.objective, matrix, others)
+        else:
+            yield matrix
+            yield from others
+        if evidence.channels == 3:
+            yield forms.table(matrix)
 
-
-def _with_curves(fitter: "Fitter") -> Iterator[ColourFamily]:
-    yield fitter.curves()
-    if fitter.evidence.exact:
-        yield fitter.curves(levelled=True)
-    if fitter.evidence.channels > 1:
-        yield fitter.curves(matrix=True)
+    def refit(self, family: ColourFamily, evidence: Evidence) -> ColourFamily:
+        forms = Forms(evidence)
+        if family.curves:
+            return forms.curves(matrix=family.matrix, levelled=family.levelled)
+        return forms.table(forms.matrix()) if family.table else forms.matrix()
 
 
 def _closest_first(
@@ -65,14 +65,9 @@ def _closest_first(
     yield from others
 
 
-def fit_again(family: ColourFamily, evidence: Evidence) -> ColourFamily:
-    fitter = Fitter(evidence)
-    if family.curves:
-        return fitter.curves(matrix=family.matrix, levelled=family.levelled)
-    return fitter.table(fitter.matrix()) if family.table else fitter.matrix()
+class Forms:
+    """Fits each form to one body of evidence, sharing the first guesses between them."""
 
-
-class Fitter:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.objective: Objective = PairedPixels(evidence) if evidence.exact else MatchedClouds(evidence)
@@ -125,6 +120,13 @@ class Fitter:
         linear = torch.cat(self._guess_matrices())[..., :-1]
         return bool((linear.diagonal(dim1=1, dim2=2) < 0.5 * linear.abs().amax(-1)).any())
 
+    def with_curves(self) -> Iterator[ColourFamily]:
+        yield self.curves()
+        if self.evidence.exact:
+            yield self.curves(levelled=True)
+        if self.evidence.channels > 1:
+            yield self.curves(matrix=True)
+
     def curves(self, matrix: bool = False, levelled: bool = False) -> ColourFamily:
         family = self._new(curves=True, matrix=matrix, levelled=levelled)
         curves = RisingCurves(self.values, self.evidence.channels)
@@ -151,7 +153,7 @@ class Fitter:
             prior = CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * sum(
                 c.square().sum() for c in changes.values()
             )
-            error = self._loss(family.acting_with(state), lawful=not matrix)
+            error = self._loss(acting_with(family, state), lawful=not matrix)
             return error + (self.objective.noise + 1e-5) * prior / self.values
 
         descend([*curves.parameters(), *changes.values()], loss, self.steps * (2 + matrix) // 2, rate=0.05)

@@ -14,10 +14,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from edt_augment._support.errors import EdtError
 from edt_augment._support.precision import computes_in_bfloat16
 from edt_augment._support.processes import Processes
-from edt_augment.families.unet.distances import Critic
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.families.unet.network import STRIDE
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.unet.distances import Critic
 from edt_augment.fitting.unet.objective import YOUTH, Objective, Peer, images_per_comparison
 from edt_augment.fitting.unet.settings import UNetSettings
 from edt_augment.fitting.unet.stopping import PROGRESS, Check, Course, check

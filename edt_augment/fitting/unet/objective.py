@@ -10,7 +10,6 @@ from torch import Tensor
 
 from edt_augment._support.processes import Processes
 from edt_augment.families.base import Family
-from edt_augment.families.unet.distances import DISTANCES, SAMPLE, Critic, Distance, l1, mse
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.families.unet.kernel import Outcome
 from edt_augment.families.unet.losses import (
@@ -21,6 +20,7 @@ from edt_augment.families.unet.losses import (
     other_values,
 )
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.unet.distances import DISTANCES, SAMPLE, Critic, Distance, l1, mse
 from edt_augment.fitting.unet.settings import PIXEL_DISTANCES, UNetSettings
 
 # Brings the GAN's loss to the scale of the per-pixel ones.

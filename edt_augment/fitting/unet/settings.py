@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from edt_augment._support.errors import EdtError, unknown
+from edt_augment.families.unet.losses import LossWeights
 
 PIXEL_DISTANCES = ("l1", "mse", "bce")
 CELL_DISTANCES = ("wasserstein", "mmd", "gan")
@@ -30,7 +31,7 @@ RANGES: dict[str, tuple[type, float, float]] = {
 
 
 @dataclass(frozen=True)
-class UNetSettings:
+class UNetSettings(LossWeights):
     """What `edt.fit(..., unet={...})` and `edt-fit --unet key=value` set. None leaves a choice to the fit.
 
     Attributes:
@@ -53,9 +54,6 @@ class UNetSettings:
     size: int | None = None
     learning_rate: float = 3e-3
     patience: int = 5
-    l0: float = 1.0
-    l1: float = 0.25
-    l2: float = 0.5
     distance: str = "auto"
     frame: str = "auto"
     precision: str = "auto"

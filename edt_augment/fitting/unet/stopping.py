@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from edt_augment.families.unet.distances import SAMPLE, l1, wasserstein
+from edt_augment._support.schedule import rate_share
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.unet.distances import SAMPLE, l1, wasserstein
 from edt_augment.fitting.unet.objective import draw_comparisons
 
 CHECK_IMAGES = 96
@@ -90,8 +91,7 @@ class Course:
     @property
     def rate(self) -> float:
         """The share of the full learning rate for this step."""
-        warming = (self.step + 1) / min(20, self.end / 10)
-        return min(1, warming, (self.end - self.step) / max(self.end - self.cooling_from, 1))
+        return rate_share(self.step, self.end, min(20, self.end / 10), self.end - self.cooling_from)
 
     def record(self, result: Check, patience: int, trial_checks: int) -> None:
         """Cut the fit short if it levels off, or if `trial_checks` do not show that the values matter."""

@@ -1,6 +1,6 @@
 """Fitting the U-Nets of several factors side by side, so that their actions commute."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 
 import torch
@@ -9,6 +9,7 @@ from edt_augment._support.processes import Processes
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.fitter import Fitter
 from edt_augment.fitting.unet.checkpoints import Checkpoint
 from edt_augment.fitting.unet.learner import Learner
 from edt_augment.fitting.unet.objective import Peer
@@ -18,6 +19,14 @@ from edt_augment.fitting.unet.settings import UNetSettings
 GPU_STEPS, CPU_STEPS, CPU_STEPS_IN_ALL = 10_000, 1200, 3600
 STEPS_BETWEEN_CHECKPOINTS = 50
 SIMPLE_PEER_CHANCE = 0.7
+
+
+class UNetFitter(Fitter[UNetFamily]):
+    def forms(self, evidence: Evidence) -> Iterator[UNetFamily]:
+        return self.forms_by_factor({evidence.factor.name: evidence})[evidence.factor.name]
+
+    def forms_by_factor(self, evidence: Mapping[str, Evidence]) -> dict[str, Iterator[UNetFamily]]:
+        return {name: iter([network]) for name, network in fit_unets(evidence, self.context).items()}
 
 
 def fit_unets(evidence: Mapping[str, Evidence], context: FitContext) -> dict[str, UNetFamily]:

@@ -1,1 +1,3 @@
 """Fitting the warp family."""
+
+from edt_augment.fitting.warp.fitting import WarpFitter as WarpFitter

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.families.warp import motions
-from edt_augment.families.warp.motions import Motion
+from edt_augment.fitting.warp import motions
+from edt_augment.fitting.warp.motions import Motion
 
 # The mismatch that resampling alone leaves. Smaller differences decide nothing.
 FLOOR = 0.004

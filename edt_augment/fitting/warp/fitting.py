@@ -1,14 +1,14 @@
 """From evidence to warps: of the object if the background is plain, otherwise of the whole scene."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from edt_augment.families.warp import motions
-from edt_augment.families.warp.motions import Motion
+from edt_augment.families.warp import WarpFamily
+from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.fitter import Fitter
+from edt_augment.fitting.warp import motions
 from edt_augment.fitting.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictures
 from edt_augment.fitting.warp.links import Links, choose_links
 from edt_augment.fitting.warp.pivots import find_pivot
@@ -17,40 +17,31 @@ from edt_augment.fitting.warp.poses import PoseGraph
 from edt_augment.kernels.affine import Affine, Border, warp_maps
 from edt_augment.kernels.subject import corners, locate
 
-if TYPE_CHECKING:
-    from edt_augment.fitting.evidence import Evidence
-
 SAMPLE = 256
 # A warp must leave less than this share of the mismatch. Objects are freed of stray shifts, so more is asked.
 LEFT_OF_SCENES, LEFT_OF_OBJECTS = 0.5, 0.25
 
 
-@dataclass(frozen=True)
-class FoundWarp:
-    """(V, 8, 8) maps from the canonical frame to each value, and what kind they are."""
+class WarpFitter(Fitter[WarpFamily]):
+    def forms(self, evidence: Evidence) -> Iterator[WarpFamily]:
+        if not len(evidence.matches):
+            return
+        links = choose_links(evidence)
+        sample = torch.randperm(len(evidence))[:SAMPLE]
+        covered = locate(evidence.images[sample]).edge_cover()
+        plain = bool(covered.quantile(0.8) < 0.1)
+        if plain and (found := _warp_of_objects(evidence, links, evidence.images[sample].float())):
+            yield found
+        # Where the frame cuts objects, their centroids mislead.
+        cut = covered.quantile(0.9) > 0
+        if cut and (found := _warp_of_scenes(evidence, links, _border(evidence.points[sample], plain))):
+            yield found
 
-    maps: Tensor
-    motion: Motion
-    about_object: bool
-    border: Border
-
-
-def find_warps(evidence: "Evidence") -> Iterator[FoundWarp]:
-    if not len(evidence.matches):
-        return
-    links = choose_links(evidence)
-    sample = torch.randperm(len(evidence))[:SAMPLE]
-    covered = locate(evidence.images[sample]).edge_cover()
-    plain = bool(covered.quantile(0.8) < 0.1)
-    if plain and (found := _warp_of_objects(evidence, links, evidence.images[sample].float())):
-        yield found
-    # Where the frame cuts objects, their centroids mislead.
-    cut = covered.quantile(0.9) > 0
-    if cut and (found := _warp_of_scenes(evidence, links, _border(evidence.points[sample], plain))):
-        yield found
+    def refit(self, family: WarpFamily, evidence: Evidence) -> WarpFamily:
+        return next((new for new in self.forms(evidence) if new.form == family.form), family)
 
 
-def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> FoundWarp | None:
+def _warp_of_objects(evidence: Evidence, links: Links, sample: Tensor) -> WarpFamily | None:
     portraits, landmarks = Sitters(evidence, links.bags).objects()
     graph = _graph(evidence, links, portraits, centred=True)
     if (poses := graph.chained()) is None:
@@ -70,10 +61,13 @@ def _warp_of_objects(evidence: "Evidence", links: Links, sample: Tensor) -> Foun
     maps = warp_maps(poses[:, :2, :2], shifts, pivot.lean)
     # Finding the object costs more than the warp, so a turn that leaves it in the frame goes without.
     free = pivot.lean is None and motion in ((), ("rotation",)) and not _pushes_out(maps, sample)
-    return FoundWarp(maps, motion, pivot.lean is not None, "replicate" if free else "background")
+    border: Border = "replicate" if free else "background"
+    return WarpFamily(
+        evidence.factor, evidence.channels, motion=motion, about_object=pivot.lean is not None, border=border
+    ).set_maps(maps)
 
 
-def _warp_of_scenes(evidence: "Evidence", links: Links, border: Border) -> FoundWarp | None:
+def _warp_of_scenes(evidence: Evidence, links: Links, border: Border) -> WarpFamily | None:
     portraits = Sitters(evidence, links.bags).scenes()
     graph = _graph(evidence, links, portraits, centred=False)
     if (poses := graph.chained()) is None:
@@ -84,10 +78,11 @@ def _warp_of_scenes(evidence: "Evidence", links: Links, border: Border) -> Found
     motion, poses = graph.simplified(poses, _tolerance(evidence))
     poses = graph.adjusted(poses, motion, steps=3, pictures=Pictures(portraits.pictures, FULL_SIDE))
     shifts = poses[:, :2, 2] / (2 * graph.aligner.fine.extent)
-    return FoundWarp(warp_maps(poses[:, :2, :2], shifts), motion, False, border)
+    family = WarpFamily(evidence.factor, evidence.channels, motion=motion, border=border)
+    return family.set_maps(warp_maps(poses[:, :2, :2], shifts))
 
 
-def _graph(evidence: "Evidence", links: Links, portraits: Portraits, centred: bool) -> PoseGraph:
+def _graph(evidence: Evidence, links: Links, portraits: Portraits, centred: bool) -> PoseGraph:
     # The next of a row of values is rarely far away; a category may be anywhere.
     caution = 0.2 if evidence.factor.kind == "categorical" else 0.6
     return PoseGraph(
@@ -95,7 +90,7 @@ def _graph(evidence: "Evidence", links: Links, portraits: Portraits, centred: bo
     )
 
 
-def _tolerance(evidence: "Evidence") -> float:
+def _tolerance(evidence: Evidence) -> float:
     """Spare parameters soak up much of the sampling noise in a cell's mean, and little of an exact pair's."""
     return 1.1 if evidence.exact else 1.4
 

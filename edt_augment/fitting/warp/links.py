@@ -1,7 +1,6 @@
 """Choosing the few pairs of bags that a warp is fitted on."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,8 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.evidence import Evidence
 
 STACK_DEPTH = 8
 FREE_PAIRS, FREE_PAIRS_PER_VALUE = 128, 2
@@ -36,7 +34,7 @@ class Links:
     pairs: Tensor
 
 
-def choose_links(evidence: "Evidence") -> Links:
+def choose_links(evidence: Evidence) -> Links:
     size = len(evidence.factor)
     matches = evidence.matches[torch.randperm(len(evidence.matches))]
     source, target = evidence.bag_values[matches].T

@@ -5,16 +5,13 @@ A warp commutes with taking the mean, so cells that are only alike as distributi
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.warp.alignment import FINE_SIDE, FULL_SIDE, Pictures
 from edt_augment.kernels.subject import WINDOW_REACH, Subject, locate
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.evidence import Evidence
 
 IMAGES_IN_ALL, LEAST_IMAGES_PER_BAG, IMAGES_AT_ONCE = 4096, 16, 256
 
@@ -46,7 +43,7 @@ class Portraits:
 class Sitters:
     """The images that stand for each of some bags."""
 
-    def __init__(self, evidence: "Evidence", bags: Tensor) -> None:
+    def __init__(self, evidence: Evidence, bags: Tensor) -> None:
         most = 1 if evidence.exact else max(LEAST_IMAGES_PER_BAG, IMAGES_IN_ALL // len(bags))
         members = [evidence.bags[bag] for bag in bags.tolist()]
         members = [rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]] for rows in members]

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from edt_augment.families.warp import motions
-from edt_augment.families.warp.motions import Motion
+from edt_augment.fitting.warp import motions
 from edt_augment.fitting.warp.alignment import FLOOR, Aligner, Pictures, damped_step
 from edt_augment.fitting.warp.links import Links, spanning_forest
+from edt_augment.fitting.warp.motions import Motion
 
 # An edge whose mismatch is this many times the median has a wrong pair or a wrong map.
 SUSPECT = 3

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from edt_augment.algebra import Factor
 from edt_augment.algebra.factor import KINDS
 from edt_augment.families.unet import UNetFamily, augmenter_loss
-from edt_augment.families.unet.distances import DISTANCES
 from edt_augment.families.unet.losses import Move, commutation_loss, composition_loss, draw_walks
+from edt_augment.fitting.unet.distances import DISTANCES
 from edt_augment.fitting.unet.settings import UNetSettings
 from edt_augment.model.actions import Actions
 from tests.families.unet import badges

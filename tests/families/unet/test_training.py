@@ -160,7 +160,7 @@ def test_auto_reaches_the_network_and_the_file_keeps_it(tmp_path):
 def test_a_hue_that_two_regions_can_share_is_not_left_to_a_colour_map():
     cells = np.array([(floor, wall, wall * 3 % 10, 3, 0, 7) for floor in range(10) for wall in range(10)])
     images = rooms.render(cells, size=16)
-    ladder = Ladder(badges.as_evidence(images, cells, cells[:, 1], rooms.FACTORS))
+    ladder = Ladder(badges.as_evidence(images, cells, cells[:, 1], rooms.FACTORS), FitContext())
 
     class Recolouring(ColourFamily):
         """Right, except that whatever else has the floor's hue changes with it."""
@@ -172,9 +172,11 @@ def test_a_hue_that_two_regions_can_share_is_not_left_to_a_colour_map():
                 (images - brightness * old).norm(dim=1, keepdim=True) < 0.05, brightness * new, images
             )
 
-    assert ladder.accepts(Recolouring(rooms.FACTORS[0], 3, table=True))
-    assert ladder.judge.remaining(ladder.best.score) < ladder.limits.network
-    assert ladder.wants_network
+    recolouring = Recolouring(rooms.FACTORS[0], 3, table=True)
+    ladder.climb({"colour": iter([recolouring])})
+    assert ladder.chosen
+    assert ladder.judge.remaining(ladder.best.score) < ladder.judge.poor
+    assert ladder.wants_more
 
 
 def test_settings_may_be_text():

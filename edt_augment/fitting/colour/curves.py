@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edt_augment.families.base import Rows
+from edt_augment.fitting.many_values import Rows
 from edt_augment.kernels.colour import BLACK, LEVELS
 
 WAVES = 10

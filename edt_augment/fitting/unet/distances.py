@@ -1,9 +1,6 @@
-"""How far generated images are from real ones.
+"""The distances that a U-Net fit can use besides `l1`. Each is a `Distance`."""
 
-Each distance takes two (U, K, C, H, W) tensors, U comparisons of K images with K others, and gives (U,).
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -11,41 +8,19 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from edt_augment.algebra import Factor
+from edt_augment.families.unet.losses import Distance, l1, over_levels, pyramid
 from edt_augment.families.unet.network import coordinates
 
-Distance = Callable[[Tensor, Tensor], Tensor]
 # Images a side in one comparison of two cells.
 SAMPLE = 8
-NEAR_ENOUGH = 0.04
 PROJECTIONS = 16
 PATCHES_PER_SIDE = 16
 # How much a patch's place counts beside its content.
 PLACE_WEIGHT = 0.3
 
 
-def pyramid(images: Tensor) -> list[Tensor]:
-    """(N, C, H, W) images, and smaller copies in which a far-off shape already overlaps its target."""
-    levels = [images]
-    while min(levels[-1].shape[2:]) >= 16:
-        levels.append(F.avg_pool2d(levels[-1], 4))
-    return levels
-
-
-def _over_levels(errors: Sequence[Tensor], comparisons: int) -> Tensor:
-    """The full-size level counts as much as all the smaller ones."""
-    finest, *coarser = (error.reshape(comparisons, -1).mean(1) for error in errors)
-    return (finest + torch.stack(coarser).mean(0)) / 2 if coarser else finest
-
-
-def l1(made: Tensor, real: Tensor) -> Tensor:
-    """Absolute error, rounded off near 0: or nearly right pixels would drown the wrong ones' gradient."""
-    levels = pyramid((made - real).flatten(0, 1))
-    errors = [F.smooth_l1_loss(x, torch.zeros_like(x), reduction="none", beta=NEAR_ENOUGH) for x in levels]
-    return _over_levels(errors, len(made))
-
-
 def mse(made: Tensor, real: Tensor) -> Tensor:
-    return _over_levels([level.square() for level in pyramid((made - real).flatten(0, 1))], len(made))
+    return over_levels([level.square() for level in pyramid((made - real).flatten(0, 1))], len(made))
 
 
 def bce(made: Tensor, real: Tensor) -> Tensor:
@@ -53,7 +28,7 @@ def bce(made: Tensor, real: Tensor) -> Tensor:
     errors = []
     for q, p in zip(*(pyramid(0.02 + 0.96 * x.flatten(0, 1)) for x in (made, real)), strict=True):
         errors.append(p * (p / q).log() + (1 - p) * ((1 - p) / (1 - q)).log())
-    return _over_levels(errors, len(made))
+    return over_levels(errors, len(made))
 
 
 def _projected_patches(made: Tensor, real: Tensor) -> list[Tensor]:
@@ -76,7 +51,7 @@ def _projected_patches(made: Tensor, real: Tensor) -> list[Tensor]:
 def wasserstein(made: Tensor, real: Tensor) -> Tensor:
     """The sliced Wasserstein distance between the two sides' patches."""
     ranked = [level.transpose(2, 3).flatten(3).sort().values for level in _projected_patches(made, real)]
-    return _over_levels([(ours - theirs).abs() for ours, theirs in ranked], len(made))
+    return over_levels([(ours - theirs).abs() for ours, theirs in ranked], len(made))
 
 
 def mmd(made: Tensor, real: Tensor) -> Tensor:
@@ -88,7 +63,7 @@ def mmd(made: Tensor, real: Tensor) -> Tensor:
         ours, theirs = torch.cat([phases.cos().mean(4), phases.sin().mean(4)], 3)
         gaps = ours - theirs
         errors.append((gaps.sum(1).square() - gaps.square().sum(1)) / (count * (count - 1)))
-    return 10 * _over_levels(errors, len(made))
+    return 10 * over_levels(errors, len(made))
 
 
 DISTANCES: dict[str, Distance] = {"l1": l1, "mse": mse, "bce": bce, "wasserstein": wasserstein, "mmd": mmd}

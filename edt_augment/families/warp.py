@@ -1,19 +1,14 @@
-"""The warp family: an invertible affine map for each value."""
+"""Actions that move an image or its object: position, scale, rotation, mirroring and shear."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from edt_augment.algebra import Factor
-from edt_augment.families.base import Family
+from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.affine import STATE, Affine, Border, product
 from edt_augment.kernels.base import Kernel
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import FitContext
-    from edt_augment.fitting.evidence import Evidence
 
 # Spreads one uniform number evenly over a pixel's square, as a Fibonacci lattice does.
 LATTICE = 13
@@ -29,6 +24,8 @@ class WarpFamily(Family):
     """
 
     name = "warp"
+    cost = 4
+    stage = Stage.POSE
     encode: Tensor
     decode: Tensor
 
@@ -44,6 +41,7 @@ class WarpFamily(Family):
         super().__init__(factor, channels, motion=list(motion), about_object=about_object, border=border)
         self.motion, self.about_object = tuple(motion), about_object
         self.border: Border = border if isinstance(border, str) else tuple(border)
+        self.cue = Cue.OBJECT if border == "background" else Cue.LAYOUT
         self.register_buffer("encode", torch.eye(STATE).repeat(len(factor), 1, 1))
         self.register_buffer("decode", torch.eye(STATE).repeat(len(factor), 1, 1))
 
@@ -52,25 +50,6 @@ class WarpFamily(Family):
         self.decode.copy_(maps)
         self.encode.copy_(maps.double().inverse())
         return self
-
-    @classmethod
-    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
-        # Applying an augmenter should not load SciPy.
-        from edt_augment.fitting.warp.fitting import find_warps
-
-        for found in find_warps(evidence):
-            family = cls(
-                evidence.factor,
-                evidence.channels,
-                motion=found.motion,
-                about_object=found.about_object,
-                border=found.border,
-            )
-            yield family.set_maps(found.maps)
-
-    def refit(self, evidence: "Evidence", context: "FitContext") -> Family:
-        refits = self.candidates(evidence, context)
-        return next((family for family in refits if family.form == self.form), self)
 
     @property
     def form(self) -> str:

@@ -1,20 +1,13 @@
-"""The colour family's parameters, and the kernels they give."""
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+"""Actions that change each pixel's colour by itself: tint, camera, stain, exposure."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment.algebra import Factor
-from edt_augment.families.base import Family
+from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.base import Kernel
 from edt_augment.kernels.colour import LEVELS, ColourTable, Curves, Matrix, compose_affine, look_up
-
-if TYPE_CHECKING:
-    from edt_augment.fitting.context import FitContext
-    from edt_augment.fitting.evidence import Evidence
 
 TABLE_SIDE = 9
 SPREAD_QUANTILES = 9
@@ -32,6 +25,9 @@ class ColourFamily(Family):
     """
 
     name = "colour"
+    cost = 2
+    stage = Stage.CAMERA
+    cue = Cue.COLOURS
     pointwise = True
     curves_in: Tensor
     curves_out: Tensor
@@ -63,17 +59,6 @@ class ColourFamily(Family):
         if levelled:
             self.levelling = nn.Parameter(torch.zeros(values, 2))
             self.register_buffer("spread", torch.zeros(values, SPREAD_QUANTILES))
-
-    @classmethod
-    def candidates(cls, evidence: "Evidence", context: "FitContext") -> Iterator[Family]:
-        from edt_augment.fitting.colour.forms import fit_forms
-
-        return fit_forms(evidence)
-
-    def refit(self, evidence: "Evidence", context: "FitContext") -> Family:
-        from edt_augment.fitting.colour.forms import fit_again
-
-        return fit_again(self, evidence)
 
     @property
     def form(self) -> str:
