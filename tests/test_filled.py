@@ -1,4 +1,5 @@
 import copy
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, random_split
 from torchvision.transforms import v2
 
 from edt_augment import EdtError, FilledDataset
@@ -125,6 +126,50 @@ def test_epochs_reach_persistent_workers(context):
     for epoch in (1, 0, 1):
         dataset.set_epoch(epoch)
         assert one_pass(loader) == unpinned[epoch] == contents(dataset)
+
+
+def test_epochs_differ_inside_another_dataset_without_workers():
+    loader, pinned = DataLoader(ConcatDataset([filled()]), batch_size=4), filled()
+    for epoch in range(3):
+        pinned.set_epoch(epoch)
+        assert one_pass(loader) == contents(pinned)
+
+
+def test_a_wrapper_may_describe_a_sample_before_or_after_it_reads_it():
+    dataset = filled()
+
+    class Sources:
+        __len__ = dataset.__len__
+
+        def __getitem__(self, index):
+            before, (image, _), after = dataset.describe(index), dataset[index], dataset.describe(index)
+            assert before["source"] == read_swatch(image)[2] == after["source"]
+            return after["source"]
+
+    loader = DataLoader(Sources(), batch_size=None)
+    assert list(loader) != list(loader)
+
+
+def test_ranks_draw_differently_where_no_variable_names_them(monkeypatch):
+    """As under Lightning. A spawned worker gets a pickle, and is in no process group."""
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    pinned = filled()
+    for rank in (0, 1):
+        dataset = filled()
+        pinned.set_epoch(rank)
+        with monkeypatch.context() as group:
+            group.setattr(torch.distributed, "is_initialized", lambda: True)
+            group.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
+            group.setattr(torch.distributed, "get_world_size", lambda: 2)
+            sent = pickle.dumps(dataset)
+            assert one_pass(DataLoader(dataset)) == contents(pinned)
+        assert one_pass(DataLoader(pickle.loads(sent))) == contents(pinned)
+
+
+def test_random_split_is_refused():
+    with pytest.raises(EdtError, match=r"dataset\.split"):
+        random_split(filled(), [0.8, 0.2])
 
 
 def test_a_seed_repeats_a_run_and_a_copy_has_its_own_epoch():

@@ -1,6 +1,7 @@
 """A Dataset over every cell that an augmenter can reach."""
 
 import os
+import sys
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset, random_split
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
@@ -17,13 +18,13 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.data import open_images
 from edt_augment.data.images import image_of
 from edt_augment.data.links import cell_values
+from edt_augment.filled.epochs import Epochs
 from edt_augment.filled.filler import Cell, Filler, Job
 from edt_augment.filled.labels import Labeller
 from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
 
 # An epoch grows to hold every cell once, unless that makes it this many times the data's length.
 _MOST_GROWTH = 10
-_UNSET = -1
 
 
 class FilledDataset(Dataset):
@@ -79,22 +80,24 @@ class FilledDataset(Dataset):
             if weights is None
             else WeightedSchedule(cell_weights(weights, filler.table.grid, filler.reach), length, seed)
         )
-        # In shared memory, because persistent workers see no other change.
-        self._epoch = torch.tensor(_UNSET).share_memory_()
-        self._fetches = torch.zeros(length, dtype=torch.int32).share_memory_()
+        self._epochs = Epochs(length)
 
     def __len__(self) -> int:
-        return len(self._fetches)
+        # All that random_split asks of a Dataset is its length, so it can be stopped only here.
+        if sys._getframe(1).f_code is random_split.__code__:
+            raise EdtError(
+                "random_split would put samples made from one image in both parts. "
+                "Use dataset.split([0.8, 0.2]), which divides the source images."
+            )
+        return self._epochs.length
 
     def set_epoch(self, epoch: int) -> None:
         """From now on each sample depends on `seed`, `epoch` and its index alone, in every process."""
-        if epoch < 0:
-            raise EdtError(f"Epochs count from 0, so {epoch} is none.")
-        self._epoch.fill_(epoch)
+        self._epochs.set(epoch)
 
     def describe(self, index: int) -> dict[str, Any]:
         """The `factors` of `self[index]`, its `source` row in the dataset, and whether it is `generated`."""
-        cell, source = self._plan(self._step(index, fetch=False))
+        cell, source = self._plan(self._epochs.single_step(index, fetch=False))
         table = self._filler.table
         return {
             "factors": cell_values(self.factors, cell),
@@ -103,27 +106,10 @@ class FilledDataset(Dataset):
         }
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._samples([self._step(index, fetch=get_worker_info() is not None)])[0]
+        return self._samples([self._epochs.single_step(index, fetch=True)])[0]
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Any, Any]]:
-        return self._samples([self._step(index, fetch=True) for index in indices])
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._epoch.share_memory_()
-        self._fetches.share_memory_()
-
-    def _step(self, index: int, fetch: bool) -> int:
-        """The sample's place in the endless schedule. Without an epoch, its loader's fetches are counted."""
-        index, epoch = range(len(self))[index], int(self._epoch)
-        if epoch == _UNSET:
-            fetches = self._fetches.numpy()
-            # Each rank counts its own fetches, so ranks take turns at the epochs' numbers.
-            epoch = int(fetches[index]) * int(os.environ.get("WORLD_SIZE", 1)) + int(
-                os.environ.get("RANK", 0)
-            )
-            fetches[index] += fetch
-        return epoch * len(self) + index
+        return self._samples([self._epochs.step(index, fetch=True) for index in indices])
 
     def _plan(self, step: int) -> tuple[Cell, int]:
         number, visit = self._schedule[step]

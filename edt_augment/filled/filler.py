@@ -15,7 +15,6 @@ from edt_augment.data import ImageSource, code_table
 from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
 from edt_augment.filled.schedule import spread
-from edt_augment.sampler import outcome
 
 Cell = tuple[int, ...]
 _CACHED_CELLS = 10_000
@@ -98,5 +97,5 @@ class Filler:
         for ours, theirs in self._axes.items():
             if job.cell and (ours not in self._label_axes or codes[ours] != job.cell[ours]):
                 action.target[theirs], action.source[theirs] = job.cell[ours], codes[ours]
-                action.noise[theirs] = outcome(self.augmenter, theirs, job.random.random())
+                action.noise[theirs] = job.random.random()
         return action

@@ -1,12 +1,15 @@
 """Which files a fill writes, and what they are called."""
 
 import hashlib
+import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
@@ -17,6 +20,8 @@ from edt_augment.filled.schedule import spread
 from edt_augment.model.storage import checksum
 
 _LONGEST_CELL_NAME = 80
+# What libjpeg and libpng will write.
+_LONGEST_SIDE = {".jpg": 65_500, ".png": 1_000_000}
 
 
 class FillPlan:
@@ -99,7 +104,18 @@ class FillPlan:
 
     def _content_hash(self, row: int) -> bytes:
         path = self.source.path(row)
-        return hashlib.sha256(self.source.items[row] if path is None else path.read_bytes()).digest()
+        content = self.source.items[row] if path is None else path.read_bytes()
+        # A file that Pillow cannot open is checked later, when it is decoded.
+        with suppress(OSError), Image.open(io.BytesIO(content)) as image:
+            self.require_storable(row, image.size)
+        return hashlib.sha256(content).digest()
+
+    def require_storable(self, row: int, sides: tuple[int, ...]) -> None:
+        """Raise if the output's format cannot hold an image of the size of `row`'s."""
+        if limit := _LONGEST_SIDE.get(self.suffix):
+            subject = f"The image in row {row + 1:,}, to be written as {self.suffix},"
+            fix = "Use --format png." if self.suffix == ".jpg" else "Cut it into tiles."
+            limits.require_at_most(limit, max(sides), subject, "pixels along one side", fix)
 
     @cached_property
     def _cell_folders(self) -> list[str]:

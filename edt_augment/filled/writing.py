@@ -75,9 +75,9 @@ def _with_images(plan: FillPlan, jobs: list[int]) -> Iterator[Job]:
     read = lru_cache(1)(partial(plan.filler.read, plan.source))
     for job in jobs:
         source = int(plan.origins[job])
-        yield Job(
-            read(int(plan.filler.table.rows[source])), source, plan.cell(job), Random(f"{plan.seed} {job}")
-        )
+        row = int(plan.filler.table.rows[source])
+        plan.require_storable(row, read(row).shape[:2])
+        yield Job(read(row), source, plan.cell(job), Random(f"{plan.seed} {job}"))
 
 
 def _encoded(image: np.ndarray, suffix: str) -> bytes:
