@@ -17,11 +17,11 @@ class FillingTrainer(Trainer):
     It takes the Trainer's arguments, and `filling=`. The model must return its mean loss and its logits.
     """
 
-    loss_is_scaled_for_ga = False
-
     def __init__(self, *arguments: Any, filling: FillingHook, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.filling = filling
+        # The loss is a mean over one batch, so the Trainer must divide it by the accumulation steps.
+        self.model_accepts_loss_kwargs = False
         self._meter: CellMeter | None = None
 
     def compute_loss(
@@ -32,6 +32,9 @@ class FillingTrainer(Trainer):
         loss, outputs = super().compute_loss(model, arguments, return_outputs=True)
         if model.training:
             loss = loss + self.filling.loss(model, _logits(outputs))
+            if self.compute_loss_func is not None:
+                # The one case in which the Trainer does not divide.
+                loss = loss / self.current_gradient_accumulation_steps
         elif self._meter is not None:
             # This drops the images that were repeated to give each process a whole batch.
             outcomes = self.accelerator.gather_for_metrics(self.filling.outcomes(batch, _logits(outputs)))
