@@ -1,9 +1,11 @@
-"""The manual's examples run: its Python, and the commands of the README and the tutorial."""
+"""The manual's examples run: its Python, the docstrings, and the commands of the README and the tutorial."""
 
+import doctest
 import json
 import re
 import shlex
 import shutil
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -15,6 +17,12 @@ from tests.commands.running import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MODULES_WITH_EXAMPLES = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for package in ("edt_augment", "training_hooks")
+    for file in sorted((ROOT / package).rglob("*.py"))
+    if b">>> " in file.read_bytes()
+]
 
 
 def examples(page):
@@ -27,6 +35,12 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for number, example in enumerate(examples(page), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_docstring_examples_run(name):
+    failed, attempted = doctest.testmod(import_module(name))
+    assert attempted and not failed
 
 
 def run_commands(page, capsys, extra=None):

@@ -1,4 +1,4 @@
-"""Claiming a command's output files before the work starts, so that none replaces an input or a rival's."""
+"""Claiming a command's outputs before the work starts, so that none replaces an input or another run's."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edt_augment._support.atomic import make_writable_folder
 from edt_augment._support.errors import EdtError
 from edt_augment._support.processes import launched_as_main
 
@@ -85,15 +86,13 @@ def _locked(path: Path) -> Iterator[None]:
     marker = path.absolute().with_name(f".{path.name}.edt-lock")
     new_folders = [folder for folder in marker.parents if not folder.exists()]
     lock = FileLock(marker, blocking=False)
+    make_writable_folder(marker.parent)
     try:
-        marker.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise EdtError(
             f"Another run is writing {str(path)!r}. Wait for it, or choose another name."
         ) from None
-    except OSError as error:
-        raise EdtError(f"Cannot write {str(path)!r} ({error.strerror}). Choose another place.") from error
     try:
         yield
     finally:

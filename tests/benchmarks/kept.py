@@ -1,14 +1,28 @@
-"""Keeping what a long experiment has finished, so that running it again computes nothing twice."""
+"""Keeping what a long experiment has finished, so that running it again computes nothing twice.
+
+A file is reused only by the code that made it: its name holds a hash of the library and of the benchmarks.
+"""
 
 import json
 import time
+from functools import cache
+from pathlib import Path
 
 import edt_augment as edt
 from edt_augment._support.atomic import atomic_path
+from training_hooks.compare.fingerprint import fingerprint
+
+BENCHMARKS = Path(__file__).parent
+
+
+@cache
+def code_version():
+    return fingerprint(*(file.read_bytes() for file in sorted(BENCHMARKS.glob("*.py"))))
 
 
 def kept_figures(path, compute):
-    """The JSON data at `path`, which `compute()` makes if it is not there."""
+    """The JSON data that `compute()` gives, kept beside `path`."""
+    path = path.with_stem(f"{path.stem}-{code_version()}")
     if not path.exists():
         figures = compute()
         with atomic_path(path) as temporary:
@@ -17,7 +31,8 @@ def kept_figures(path, compute):
 
 
 def kept_fit(path, *data, **options):
-    """The augmenter at `path`, which `edt.fit` makes if it is not there."""
+    """The augmenter that `edt.fit` gives, kept beside `path`."""
+    path = path.with_stem(f"{path.stem}-{fingerprint(code_version(), sorted(options.items()))}")
     if not path.exists():
         start = time.process_time()
         augmenter = edt.fit(*data, **options)
