@@ -2,17 +2,24 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.applying import Draw, flat_batch, outcomes
+from edt_augment.algebra import Factor
+from edt_augment.applying import Draw, flat_batch
+from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
 from edt_augment.applying.values import code_column, in_type_of, value_column
 from edt_augment.augmenter import Augmenter, as_augmenter
+from edt_augment.kernels.placement import Placement
 from edt_augment.model.actions import Columns
+from edt_augment.model.reader import UNKNOWN
+
+# Names, or a map from each name to its target: one value, a list to draw from, or None for any.
+Factors = str | Sequence[str] | Mapping[str, Any] | None
 
 _ONLY_LABELS = (
     "The image is left unchanged: factors= names only labels, and their values did not come with it."
@@ -25,14 +32,21 @@ class Sampler:
     Args:
         augmenter: an augmenter, or the path of its file.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
+            A dict gives each factor its target: one value, a list to draw from, or None for any.
         p: the chance that an image is changed.
+        channel_order: "bgr" for images as `cv2.imread` gives them.
+
+    Attributes:
+        factors: the argument as JSON data.
+        names, axes: the factors to change, and their positions in the grid.
     """
 
     def __init__(
         self,
         augmenter: Augmenter | str | os.PathLike[str],
-        factors: str | Sequence[str] | None = None,
+        factors: Factors = None,
         p: float = 1.0,
+        channel_order: ChannelOrder = "rgb",
     ) -> None:
         augmenter = as_augmenter(augmenter)
         if not 0 <= p <= 1:
@@ -43,29 +57,50 @@ class Sampler:
                 "There is no factor to change. Name some in factors=; this augmenter can change: "
                 f"{listing(augmenter.learned) or 'nothing'}."
             )
-        self.augmenter, self.p = augmenter, p
-        self.names = tuple(dict.fromkeys(names))
-        self.axes = tuple(sorted(augmenter.learned_axis(name) for name in self.names))
+        self.augmenter, self.p, self.channel_order = augmenter, p, channel_order
+        self._bgr = is_bgr(channel_order, augmenter.channels)
         self._factors = augmenter.factors
-        self._names = {axis: self._factors[axis].name for axis in self.axes}
-        self._wanted = frozenset(self.names)
-        # How many random numbers a draw takes.
-        self.uniforms = 2 * len(self.axes)
+        wanted = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names)
+        self._names = dict(sorted((augmenter.learned_axis(name), name) for name in wanted))
+        self._wanted = frozenset(wanted)
+        self.names, self.axes = tuple(wanted), tuple(self._names)
+        self._targets = {
+            axis: _target_codes(self._factors[axis], wanted[name]) for axis, name in self._names.items()
+        }
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
-        self._choices = [
-            (axis, len(self._factors[axis]), outcomes(augmenter.actions.family(axis))) for axis in self.axes
-        ]
+        self.factors: list[str] | dict[str, list[Any]] = list(self.names)
+        if isinstance(names, Mapping):
+            self.factors = {
+                name: [self._factors[axis].values[code] for code in self._targets[axis]]
+                for axis, name in self._names.items()
+            }
 
-    def draw(self, uniforms: Sequence[float], known: dict[int, int]) -> Draw:
-        """One image's action, from numbers in [0, 1) and the codes that are `known`."""
+    def draw(self, image: Any, values: Mapping[str, Any] | None, uniform: Callable[[], float]) -> Draw:
+        """One image's action, from up to two numbers in [0, 1) for each factor. `values` are its sources."""
+        known = {} if values is None else self._codes(values)
         target, noise = {}, {}
-        for index, (axis, values, levels) in enumerate(self._choices):
-            if axis in known or axis in self._domains:
-                target[axis] = int(uniforms[2 * index] * values)
-                noise[axis] = _quantile(uniforms[2 * index + 1], levels)
+        for axis, codes in self._targets.items():
+            if axis in self._domains or axis in known:
+                target[axis] = codes[int(uniform() * len(codes))]
+                noise[axis] = uniform()
         if not target:
             warnings.warn(_ONLY_LABELS, stacklevel=2)
         return Draw(target, known, noise)
+
+    def read_sources(self, image: Any, draw: Draw) -> None:
+        """Complete `draw` from `image`, so that it acts alike on all that shares it."""
+        if missing := draw.target.keys() - draw.source.keys():
+            draw.source.update(self.augmenter.applier.read(self._swapped(image), missing))
+
+    def apply(self, image: Any, draw: Draw) -> Any:
+        """Act on one image. Sources that `draw` lacks are read on the way."""
+        if self._bgr:
+            return swap_red_and_blue(self.augmenter.applier.apply(swap_red_and_blue(image), *draw))
+        return self.augmenter.applier.apply(image, *draw)
+
+    def placement(self, image: Any, draw: Draw) -> Placement | None:
+        """Where `apply` puts the image's pixels; None if they stay."""
+        return self.augmenter.applier.placement(self._swapped(image), *draw)
 
     def draw_batch(
         self, images: Tensor, known: Columns, frames: int = 1, generator: torch.Generator | None = None
@@ -73,23 +108,38 @@ class Sampler:
         """An action for each run of `frames` in (B, C, H, W) `images`, with missing source codes read.
 
         Returns:
-            The draw, and which runs are to change (None for all). The others' targets are their sources.
+            The draw, and which runs are to change (None for all). The others' targets are their sources, as
+            are the targets of sources that are `UNKNOWN`.
         """
         count, device = len(images) // frames, images.device
-        choices = [choice for choice in self._choices if choice[0] in known or choice[0] in self._domains]
-        if not choices:
+        axes = [axis for axis in self.axes if axis in known or axis in self._domains]
+        if not axes:
             warnings.warn(_ONLY_LABELS, stacklevel=2)
-        unknown = [axis for axis, _, _ in choices if axis not in known]
-        source = {**known, **self.augmenter.applier.read_batch(images, unknown, frames)}
+        missing = [axis for axis in axes if axis not in known]
+        source = {**known, **self.augmenter.applier.read_batch(self._swapped(images), missing, frames)}
         # torch.compile cannot trace a generator argument, even None.
         options: dict[str, Any] = {"device": device} | ({} if generator is None else {"generator": generator})
-        active = None if self.p == 1 else torch.rand(count, **options) < self.p
+        active = None if self.p == 1 else torch.rand(count, dtype=torch.float32, **options) < self.p
         target, noise = {}, {}
-        for axis, values, levels in choices:
-            drawn = torch.randint(values, (count,), **options)
-            target[axis] = drawn if active is None else torch.where(active, drawn, source[axis])
-            noise[axis] = (torch.randint(levels, (count,), **options) + 0.5) / levels
+        for axis in axes:
+            codes = self._targets[axis]
+            drawn = torch.randint(len(codes), (count,), **options)
+            if not isinstance(codes, range):
+                drawn = torch.tensor(codes).to(device, non_blocking=True)[drawn]
+            placed = source[axis] != UNKNOWN
+            target[axis] = torch.where(placed if active is None else placed & active, drawn, source[axis])
+            noise[axis] = torch.rand(count, dtype=torch.float32, **options)
         return Draw(target, source, noise), active
+
+    def apply_batch(self, images: Tensor, draw: Draw, active: Tensor | None) -> Tensor:
+        return self._swapped(self.augmenter.applier.apply_batch(self._swapped(images), *draw, active))
+
+    def place_batch(self, images: Tensor, draw: Draw, active: Tensor | None) -> Placement | None:
+        placement = self.augmenter.applier.place_batch(self._swapped(images), *draw)
+        if placement is None or active is None:
+            return placement
+        still = torch.eye(3, dtype=placement.maps.dtype, device=images.device)
+        return placement._replace(maps=torch.where(active[:, None, None], placement.maps, still))
 
     def batch(
         self, images: Tensor, codes: Tensor | None = None, generator: torch.Generator | None = None
@@ -101,7 +151,7 @@ class Sampler:
             generator: on the images' device; by default, torch's global one.
 
         Returns:
-            The images and their (B, F) new cells. Without `codes`, factors that were not drawn are -1.
+            The images and their (B, F) new cells. A code that was neither given nor read is -1.
         """
         shape = (len(images), len(self._factors))
         if images.ndim != 4 or (codes is not None and codes.shape != shape):
@@ -116,7 +166,7 @@ class Sampler:
             known = {axis: cells[:, axis] for axis in self.axes}
         draw, active = self.draw_batch(flat_batch(images), known, generator=generator)
         new_cells = torch.stack([draw.target.get(axis, cells[:, axis]) for axis in range(shape[1])], 1)
-        return self.augmenter.applier.apply_batch(images, *draw, active), new_cells
+        return self.apply_batch(images, draw, active), new_cells
 
     def given(self, values: Mapping[str, Any]) -> dict[int, str]:
         """The keys of a user's `values` that name a factor to change, by axis."""
@@ -127,7 +177,7 @@ class Sampler:
             self.augmenter.grid.axis(name)
         return {axis: name for axis, name in self._names.items() if name in values}
 
-    def codes(self, values: Mapping[str, Any]) -> dict[int, int]:
+    def _codes(self, values: Mapping[str, Any]) -> dict[int, int]:
         """The codes in one image's `values`."""
         if not isinstance(values, (dict, Mapping)):
             raise TypeError(
@@ -162,11 +212,16 @@ class Sampler:
                 result[factor.name] = value_column(factor, codes, values[factor.name], shape)
         return result
 
+    def _swapped(self, image: Any) -> Any:
+        """From the user's channel order to RGB, or back."""
+        return swap_red_and_blue(image) if self._bgr else image
 
-def outcome(augmenter: Augmenter, axis: int, uniform: float) -> float:
-    """The noise for a factor's random action, from a number in [0, 1)."""
-    return _quantile(uniform, outcomes(augmenter.actions.family(axis)))
 
-
-def _quantile(uniform: float, levels: int) -> float:
-    return (int(uniform * levels) + 0.5) / levels
+def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
+    if wanted is None:
+        return range(len(factor))
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1)
+    codes = sorted(map(factor.code, wanted if several else [wanted]))
+    if not codes:
+        raise EdtError(f"factors= gives {factor.name!r} no value. Choose from: {listing(factor.values)}.")
+    return codes

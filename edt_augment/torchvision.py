@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,18 +16,25 @@ from torchvision.transforms import v2
 
 from edt_augment._support.errors import EdtError
 from edt_augment.applying import Draw, flat_batch, suits_arrays
+from edt_augment.applying.channel_order import ChannelOrder
 from edt_augment.augmenter import Augmenter
-from edt_augment.sampler import Sampler
+from edt_augment.sampler import Factors, Sampler
 
-_IMAGES = (Tensor, PIL.Image.Image, np.ndarray)
 _ANNOTATIONS = (tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 
 
 @dataclass
 class _Values:
-    """A sample's `factors`, hidden from the search for images."""
+    """A sample's `factors` as one leaf. torchvision would pass on their values without their names."""
 
     values: Mapping[str, Any]
+
+
+@dataclass
+class _Array:
+    """A NumPy array that is evidently the image. torchvision passes over arrays."""
+
+    array: np.ndarray
 
 
 class RandomFactorAction(v2.Transform):
@@ -37,25 +44,29 @@ class RandomFactorAction(v2.Transform):
     goes before `Normalize`. Each image of a batch gets its own draw, and the frames of a `Video` share one.
     A warp also moves masks, boxes and keypoints.
 
-    Present values are read from the image, unless the sample is a dict that gives them:
+    Present values are read from the image, which is left alone if they cannot be. A dict may give them:
     `{"image": image, "factors": {"colour": "red"}}` comes back with the new values.
 
     Args:
         augmenter: an augmenter, or the path of its file.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
+            A dict gives each factor its target: one value, a list to draw from, or None for any.
         p: the chance that an image is changed.
+        channel_order: "bgr" for images as `cv2.imread` gives them.
     """
 
-    _transformed_types = (Tensor, PIL.Image.Image, _Values)
+    _transformed_types = (Tensor, PIL.Image.Image, _Array, _Values)
 
     def __init__(
         self,
         augmenter: Augmenter | str | os.PathLike[str],
-        factors: str | Sequence[str] | None = None,
+        factors: Factors = None,
         p: float = 1.0,
+        channel_order: ChannelOrder = "rgb",
     ) -> None:
         super().__init__()
-        self._sampler = Sampler(augmenter, factors, p)
+        self._sampler = Sampler(augmenter, factors, p, channel_order)
+        self.register_forward_pre_hook(_mark_leaves)
 
     @property
     def augmenter(self) -> Augmenter:
@@ -71,163 +82,149 @@ class RandomFactorAction(v2.Transform):
 
     @p.setter
     def p(self, p: float) -> None:
-        self._sampler = Sampler(self.augmenter, self.factors, p)
+        self._sampler = Sampler(self.augmenter, self._sampler.factors, p, self._sampler.channel_order)
 
     def extra_repr(self) -> str:
-        return f"factors={list(self.factors)}, p={self.p}"
-
-    def forward(self, *inputs: Any) -> Any:
-        sample = inputs if len(inputs) > 1 else inputs[0]
-        # The two usual samples skip the walk through a tree, which costs more than the action.
-        if isinstance(sample, _IMAGES) and not isinstance(sample, _ANNOTATIONS):
-            return self._act(sample, {})[0]
-        if type(sample) is dict and len(sample) == 2 and _has_values(sample):
-            image = sample.get("image")
-            if isinstance(image, _IMAGES) and not isinstance(image, _ANNOTATIONS):
-                image, values = self._act(image, sample["factors"])
-                return sample | {"image": image, "factors": values}
-        return super().forward(tree_map(_hide_values, sample, is_leaf=_has_values))
+        order = ", channel_order='bgr'" * (self._sampler.channel_order == "bgr")
+        return f"factors={self._sampler.factors}, p={self.p}{order}"
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        images = [leaf for leaf in flat_inputs if _is_image(leaf)]
-        if not any(isinstance(image, PIL.Image.Image) or image.ndim >= 3 for image in images):
+        if len(flat_inputs) == 1 and type(flat_inputs[0]) is Tensor:
+            return
+        images = filter(_is_image, flat_inputs)
+        if all(isinstance(image, Tensor) and _plain(image).ndim < 3 for image in images):
             raise TypeError(
                 "The sample holds no PIL image and no (..., C, H, W) tensor. "
                 "Put v2.ToImage() first to convert NumPy arrays."
             )
-        if sum(isinstance(leaf, _Values) for leaf in flat_inputs) > 1:
-            raise EdtError("The sample holds 'factors' more than once. Transform each sample by itself.")
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        image = next(leaf for leaf in flat_inputs if _is_image(leaf))
-        values = next((leaf.values for leaf in flat_inputs if isinstance(leaf, _Values)), {})
-        annotated = any(isinstance(leaf, _ANNOTATIONS) for leaf in flat_inputs)
+        images = [leaf for leaf in flat_inputs if _is_image(leaf)]
+        given = [leaf.values for leaf in flat_inputs if type(leaf) is _Values]
+        if len(given) > 1:
+            raise EdtError("The sample holds 'factors' more than once. Transform each sample by itself.")
+        image, values = _plain(images[0]), given[0] if given else None
+        annotated = len(images) + len(given) < len(flat_inputs)
         if isinstance(image, Tensor) and image.ndim < 3:
             raise EdtError(
                 f"The sample's first plain tensor is taken for its image, but has shape "
                 f"{tuple(image.shape)}. Put the image first, or wrap it in tv_tensors.Image."
             )
-        if _is_one_image(image):
-            return self._params_for_one(image, values, annotated)
-        return self._params_for_batch(image, values, annotated)
-
-    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        if isinstance(inpt, _Values):
-            return params["values"]
-        if isinstance(inpt, _ANNOTATIONS):
-            return inpt if params["placement"] is None else _follow(inpt, params)
-        draw, applier = params["draw"], self.augmenter.applier
-        if draw is None:
-            return inpt
-        if "shape" not in params:
-            return applier.apply(inpt, *draw)
-        if not isinstance(inpt, Tensor) or _batch_shape(inpt) != params["shape"]:
-            raise EdtError("The sample's images share their draws, so they must be batches of one size.")
-        images = flat_batch(inpt.as_subclass(Tensor) if type(inpt) is not Tensor else inpt)
-        result = applier.apply_batch(images, *_per_frame(draw, params["active"], _frames(inpt)))
-        result = result.reshape(inpt.shape)
-        return tv_tensors.wrap(result, like=inpt) if isinstance(inpt, tv_tensors.TVTensor) else result
-
-    def _act(self, image: Any, values: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        if not _is_one_image(image):
-            params = self._params_for_batch(image, values, annotated=False)
-            return self.transform(image, params), params["values"]
-        draw = self._draw_one(self._sampler.codes(values))
-        if draw is None:
-            return image, values
-        return self.augmenter.applier.apply(image, *draw), self._sampler.updated(values, draw.target)
-
-    def _draw_one(self, known: dict[int, int]) -> Draw | None:
+        if isinstance(image, Tensor) and (image.ndim > 3 or not suits_arrays(image)):
+            return self._params_for_batch(images[0], values or {}, annotated)
         sampler = self._sampler
-        coin, *uniforms = torch.rand(1 + sampler.uniforms).tolist()
-        if coin >= sampler.p:
-            return None
-        return sampler.draw(uniforms, known)
-
-    def _params_for_one(self, image: Any, values: Mapping[str, Any], annotated: bool) -> dict[str, Any]:
-        draw, applier = self._draw_one(self._sampler.codes(values)), self.augmenter.applier
-        if draw is None:
+        uniforms = torch.rand(1 + 2 * len(sampler.axes), dtype=torch.float64, device="cpu").tolist()
+        changes = uniforms.pop() < sampler.p
+        # Drawn either way, so that a bad value or a bad stream is refused whatever the coin shows.
+        draw = sampler.draw(image, values, uniforms.pop)
+        if not changes:
             return {"draw": None, "values": values, "placement": None}
-        draw.source.update(applier.read(image, draw.target.keys() - draw.source.keys()))
+        if annotated or len(images) > 1:
+            sampler.read_sources(image, draw)
         return {
             "draw": draw,
-            "values": self._sampler.updated(values, draw.target),
-            "placement": applier.placement(image, *draw) if annotated else None,
-            "size": v2.functional.get_size(image),
+            "values": values and sampler.updated(values, draw.target),
+            "placement": sampler.placement(image, draw) if annotated else None,
+            "image": image,
         }
 
     def _params_for_batch(self, image: Tensor, values: Mapping[str, Any], annotated: bool) -> dict[str, Any]:
-        shape, frames = _batch_shape(image), _frames(image)
-        images = flat_batch(image.as_subclass(Tensor) if type(image) is not Tensor else image)
-        known = self._sampler.code_columns(values, math.prod(shape), images.device)
-        draw, active = self._sampler.draw_batch(images, known, frames)
-        placement = None
-        if annotated and len(images):
-            *each_frame, moved = _per_frame(draw, active, frames)
-            placement = self.augmenter.applier.place_batch(images, *each_frame)
-            if placement is not None and moved is not None:
-                maps = torch.where(moved[:, None, None], placement.maps, torch.eye(3, device=images.device))
-                placement = placement._replace(maps=maps)
+        sampler, shape, images = self._sampler, _batch_shape(image), flat_batch(_plain(image))
+        frames = max(image.shape[-4], 1) if isinstance(image, tv_tensors.Video) else 1
+        known = sampler.code_columns(values, math.prod(shape), images.device)
+        draw, active = sampler.draw_batch(images, known, frames)
+        placed = annotated and len(images)
         return {
-            "draw": draw,
-            "active": active,
+            "draw": (draw, active),
+            "values": sampler.updated_columns(values, draw.target, shape),
+            "placement": sampler.place_batch(images, *_per_frame(draw, active, image)) if placed else None,
+            "image": _plain(image),
             "shape": shape,
-            "values": self._sampler.updated_columns(values, draw.target, shape),
-            "placement": placement,
-            "size": list(images.shape[-2:]),
-            "leading": tuple(image.shape[:-3]),
         }
 
+    def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
+        if type(inpt) is _Values:
+            return params["values"]
+        if isinstance(inpt, _ANNOTATIONS):
+            return inpt if params["placement"] is None else _follow(inpt, params)
+        if params["draw"] is None:
+            return inpt.array if type(inpt) is _Array else inpt
+        image = _plain(inpt)
+        if "shape" not in params:
+            return _in_type_of(self._sampler.apply(image, params["draw"]), inpt)
+        if not isinstance(inpt, Tensor) or _batch_shape(inpt) != params["shape"]:
+            raise EdtError("The sample's images share their draws, so they must be batches of one size.")
+        draw, active = params["draw"]
+        result = self._sampler.apply_batch(flat_batch(image), *_per_frame(draw, active, inpt))
+        return _in_type_of(result.reshape(image.shape), inpt)
 
-def _is_image(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor | PIL.Image.Image) and not isinstance(leaf, _ANNOTATIONS)
 
-
-def _is_one_image(leaf: Any) -> bool:
-    if type(leaf) is tv_tensors.Image:
-        leaf = leaf.as_subclass(Tensor)
-    if type(leaf) is Tensor:
-        return leaf.ndim == 3 and suits_arrays(leaf)
-    return isinstance(leaf, PIL.Image.Image | np.ndarray)
+def _mark_leaves(transform: v2.Transform, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Wrap the parts of a sample that torchvision's walk over it would lose. `transform` unwraps them."""
+    if len(inputs) == 1:
+        if isinstance(inputs[0], np.ndarray):
+            return (_Array(inputs[0]),)
+        if isinstance(inputs[0], Tensor | PIL.Image.Image):
+            return None
+    return tree_map(_marked, inputs, is_leaf=_has_values)
 
 
 def _has_values(node: Any) -> bool:
     return isinstance(node, dict) and isinstance(node.get("factors"), Mapping)
 
 
-def _hide_values(node: Any) -> Any:
+def _marked(node: Any) -> Any:
     if not _has_values(node):
         return node
-    hidden = node.copy()
-    hidden["factors"] = _Values(node["factors"])
-    return hidden
+    marked = node.copy()
+    marked["factors"] = _Values(node["factors"])
+    if len(node) == 2 and isinstance(node.get("image"), np.ndarray):
+        marked["image"] = _Array(node["image"])
+    return marked
 
 
-def _frames(image: Tensor) -> int:
-    return max(image.shape[-4], 1) if isinstance(image, tv_tensors.Video) else 1
+def _is_image(leaf: Any) -> bool:
+    return isinstance(leaf, (Tensor, PIL.Image.Image, _Array)) and not isinstance(leaf, _ANNOTATIONS)
+
+
+def _plain(image: Any) -> Any:
+    if type(image) is _Array:
+        return image.array
+    return image.as_subclass(Tensor) if isinstance(image, Tensor) and type(image) is not Tensor else image
+
+
+def _in_type_of(result: Any, given: Any) -> Any:
+    if type(given) is Tensor or not isinstance(given, Tensor):
+        return result
+    if isinstance(given, tv_tensors.TVTensor):
+        return tv_tensors.wrap(result, like=given)
+    # Through the subclass's own methods, so that it keeps whatever it carries.
+    return given.clone().copy_(result)
 
 
 def _batch_shape(image: Tensor) -> tuple[int, ...]:
     return tuple(image.shape[: -4 if isinstance(image, tv_tensors.Video) else -3])
 
 
-def _per_frame(draw: Draw, active: Tensor | None, frames: int) -> tuple:
-    if frames == 1:
-        return *draw, active
+def _per_frame(draw: Draw, active: Tensor | None, image: Tensor) -> tuple[Draw, Tensor | None]:
+    if not isinstance(image, tv_tensors.Video):
+        return draw, active
+    frames = image.shape[-4]
     repeated = ({axis: column.repeat_interleave(frames) for axis, column in part.items()} for part in draw)
-    return *repeated, None if active is None else active.repeat_interleave(frames)
+    return Draw(*repeated), None if active is None else active.repeat_interleave(frames)
 
 
 def _follow(annotation: Any, params: dict[str, Any]) -> Any:
     """Move a mask, boxes or keypoints as their image moved."""
     placement, kind = params["placement"], type(annotation).__name__
-    size = v2.functional.get_size(annotation)
-    if size != params["size"]:
-        raise EdtError(f"The image's size is {params['size']} and its {kind}'s is {size}. Make them equal.")
+    image, size = params["image"], v2.functional.get_size(annotation)
+    expected = list(image.shape[:2]) if isinstance(image, np.ndarray) else v2.functional.get_size(image)
+    if size != expected:
+        raise EdtError(f"The image's size is {expected} and its {kind}'s is {size}. Make them equal.")
     plain = annotation.as_subclass(Tensor)
     is_mask = isinstance(annotation, tv_tensors.Mask)
     batched = plain.shape[:-2] if is_mask else ()
-    leading, shape = params.get("leading", ()), params.get("shape", ())
+    leading, shape = (image.shape[:-3], params["shape"]) if "shape" in params else ((), ())
     if batched[: len(leading)] != leading:
         if math.prod(shape) > 1 and batched[: len(shape)] != shape:
             raise EdtError(

@@ -194,7 +194,7 @@ def test_a_warp_moves_masks_boxes_and_keypoints(form):
         np.testing.assert_allclose(result["bboxes"][0], bounds(shown > 60), atol=1.2)
         centre, right = np.array(result["keypoints"])
         np.testing.assert_allclose(centre[:2], np.argwhere(shown > 125).mean(0)[::-1], atol=0.5)
-        assert np.cos(centre[2] - np.arctan2(*(right - centre)[1::-1])) > 0.9999
+        assert np.cos(centre[2] + np.arctan2(*(right - centre)[1::-1])) > 0.9999
         assert list(result["classes"]) == [7]
         shifts.append(np.abs(centre[:2] - points[0][:2]).max())
     assert max(shifts) > 2
@@ -217,7 +217,7 @@ def test_a_warp_turns_oriented_boxes():
         left, top, right, bottom, degrees = result["bboxes"][0]
         x, y, angle = result["keypoints"][0]
         np.testing.assert_allclose([left + right, top + bottom], [2 * x + 1, 2 * y + 1], atol=0.01)
-        assert np.cos(4 * (np.radians(degrees) - angle)) > 0.999
+        assert np.cos(4 * (np.radians(degrees) + angle)) > 0.999
 
 
 @pytest.mark.skipif(not IS_X, reason="only AlbumentationsX takes tensors")

@@ -12,6 +12,12 @@ PREFIX = "data:application/octet-stream;base64,"
 
 
 def embed(augmenter: Augmenter) -> str:
+    return _pack(augmenter, augmenter.applier)
+
+
+@lru_cache(4)
+def _pack(augmenter: Augmenter, applier: object) -> str:
+    """Cached, since every recorded call asks for it. New weights come with a new `applier`."""
     with TemporaryDirectory() as folder:
         path = Path(folder) / "embedded.edt"
         augmenter.save(path)

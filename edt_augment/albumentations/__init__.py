@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import torch
 from torch.utils.data import get_worker_info
 
 from edt_augment._support.errors import EdtError
+from edt_augment.albumentations.references import embed, resolve
 from edt_augment.applying import Draw
+from edt_augment.applying.channel_order import ChannelOrder
 from edt_augment.augmenter import Augmenter
 from edt_augment.kernels.placement import Placement
-from edt_augment.references import embed, resolve
-from edt_augment.sampler import Sampler
+from edt_augment.model.reader import UNKNOWN
+from edt_augment.sampler import Factors, Sampler
 
 try:
     import albumentations
@@ -28,6 +31,10 @@ _IS_X = hasattr(albumentations, "SampledParams")
 # The dimensions before (H, W) in each target that holds images.
 _LEADING = {"image": 0, "images": 1, "volume": 1, "volumes": 2}
 _ANNOTATIONS = frozenset({"mask", "masks", "mask3d", "masks3d", "bboxes", "keypoints"})
+# A draw, or an [axis, source, target, noise] for each of its factors.
+Actions = Draw | list[list[Any]]
+# A [matrix, border]; None if nothing moves; or the reason why annotations cannot follow.
+Warp = list[Any] | str | None
 
 
 class RandomFactorAction(albumentations.DualTransform):
@@ -36,14 +43,16 @@ class RandomFactorAction(albumentations.DualTransform):
     It takes HW or HWC arrays of uint8, uint16 or floats in [0, 1], and goes before `Normalize`. The images of
     one call share a draw. A warp also moves masks, boxes and keypoints.
 
-    Present values are read from the image, unless the call gives them:
+    Present values are read from the image, which is left alone if they cannot be. A call may give them:
     `pipeline(image=image, factors={"colour": "red"})["factors"]` holds the new values.
 
     Args:
-        augmenter: an augmenter, or the path of its file. `A.save` records a path as it is, and otherwise
+        augmenter: an augmenter, or the path of its file. `A.save` records an absolute path, and otherwise
             embeds the augmenter.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
+            A dict gives each factor its target: one value, a list to draw from, or None for any.
         p: the chance that the image is changed.
+        channel_order: "bgr" for images as `cv2.imread` gives them.
     """
 
     _targets = tuple(target for target in Targets if target.value.lower() in {*_LEADING, *_ANNOTATIONS})
@@ -52,16 +61,19 @@ class RandomFactorAction(albumentations.DualTransform):
     def __init__(
         self,
         augmenter: Augmenter | str | os.PathLike[str],
-        factors: str | Sequence[str] | None = None,
+        factors: Factors = None,
         p: float = 1.0,
+        channel_order: ChannelOrder = "rgb",
     ) -> None:
-        self._reference = os.fspath(augmenter) if isinstance(augmenter, str | os.PathLike) else None
-        self._sampler = Sampler(
-            augmenter if self._reference is None else resolve(self._reference), factors, p
-        )
-        self._embedded: tuple[object, str] = (None, "")
+        self._path = None
+        if isinstance(augmenter, str | os.PathLike):
+            reference = os.fspath(augmenter)
+            augmenter = resolve(reference)
+            # A relative path means nothing once the pipeline is loaded from another folder.
+            self._path = reference if Path(reference).is_absolute() else None
+        self._sampler = Sampler(augmenter, factors, p, channel_order)
         self._stream: tuple[random.Random | None, int | None] = (None, None)
-        self.factors = list(self._sampler.names)
+        self.factors, self.channel_order = self._sampler.factors, channel_order
         super().__init__(p=p)
 
     @property
@@ -69,13 +81,12 @@ class RandomFactorAction(albumentations.DualTransform):
         return self._sampler.augmenter
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(factors={self.factors}, p={self.p})"
+        order = ", channel_order='bgr'" * (self.channel_order == "bgr")
+        return f"{type(self).__name__}(factors={self.factors}, p={self.p}{order})"
 
     def get_transform_init_args(self) -> dict[str, Any]:
-        # New weights come with a new applier.
-        if self._reference is None and self._embedded[0] is not self.augmenter.applier:
-            self._embedded = (self.augmenter.applier, embed(self.augmenter))
-        return {"augmenter": self._reference or self._embedded[1], "factors": self.factors}
+        reference = self._path or embed(self.augmenter)
+        return {"augmenter": reference, "factors": self.factors, "channel_order": self.channel_order}
 
     @property
     def targets(self) -> dict[str, Callable[..., Any]]:
@@ -93,21 +104,6 @@ class RandomFactorAction(albumentations.DualTransform):
         ) -> dict[str, Any]:
             return self._params(data, self.py_random)
 
-        def __call__(self, *args: Any, force_apply: bool = False, **data: Any) -> Any:
-            image, values = data.get("image"), data.get("factors")
-            alone = not args and len(data) == 1 + (values is not None)
-            if image is None or not alone or self.replay_mode or self.deterministic:
-                return super().__call__(*args, force_apply=force_apply, **data)
-            # The usual call skips the dispatch over targets, which costs as much as a small image's action.
-            self.params: dict[str, Any] = {}
-            if self.should_apply(force_apply):
-                draw = self._draw(image, values, self.py_random)
-                self.params = _recorded(draw, None)
-                data["image"] = self._sampler.augmenter.applier.apply(image, *draw)
-                if values is not None:
-                    data["factors"] = self._sampler.updated(values, draw.target)
-            return data
-
         def should_apply(self, force_apply: bool = False) -> bool:
             # Compose gives all its children one seed, and every worker starts each epoch from the same state.
             worker = get_worker_info()
@@ -118,21 +114,28 @@ class RandomFactorAction(albumentations.DualTransform):
                 self._stream = (stream, seed)
             return super().should_apply(force_apply)
 
-    def _draw(self, image: np.ndarray, values: Mapping[str, Any] | None, stream: random.Random) -> Draw:
-        sampler = self._sampler
-        known = {} if values is None else sampler.codes(values)
-        draw = sampler.draw([stream.random() for _ in range(sampler.uniforms)], known)
-        if len(known) < len(draw.target):
-            draw.source.update(sampler.augmenter.applier.read(image, draw.target.keys() - known.keys()))
-        return draw
-
     def _params(self, data: Mapping[str, Any], stream: random.Random) -> dict[str, Any]:
+        sampler, image, values = self._sampler, data.get("image"), data.get("factors")
+        if image is not None and len(data) == (1 if values is None else 2):
+            # Nothing shares this draw, so the image is read and changed in one pass.
+            return {"actions": sampler.draw(image, values, stream.random), "warp": None}
         image = self._first_image(data)
-        draw = self._draw(image, data.get("factors"), stream)
-        kinds = {self._additional_targets.get(key, key) for key in data}
-        # A replay may bring annotations that its recording lacked.
-        annotated = self.deterministic or kinds & _ANNOTATIONS
-        return _recorded(draw, self.augmenter.applier.placement(image, *draw) if annotated else None)
+        draw = sampler.draw(image, values, stream.random)
+        sampler.read_sources(image, draw)
+        annotated = any(
+            self._additional_targets.get(key, key) in _ANNOTATIONS and value is not None and len(value)
+            for key, value in data.items()
+        )
+        # Plain data, so that a replay can be stored as JSON.
+        actions = [[axis, draw.source[axis], code, draw.noise[axis]] for axis, code in draw.target.items()]
+        try:
+            # A replay may bring annotations that its recording lacked.
+            placement = sampler.placement(image, draw) if annotated or self.deterministic else None
+        except EdtError as refusal:
+            if annotated:
+                raise
+            return {"actions": actions, "warp": str(refusal)}
+        return {"actions": actions, "warp": placement and [placement.first().tolist(), placement.border]}
 
     def _first_image(self, data: Mapping[str, Any]) -> np.ndarray:
         for key in (*_LEADING, *data):
@@ -141,25 +144,24 @@ class RandomFactorAction(albumentations.DualTransform):
                 return data[key][(0,) * _LEADING[kind]] if _LEADING[kind] else data[key]
         raise EdtError("There is no image to change. Pass image=, images= or volume=.")
 
-    def apply(self, img: np.ndarray, actions: list[list[Any]], **params: Any) -> np.ndarray:
-        target, source, noise = {}, {}, {}
-        for axis, *action in actions:
-            source[axis], target[axis], noise[axis] = action
-        return self.augmenter.applier.apply(img, target, source, noise)
+    def apply(self, img: np.ndarray, actions: Actions, **params: Any) -> np.ndarray:
+        return self._sampler.apply(img, actions if type(actions) is Draw else _replayed(actions))
 
-    def apply_to_factors(self, values: Mapping[str, Any], actions: list[list[Any]], **params: Any) -> dict:
-        return self._sampler.updated(values, {axis: target for axis, _, target, _ in actions})
+    def apply_to_factors(self, values: Mapping[str, Any], actions: Actions, **params: Any) -> dict:
+        target, source, _ = actions if type(actions) is Draw else _replayed(actions)
+        changed = {axis: code for axis, code in target.items() if source.get(axis) != UNKNOWN}
+        return self._sampler.updated(values, changed)
 
-    def apply_to_mask(self, mask: np.ndarray, warp: list[Any] | None, **params: Any) -> np.ndarray:
-        return mask if warp is None else _placement(warp).move_mask_array(mask)
+    def apply_to_mask(self, mask: np.ndarray, warp: Warp, **params: Any) -> np.ndarray:
+        return mask if warp is None or not len(mask) else _placement(warp).move_mask_array(mask)
 
-    def apply_to_mask3d(self, mask3d: np.ndarray, warp: list[Any] | None, **params: Any) -> np.ndarray:
+    def apply_to_mask3d(self, mask3d: np.ndarray, warp: Warp, **params: Any) -> np.ndarray:
         return mask3d if warp is None else np.stack([self.apply_to_mask(mask, warp) for mask in mask3d])
 
-    def apply_to_masks3d(self, masks3d: np.ndarray, warp: list[Any] | None, **params: Any) -> np.ndarray:
+    def apply_to_masks3d(self, masks3d: np.ndarray, warp: Warp, **params: Any) -> np.ndarray:
         return masks3d if warp is None else np.stack([self.apply_to_mask3d(mask, warp) for mask in masks3d])
 
-    def apply_to_bboxes(self, bboxes: np.ndarray, warp: list[Any] | None, **params: Any) -> np.ndarray:
+    def apply_to_bboxes(self, bboxes: np.ndarray, warp: Warp, **params: Any) -> np.ndarray:
         if warp is None or not len(bboxes):
             return bboxes
         matrix, size = _placement(warp).between_edges(), np.tile(params["shape"][1::-1], 2)
@@ -174,27 +176,28 @@ class RandomFactorAction(albumentations.DualTransform):
         moved[:, :4] /= size
         return moved
 
-    def apply_to_keypoints(self, keypoints: np.ndarray, warp: list[Any] | None, **params: Any) -> np.ndarray:
+    def apply_to_keypoints(self, keypoints: np.ndarray, warp: Warp, **params: Any) -> np.ndarray:
         if warp is None or not len(keypoints):
             return keypoints
-        matrix, moved = np.array(warp[0]), keypoints.copy()
+        matrix, moved = _placement(warp).first(), keypoints.copy()
         moved[:, :2] = _mapped(keypoints[:, :2], matrix)
-        across, down = matrix[:2, :2] @ [np.cos(keypoints[:, 3]), np.sin(keypoints[:, 3])]
-        moved[:, 3] = np.arctan2(down, across) % (2 * np.pi)
+        # A keypoint's angle runs anticlockwise, and y runs downwards.
+        across, down = matrix[:2, :2] @ [np.cos(keypoints[:, 3]), -np.sin(keypoints[:, 3])]
+        moved[:, 3] = np.arctan2(-down, across) % (2 * np.pi)
         moved[:, 4] *= np.sqrt(abs(np.linalg.det(matrix)))
         return moved
 
 
-def _recorded(draw: Draw, placement: Placement | None) -> dict[str, Any]:
-    """A draw as plain data, so that a replay can be stored as JSON."""
-    target, source, noise = draw
-    return {
-        "actions": [[axis, source[axis], target[axis], noise[axis]] for axis in target],
-        "warp": None if placement is None else [placement.first().tolist(), placement.border],
-    }
+def _replayed(actions: Sequence[Any]) -> Draw:
+    draw = Draw({}, {}, {})
+    for axis, *action in actions:
+        draw.source[axis], draw.target[axis], draw.noise[axis] = action
+    return draw
 
 
-def _placement(warp: list[Any]) -> Placement:
+def _placement(warp: list[Any] | str) -> Placement:
+    if isinstance(warp, str):
+        raise EdtError(warp)
     return Placement(torch.tensor([warp[0]], dtype=torch.float64), warp[1])
 
 
