@@ -1,6 +1,6 @@
 """Factors, their actions and the grid of cells. Nothing here knows about images."""
 
-from edt_augment.algebra.factor import KINDS, Factor, Kind, Value, value_key
+from edt_augment.algebra.factor import KINDS, Factor, Kind, Value, name_key, value_key
 from edt_augment.algebra.grid import Grid
 from edt_augment.algebra.monoid import Action, ProductAction
 from edt_augment.algebra.reach import Reach
@@ -17,6 +17,7 @@ __all__ = [
     "Value",
     "grouped",
     "linked_values",
+    "name_key",
     "row_ids",
     "value_key",
 ]

@@ -13,11 +13,24 @@ Kind = Literal["categorical", "cyclic", "ordered"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Value = str | int | float | bool
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+_LONG_WORD = re.compile(r"[^\W\d_]{3}|^(no|ok|on|up)$", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+def name_key(name: object) -> str:
+    """What two spellings of a column's or a file's name share."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def value_key(value: object) -> str:
-    """What two spellings of one value share: `Red` and `red ` are equal, `007` and `7` are not."""
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
+    """What two spellings of one value share. Case makes no difference to a word, but it does to a symbol.
+
+    >>> [value_key(value) for value in ("Red ", "A", "Aa", "Letter A", "007", 2.0)]
+    ['red', 'A', 'Aa', 'letter A', '007', '2']
+    """
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    if _LONG_WORD.search(text):
+        return _WORD.sub(lambda word: name_key(word[0]), text)
     # Data frames write 2 as 2.0 once its column has a gap.
     return text[:-2] if _WHOLE_FLOAT.fullmatch(text) else text
 

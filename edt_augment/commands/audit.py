@@ -1,12 +1,12 @@
 """edt-audit: which cells are missing, and can they be filled?"""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edt_augment.commands import shell
+from edt_augment.commands.outputs import claim
 
 if TYPE_CHECKING:
     from edt_augment.data import ImageSource
@@ -21,6 +21,7 @@ def audit(
     label: shell.LabelOption = None,
     factor: shell.FactorOption = None,
     pair_by: shell.PairByOption = None,
+    split: shell.SplitOption = None,
     ignore: shell.IgnoreOption = None,
     image_column: shell.ImageColumnOption = None,
     root: shell.RootOption = None,
@@ -36,21 +37,26 @@ def audit(
     from edt_augment.reports.audit_views import print_audit, write_audit_page
 
     if out is not None:
-        shell.require_page(out, force)
+        shell.require_page(out)
     source, columns = read_listing(data, image_column=image_column, root=root, layout=layout, ignore=ignore)
-    table = build_table(columns, label=label, factors=shell.parse_factors(factor), pair_by=pair_by)
-    notes = [*table.notes, *_image_notes(source)]
-    del source, columns
-    result = Audit(table)
+    with claim(out, inputs=[data, source], force=force):
+        # An audit changes no image, so it can show the columns to someone who has yet to name the label.
+        table = build_table(
+            columns, label=label, factors=factor, pair_by=pair_by, split=split, ask_for_label=False
+        )
+        notes = [*table.notes, *_image_notes(source)]
+        del columns
+        result = Audit(table)
 
-    repeated = {"--label": label, "--factor": factor, "--ignore": ignore}
-    single = {"--pair-by": pair_by, "--image-column": image_column, "--root": root, "--layout": layout}
-    options = [(flag, value) for flag, values in repeated.items() for value in values or ()]
-    options += [(flag, str(value)) for flag, value in single.items() if value is not None]
-    command = _fit_command(data, options, table.learned)
-
-    if out is not None:
-        write_audit_page(out, result, data.resolve().name, notes, command)
+        if not (table.labels or factor) and len(table.learned) > 1:
+            label = ["COLUMN"]
+        repeated = {"--label": label, "--factor": factor, "--split": split, "--ignore": ignore}
+        single = {"--pair-by": pair_by, "--image-column": image_column, "--root": root, "--layout": layout}
+        options = [(flag, value) for flag, values in repeated.items() for value in values or ()]
+        options += [(flag, str(value)) for flag, value in single.items() if value is not None]
+        command = _fit_command(data, options, table.learned)
+        if out is not None:
+            write_audit_page(out, result, data.resolve().name, notes, command)
     if json:
         shell.print_json(result.as_json() | {"notes": notes, "command": command})
         return
@@ -58,7 +64,7 @@ def audit(
     if out is not None:
         print(shell.printable(f"Wrote {out}"))
     print("\nOnce those images are added, run:" if result.links else "\nNext, run:")
-    print(f"  {shell.printable(command)}")
+    print(f"  {command}")
 
 
 def _image_notes(source: "ImageSource | None") -> list[str]:
@@ -76,7 +82,7 @@ def _fit_command(data: Path, options: list[tuple[str, str]], learned: tuple[str,
 
     name = safe_name(learned[0]) if len(learned) == 1 else "augmenter"
     start = f"./{data}" if str(data).startswith("-") else str(data)
-    return shlex.join(
+    return shell.command_line(
         ["edt-fit", start, *(word for option in options for word in option), "--out", f"{name}.edt"]
     )
 

@@ -20,9 +20,9 @@ from edt_augment.commands.shell import (
     LayoutOption,
     PairByOption,
     RootOption,
+    SplitOption,
     as_main,
     console,
-    parse_factors,
     print_json,
     progress_bars,
 )
@@ -38,6 +38,7 @@ def fit(
     label: LabelOption = None,
     factor: FactorOption = None,
     pair_by: PairByOption = None,
+    split: SplitOption = None,
     ignore: IgnoreOption = None,
     image_column: ImageColumnOption = None,
     root: RootOption = None,
@@ -76,7 +77,7 @@ def fit(
             data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
         )
     with claim(out, page, inputs=[data, source], force=force):
-        table = build_table(columns, label=label, factors=parse_factors(factor), pair_by=pair_by).real()
+        table = build_table(columns, label=label, factors=factor, pair_by=pair_by, split=split).real()
 
         from edt_augment.fitting.context import FitContext
         from edt_augment.fitting.fit import fit_table, usable_device

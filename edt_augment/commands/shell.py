@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -44,7 +46,7 @@ SplitOption = Annotated[
     typer.Option(
         "--split",
         metavar="COLUMN=VALUE",
-        help="The rows for training, as in split=0 or fold=1,2,3; by default, those evidently so. Repeatable.",
+        help="The rows for training, as in split=0 or fold=1,2,3. Needed where the table leaves it unclear.",
     ),
 ]
 IgnoreOption = Annotated[
@@ -113,28 +115,30 @@ def _end(message: str, status: int) -> None:
     raise typer.Exit(status)
 
 
-def parse_factors(options: Iterable[str] | None) -> dict[str, str] | None:
-    """`--factor name[:kind]` options as the `factors` argument of `fit`."""
-    parts = (option.partition(":") for option in options or ())
-    return {name: kind or "categorical" for name, _, kind in parts} or None
+def parse_factors(options: list[str] | None) -> list[str] | None:
+    return options
 
 
-def require_writable(path: Path, force: bool) -> None:
-    """Refuse, before any work is done, an output file that exists or that cannot be written."""
-    if path.is_dir():
-        raise EdtError(f"{str(path)!r} is a folder. Give a file name.")
-    if path.exists() and not force:
-        raise EdtError(f"{str(path)!r} already exists. Choose another name, or pass --force to overwrite it.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise EdtError(f"Cannot write in {str(folder)!r}. Choose another place for {path.name!r}.")
-
-
-def require_page(path: Path, force: bool) -> None:
-    """As `require_writable`, for an HTML page."""
+def require_page(path: Path, force: bool | None = None) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise EdtError(f"{path.name!r} is to be a page, so it must end in .html. For data, use --json.")
-    require_writable(path, force)
+    if force is False and path.exists():
+        raise EdtError(f"{str(path)!r} already exists. Choose another name, or pass --force to overwrite it.")
+
+
+def command_line(words: Iterable[object]) -> str:
+    """Words as a command that can be printed as it is, and pasted into a shell."""
+    return " ".join(_quoted(str(word)) for word in words)
+
+
+def _quoted(word: str) -> str:
+    # A no-break space or a joiner cannot steer a terminal, so it stays as it is.
+    if re.sub(r"[^\S\0-\x9f\u2028\u2029]|[\u200c\u200d]", "", word).isprintable():
+        return shlex.quote(word)
+    escaped = (
+        chr(byte) if byte < 128 and chr(byte).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(escaped)}'"
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -1,124 +1,159 @@
 """Which of a table's columns and rows are kept, with a note on each that is not."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from edt_augment._support import limits
-from edt_augment._support.errors import EdtError
+from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
-from edt_augment.data.columns import EMPTY, Column, encode
+from edt_augment.data.columns import EMPTY, Column, encode, named_column
+from edt_augment.data.splits import SplitSpec, may_split, split_note, training_rows
 
 # The share of rows that must keep a partner for an id-like column to be matched on.
 _MATCHED_SHARE = 0.9
+# More unnamed columns than this are a list of attributes. Hardly two images would agree in them all.
+_MOST_MATCHED = 12
 
 
-class Chooser:
-    """Decides which columns stay, and notes why the others go. A column that the user named always stays."""
+class TrainingPart:
+    """A table's rows for training, and its columns within those.
 
-    def __init__(
-        self,
-        raw: Mapping[str, Any],
-        labels: tuple[str, ...],
-        learned: tuple[str, ...],
-        pairing: tuple[str, ...],
-    ) -> None:
-        self.labels, self.named = labels, labels + learned + pairing
-        self.columns: dict[str, Column] = {}
+    Attributes:
+        rows: their positions in the table.
+        columns: the named columns, and the others that could be factors.
+        dropped: the columns that could not.
+        notes: why, and which columns split the data.
+        split_notes: those of them that tell of rows left out.
+    """
+
+    def __init__(self, raw: Mapping[str, Any], named: Collection[str], split: SplitSpec) -> None:
         self.notes: list[str] = []
-        self.held_back = np.zeros(len(next(iter(raw.values()))), bool)
+        self.dropped: dict[str, Column] = {}
+        spare = {}
+        for name in [name for name in raw if name not in named]:
+            if (column := self._read(name, raw[name])) is not None:
+                spare[name] = column
+        self.rows, splits = training_rows(raw, spare, split)
+        self.split_notes = [split_note(name, count) for name, count in splits.items() if count]
+        self.notes += [split_note(name, count) for name, count in splits.items()]
+        self.columns: dict[str, Column] = {}
         for name in raw:
-            if name in self.named:
-                self.columns[name] = named_column(name, raw)
-            else:
-                self._admit(name, raw[name])
+            if name in named:
+                self.columns[name] = named_column(name, raw).take(self.rows)
+            elif name in spare and not (name in splits and may_split(name, spare[name])):
+                self.columns[name] = column = spare.pop(name).take(self.rows)
+                # Merging spellings is slow, and needless for ids and captions.
+                if not (why := roles.never_a_factor(name, column)):
+                    self.columns[name] = column = column.merged()
+                if why := why or roles.never_a_factor(name, column):
+                    self.drop(name, why)
 
-        doubts = {name: why for name in self.unnamed if (why := roles.too_fine(name, self.columns[name]))}
-        for name, why in doubts.items():
-            trusted = [other for other in self.columns if other not in doubts]
-            if not learned or not all(self._pairs_survive(name, factor, trusted) for factor in learned):
-                self._drop(name, why)
-        self._drop_copies(fixed=[name for name in labels if name not in learned], domains_needed=not learned)
-
-    @property
-    def unnamed(self) -> list[str]:
-        return [name for name in self.columns if name not in self.named]
-
-    def _drop(self, name: str, why: str) -> None:
-        self.columns.pop(name, None)
-        self.notes.append(f"Column {name!r} {why}, so it is left out.")
-
-    def _admit(self, name: str, cells: Any) -> None:
+    def _read(self, name: str, cells: Any) -> Column | None:
         # If the start of a column shows too many values, the rest need not be read.
         column = encode(cells, most_rows=2 * limits.MAX_VALUES)
-        if column is not None and len(column) <= limits.MAX_VALUES and len(column.codes) < len(cells):
-            column = encode(cells)
         if column is None:
-            return self._drop(name, "holds lists or records")
-        if len(column) > limits.MAX_VALUES:
-            return self._drop(name, roles.never_a_factor(name, column) or "looks like an id")
-        column = column.merged()
-        if (held := roles.held_back_rows(name, column)) is not None:
-            self.held_back |= held
-            self.notes.append(split_note(name, held))
-        elif why := roles.never_a_factor(name, column):
-            self._drop(name, why)
+            why = "holds lists or records"
+        elif len(column) > limits.MAX_VALUES and not roles.is_named_as_subject(name):
+            why = roles.never_a_factor(name, column) or "looks like an id"
         else:
-            self.columns[name] = column
+            return column if len(column.codes) == len(cells) else encode(cells)
+        self.notes.append(f"Column {name!r} {why}, so it is left out.")
         return None
 
-    def _pairs_survive(self, name: str, factor: str, trusted: list[str]) -> bool:
-        """Whether nearly every row still has a partner in `factor` when images must also agree in `name`."""
-        shared = [self.columns[other].codes + 1 for other in [name, *trusted] if other != factor]
-        groups, values = row_ids(np.stack(shared, 1)), self.columns[factor].codes
-        some_value = np.zeros(len(groups), np.int64)
-        some_value[groups] = values
-        mixed = np.bincount(groups, values != some_value[groups]) > 0
-        return bool(mixed[groups].mean() >= _MATCHED_SHARE)
+    def drop(self, name: str, why: str) -> None:
+        self.dropped[name] = self.columns.pop(name)
+        self.notes.append(f"Column {name!r} {why}, so it is left out.")
 
-    def _drop_copies(self, fixed: list[str], domains_needed: bool) -> None:
-        """Drop a class's name beside its number, and the like: they add nothing, and cannot vary alone."""
-        copies: dict[str, str] = {}
-        for name in reversed(self.unnamed):
-            for other in self.columns:
-                # Domains that go together under unrelated names are confounded, which is an error.
-                related = other in fixed or set(roles.name_words(name)) & set(roles.name_words(other))
-                usable = other != name and other not in copies
-                if related and usable and roles.follows_from(self.columns[name], self.columns[other]):
-                    copies[name] = other
-        # If no domain would be left, one that follows from the label is the very problem to report.
-        if not domains_needed or len(copies) < len(self.unnamed):
-            for name, other in reversed(copies.items()):
-                self._drop(name, f"follows from {other!r} and never varies on its own")
+    def unnamed(self, named: Collection[str]) -> list[str]:
+        return [name for name in self.columns if name not in named]
+
+    def units(self, factors: Collection[str], domains: Collection[str]) -> dict[str, Column]:
+        """The columns beside `factors` that say which patient, slide or the like an image shows."""
+        found = {
+            name: column
+            for name, column in (self.dropped | self.columns).items()
+            if name not in factors and roles.is_unit(name, column, [self.columns[other] for other in domains])
+        }
+        if not found:
+            return {}
+        cells = row_ids(np.stack([self.columns[name].codes + 1 for name in factors], 1))
+        by_cell = Column(list(range(cells.max() + 1)), cells)
+        # A column that only numbers the cells, such as a `group`, says nothing more of an image.
+        return {name: column for name, column in found.items() if not roles.follows_from(column, by_cell)}
 
 
-def guessing_label(raw: Mapping[str, Any], pairing: tuple[str, ...]) -> Chooser:
-    """For a user who names no label. Learned as a domain, it would change in the image alone."""
-    for name in filter(roles.is_named_as_label, raw):
-        column = None if name in pairing else encode(raw[name])
-        if column and len(column) <= limits.MAX_VALUES and not roles.never_a_factor(name, column):
-            chooser = Chooser(raw, (name,), (), pairing)
-            if chooser.unnamed:
-                chooser.notes.append(
-                    f"Column {name!r} is taken for the label. To learn it, name it with --factor."
-                )
-                return chooser
-    chooser = Chooser(raw, (), (), pairing)
-    if len(chooser.unnamed) > 1:
-        chooser.notes.append(
-            "No label is named, so every column counts as a domain, which the transforms change at random. "
-            "If your model predicts one of them, name it with --label."
+def choose_columns(
+    part: TrainingPart, labels: tuple[str, ...], learned: tuple[str, ...], pairing: tuple[str, ...]
+) -> None:
+    """Drop the unnamed columns that can be neither learned nor matched on."""
+    named, columns = labels + learned + pairing, part.columns
+    doubts = {name: why for name in part.unnamed(named) if (why := roles.too_fine(name, columns[name]))}
+    plain = [name for name in part.unnamed(named) if name not in doubts]
+    if not learned:
+        fix = "Name the columns to learn with --factor."
+        limits.require_at_most(limits.MAX_FACTORS, len(labels) + len(plain), "The table", "factors", fix)
+    elif len(plain) > _MOST_MATCHED:
+        part.dropped |= {name: columns.pop(name) for name in plain}
+        part.notes.append(
+            f"Columns {listing(plain, 3)} are too many to match images on, so they are left out."
         )
-    return chooser
+
+    for name in part.unnamed(named):
+        subject = roles.is_named_as_subject(name)
+        # Any other column could be the label, or a domain that the user wants learned.
+        if not subject and not (learned and labels):
+            continue
+        for domain in learned or [other for other in plain if not roles.is_named_as_subject(other)]:
+            if roles.follows_from(columns[domain], columns[name]) and len(columns[name]) > len(
+                columns[domain]
+            ):
+                part.drop(name, f"is nested in {domain!r}")
+                break
+
+    trusted = [name for name in columns if name not in doubts]
+    for name in [name for name in doubts if name in columns]:
+        matchable = learned and len(columns[name]) <= limits.MAX_VALUES
+        if not matchable or not all(_pairs_survive(columns, [name, *trusted], factor) for factor in learned):
+            part.drop(name, doubts[name])
+    fixed = [name for name in labels if name not in learned]
+    _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)
 
 
-def named_column(name: str, raw: Mapping[str, Any]) -> Column:
-    column = encode(raw[name])
-    if column is None:
-        raise EdtError(f"Column {name!r} holds lists or records. Give each image one number or word in it.")
-    return column.merged()
+def _pairs_survive(columns: Mapping[str, Column], matched: list[str], factor: str) -> bool:
+    """Whether nearly every row has a partner in `factor` when images must agree in the `matched` columns."""
+    groups = row_ids(np.stack([columns[name].codes + 1 for name in matched if name != factor], 1))
+    values = columns[factor].codes
+    some_value = np.zeros(len(groups), np.int64)
+    some_value[groups] = values
+    mixed = np.bincount(groups, values != some_value[groups]) > 0
+    return bool(mixed[groups].mean() >= _MATCHED_SHARE)
+
+
+def _drop_copies(part: TrainingPart, unnamed: list[str], originals: list[str], domains_needed: bool) -> None:
+    """Drop a class's name beside its number, and the like: they add nothing, and cannot vary alone."""
+    words = {name: set(roles.name_words(name)) for name in part.columns}
+    copies: dict[str, str] = {}
+    for name in reversed(unnamed):
+        for other, column in part.columns.items():
+            # Domains that go together under unrelated names are confounded, which is an error.
+            related = other in originals or words[name] & words[other]
+            if related and other not in (name, *copies) and roles.follows_from(part.columns[name], column):
+                copies[name] = other
+    # If no domain would be left, one that follows from the label is the very problem to report.
+    if not domains_needed or len(copies) < len(unnamed):
+        for name, other in reversed(copies.items()):
+            part.drop(name, f"follows from {other!r} and never varies on its own")
+
+
+def guess_label(part: TrainingPart, pairing: tuple[str, ...]) -> tuple[str, ...]:
+    """For a user who names no label. Learned as a domain, it would change in the image alone."""
+    for name in filter(roles.is_named_as_label, part.unnamed(pairing)):
+        part.notes.append(f"Column {name!r} is taken for the label. To learn it, name it with --factor.")
+        return (name,)
+    return ()
 
 
 def generated_rows(raw: Mapping[str, Any]) -> np.ndarray | None:
@@ -129,27 +164,17 @@ def generated_rows(raw: Mapping[str, Any]) -> np.ndarray | None:
     return np.array([value_key(value) == "true" for value in [*column.values, ""]])[column.codes]
 
 
-def _rows(count: int) -> str:
-    return "1 row is" if count == 1 else f"{count:,} rows are"
-
-
-def split_note(name: str, held: np.ndarray) -> str:
-    if held.any():
-        return f"Column {name!r} splits the data: {_rows(int(held.sum()))} not for training, and left out."
-    return f"Column {name!r} splits the data, so it is left out."
-
-
 def filled_rows(columns: Mapping[str, Column], rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Those of `rows` that have a value in every column, and a note on the others."""
-    notes = []
+    """The places in `rows` that have a value in every column, and a note on the others."""
+    notes, places = [], np.arange(len(rows))
     for name, column in columns.items():
-        empty = column.codes[rows] == EMPTY
+        empty = column.codes[places] == EMPTY
         if empty.all():
             raise EdtError(f"Column {name!r} is empty in every usable row. Fill it in, or leave it out.")
-        if empty.any():
+        if count := int(empty.sum()):
             notes.append(
-                f"{_rows(int(empty.sum()))} left out for an empty {name!r}. "
-                f"The first is row {rows[empty][0] + 1:,}."
+                f"{count:,} {'row is' if count == 1 else 'rows are'} left out for an empty {name!r}. "
+                f"The first is row {rows[places[empty][0]] + 1:,}."
             )
-            rows = rows[~empty]
-    return rows, notes
+            places = places[~empty]
+    return places, notes

@@ -1,8 +1,8 @@
 """Columns of any kind of table, as distinct values and one code per row."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +10,22 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, unknown
-from edt_augment.algebra import Value, value_key
+from edt_augment.algebra import Value, name_key, value_key
 
 EMPTY = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`values[codes[i]]` is the value in row `i`, unless `codes[i]` is EMPTY."""
+    """`values[codes[i]]` is the value in row `i`, unless `codes[i]` is EMPTY.
+
+    Attributes:
+        respelled: the spellings that `merged` replaced, each with the value that it stands for.
+    """
 
     values: list[Value]
     codes: np.ndarray
+    respelled: Mapping[Value, Value] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -31,13 +36,13 @@ class Column:
 
     def recoded(self, values: list[Value], new_codes: Iterable[int]) -> "Column":
         """The same rows over other values, given each old value's new code."""
-        return Column(values, np.array([*new_codes, EMPTY], np.int64)[self.codes])
+        return replace(self, values=values, codes=np.array([*new_codes, EMPTY], np.int64)[self.codes])
 
     def take(self, rows: np.ndarray) -> "Column":
         """Some rows, and only the values that they hold."""
         if len(rows) == len(self.codes):
             return self
-        part = Column(self.values, self.codes[rows])
+        part = replace(self, codes=self.codes[rows])
         held = part.counts > 0
         return part.recoded([self.values[code] for code in np.flatnonzero(held)], held.cumsum() - 1)
 
@@ -51,7 +56,14 @@ class Column:
                 keys[code], unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) else value
             )
         codes = {key: code for code, key in enumerate(spellings)}
-        return self.recoded(list(spellings.values()), (codes[key] for key in keys))
+        respelled = {
+            value: spellings[key]
+            for value, key in zip(self.values, keys, strict=True)
+            if unicodedata.normalize("NFC", str(value).strip()) != str(spellings[key])
+        }
+        return replace(
+            self.recoded(list(spellings.values()), map(codes.__getitem__, keys)), respelled=respelled
+        )
 
 
 def as_columns(table: Any) -> dict[str, Any]:
@@ -89,10 +101,25 @@ def image_features(dataset: Any) -> list[str]:
 def find_column(name: str, names: Iterable[str]) -> str:
     """The table's own spelling of a column's name."""
     names = list(names)
-    alike = [other for other in names if value_key(other) == value_key(name)]
-    if name not in names and len(alike) != 1:
+    alike = [name] if name in names else [other for other in names if name_key(other) == name_key(name)]
+    if len(alike) != 1:
         raise unknown("column", name, names)
-    return name if name in names else alike[0]
+    return alike[0]
+
+
+def split_option(option: str, mark: str, names: Collection[str]) -> tuple[str, str]:
+    """The column that an option starts with, and what follows `mark`. A name may itself hold the mark."""
+    parts, keys = option.split(mark), set(map(name_key, names))
+    count = next((n for n in range(len(parts), 0, -1) if name_key(mark.join(parts[:n])) in keys), 1)
+    return find_column(mark.join(parts[:count]), names), mark.join(parts[count:])
+
+
+def named_column(name: str, raw: Mapping[str, Any]) -> Column:
+    """A column that the user asked for, with its spellings merged."""
+    column = encode(raw[name])
+    if column is None:
+        raise EdtError(f"Column {name!r} holds lists or records. Give each image one number or word in it.")
+    return column.merged()
 
 
 def encode(column: Any, most_rows: int | None = None) -> Column | None:

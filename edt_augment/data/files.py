@@ -134,7 +134,9 @@ def _require_size(pixels: int) -> None:
 
 
 def _open_image(stream: BinaryIO) -> Image.Image:
-    image = Image.open(stream, formats=_FORMATS)
+    # Older versions and some builds of Pillow lack AVIF, and fail if it is asked for.
+    Image.init()
+    image = Image.open(stream, formats=[name for name in _FORMATS if name in Image.OPEN])
     _require_size(image.width * image.height)
     return image
 
@@ -159,10 +161,8 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
     with tifffile.TiffFile(stream) as tiff:
         series = tiff.series[0]
         page = series.keyframe
-        if (
-            page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-            or page.bitspersample < 8
-        ):
+        kinds = tifffile.PHOTOMETRIC
+        if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) or page.bitspersample < 8:
             return None
         shape = list(series.shape)
         if len(shape) > 3:
@@ -175,8 +175,19 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
         _require_size(shape[0] * shape[1])
         array = series.asarray()
         array = np.moveaxis(array, axis, -1) if array.ndim == 3 else array[..., None]
-        extra = page.extrasamples[-1] if page.extrasamples else tifffile.EXTRASAMPLE.UNSPECIFIED
-        alpha = extra != tifffile.EXTRASAMPLE.UNSPECIFIED and array.shape[2] in (2, 4)
+        white = 2**page.bitspersample - 1 if array.dtype.kind == "u" else 1
+        if array.dtype == np.uint16 and white < 65535:
+            array, white = (array * np.float32(65535 / white)).round().astype(np.uint16), 65535
+        if page.photometric == kinds.MINISWHITE:
+            array[..., 0] = white - array[..., 0]
+        extra = page.extrasamples[-1] if page.extrasamples and array.shape[2] in (2, 4) else None
+        premultiplied = extra == tifffile.EXTRASAMPLE.ASSOCALPHA
+        if premultiplied:
+            # Its colours are on black already.
+            array[..., -1] = white
+        # tifffile and GDAL mark any fourth band as alpha, near infrared too.
+        holds_data = tiff.is_shaped or page.software.startswith("tifffile") or page.is_geotiff
+        alpha = premultiplied or (extra == tifffile.EXTRASAMPLE.UNASSALPHA and not holds_data)
         return Pixels(_upright(array, page.tags.valueof("Orientation")), alpha)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
+from edt_augment.data.splits import names_a_split
 
 _MANIFEST_PATTERNS = (
     *(f"metadata.{suffix}" for suffix in ("csv", "jsonl", "parquet")),
@@ -63,11 +64,15 @@ def read_tree(folder: Path, layout: str) -> tuple[list[str], dict[str, list[str 
         raise EdtError(f"The layout {layout!r} has more levels than paths such as {deepest!r}. Name fewer.")
     paths = [file.rpartition(".")[0].split("/") for file in files]
     shortest = min(len(levels), depth) + 1
-    return files, {
-        level: [parts[place] if len(parts) >= shortest else None for parts in paths]
-        for place, level in enumerate(levels)
-        if level in names
-    }
+    columns: dict[str, list[str | None]] = {}
+    for place, level in enumerate(levels):
+        column = [parts[place] if len(parts) >= shortest else None for parts in paths]
+        if level in names:
+            columns[level] = column
+        # Skipping a level must not hide which images are for testing.
+        elif place < depth and "split" not in names and names_a_split(column):
+            columns["split"] = column
+    return files, columns
 
 
 def _image_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:

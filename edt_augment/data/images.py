@@ -37,11 +37,16 @@ class ImageSource:
     Attributes:
         items: the collection underneath.
         origin: the manifest's name, for error messages.
+        dataset: the items with their targets, if they have any.
     """
 
-    def __init__(self, items: Any, origin: str | None = None) -> None:
+    def __init__(
+        self, items: Any, origin: str | None = None, *, dataset: Any = None, rows: np.ndarray | None = None
+    ) -> None:
         self.items = items
         self.origin = origin
+        self.dataset = items if dataset is None else dataset
+        self._rows = rows
         self._checked = False
 
     def __len__(self) -> int:
@@ -71,6 +76,18 @@ class ImageSource:
     def path(self, row: int) -> Path | None:
         """The row's file, if the images are files."""
         return Path(self.items[row]) if isinstance(self.items, PathList) else None
+
+    def select(self, rows: np.ndarray) -> "ImageSource":
+        """Some rows of a manifest or a folder. Errors still name the row that an image has there."""
+        if isinstance(paths := self.items, PathList):
+            return ImageSource(PathList(map(paths.name, rows), paths.root), self.origin, rows=rows)
+        return ImageSource(self.items.gather(rows), self.origin, rows=rows)
+
+    def describe(self, row: int) -> str:
+        """Where the user finds an image: its row, and its file if it has one."""
+        number = (row if self._rows is None else self._rows[row]) + 1
+        place = f"row {number:,} of {self.origin}" if self.origin else f"row {number:,} (index {row})"
+        return f"{place}, {os.fspath(path)!r}" if (path := self.path(row)) and self.items.name(row) else place
 
     def read(self, row: int, *, channels: int | None = None, at_least: int | None = None) -> np.ndarray:
         """One image.
@@ -133,13 +150,12 @@ class ImageSource:
         try:
             yield
         except EdtError as error:
-            place = f"row {row + 1:,} of {self.origin}" if self.origin else f"row {row + 1:,} (index {row})"
+            place = self.describe(row)
             if isinstance(self.items, PathList) and not self.items.name(row):
                 raise EdtError(
                     f"No image is named in {place}. Fill in its path, or remove the row."
                 ) from None
-            file = f", {os.fspath(path)!r}" if (path := self.path(row)) else ""
-            raise EdtError(f"Image in {place}{file}: {error}") from error.__cause__
+            raise EdtError(f"Image in {place}: {error}") from error.__cause__
 
 
 def open_images(images: Any) -> ImageSource:
@@ -162,7 +178,8 @@ def open_images(images: Any) -> ImageSource:
     if hasattr(images, "features") and hasattr(images, "cast_column") and (names := image_features(images)):
         # Undecoded, so that these files go through the same conversion as any other.
         undecoded = type(images.features[names[0]])(decode=False)
-        return ImageSource(images.select_columns(names[0]).with_format(None).cast_column(names[0], undecoded))
+        plain = images.with_format(None).cast_column(names[0], undecoded)
+        return ImageSource(plain.select_columns(names[0]), dataset=plain)
     if hasattr(images, "to_list"):
         images = images.to_list()
     if isinstance(images, list | tuple | np.ndarray) and isinstance(images[0], str | os.PathLike):
@@ -239,7 +256,13 @@ def _conformed(pixels: Pixels, channels: int) -> np.ndarray:
 def _in_unit_range(array: np.ndarray) -> np.ndarray:
     from edt_augment._support.formats import check_range
 
-    check_range(array.min(), array.max())
+    low, high = array.min(), array.max()
+    if np.isnan(low):
+        raise EdtError(
+            f"{np.isnan(array).sum():,} of its values are NaN, which often marks pixels with no data. "
+            "Replace them by a value in the range from 0 to 1, as numpy.nan_to_num does."
+        )
+    check_range(low, high)
     return array.astype(np.float32, copy=False).clip(0, 1)
 
 

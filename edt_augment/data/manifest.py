@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import polars as pl
+from bs4 import UnicodeDammit
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
@@ -17,9 +18,9 @@ from edt_augment.data.files import is_image_name
 from edt_augment.data.spreadsheets import FORMULA_START
 
 _SEPARATORS = ",\t;|"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# In order of preference. UTF-16 is known by its byte-order mark.
+_ENCODINGS = ["utf-8", "windows-1252"]
 _TOP_ROWS = 200
-_TOP_CHARACTERS = 2**18
 _MOST_COLUMNS = 2_000
 
 
@@ -28,10 +29,14 @@ def read_manifest(path: Path) -> pl.DataFrame:
     limits.require_at_most(
         limits.MAX_MANIFEST_BYTES, path.stat().st_size, path.name, "bytes", "Use part of it."
     )
+    # A cell may be as long as a run-length mask. The limit belongs to the whole process, so it is put back.
+    usual_limit = csv.field_size_limit(2**31 - 1)
     try:
         frame = _READERS.get(path.suffix.lower(), _read_delimited)(path)
     except (pl.exceptions.PolarsError, csv.Error) as error:
         raise _unreadable(path, error) from error
+    finally:
+        csv.field_size_limit(usual_limit)
     if frame.is_empty():
         raise EdtError(f"{path.name} has no rows. It needs a header, and a row for each image.")
     _require_rows(path, len(frame))
@@ -48,24 +53,28 @@ def _require_rows(path: Path, count: int) -> None:
 
 
 def _text(path: Path) -> str:
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    text, known = (
+        decoded.unicode_markup or "",
+        str(decoded.original_encoding).startswith(("utf", *_ENCODINGS)),
+    )
+    if text and (not known or decoded.contains_replacement_characters or "\0" in text):
         raise EdtError(f"{path.name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_delimited(path: Path) -> pl.DataFrame:
     text = _text(path)
     _require_rows(path, text.count("\n") - 1)
-    top = {mark: _top_widths(text, mark) for mark in _SEPARATORS}
+    data = _tabs_for_spaces(text).encode()
+    del text
+    top = {mark: _top_widths(data, mark) for mark in _SEPARATORS}
     separator = max(top, key=lambda mark: _regularity(top[mark]))
     # One spare column, so that a later row with too many cells shows up.
     width = max(top[separator], default=0) + 1
     limits.require_at_most(
         _MOST_COLUMNS, width - 1, path.name, "columns", "Keep the images and their factors."
     )
-    data = text.encode()
-    del text
     cells = pl.read_csv(
         _requoted(data, separator, path) if b'"' in data else data,
         has_header=False,
@@ -76,6 +85,18 @@ def _read_delimited(path: Path) -> pl.DataFrame:
         raise_if_empty=False,
     )
     return _below_header(cells, path, cells_can_shift=True)
+
+
+def _tabs_for_spaces(text: str) -> str:
+    """Lines of `image value value` as a table. The header may not name the images, as in CelebA."""
+    lines = [line[0] for line in islice(re.finditer(r"\S.*", text), _TOP_ROWS)]
+    rows = [line.split() for line in lines]
+    first = next((place for place, row in enumerate(rows) if len(row) > 1 and is_image_name(row[0])), None)
+    if first is None or set("".join(lines[first:])) & set(_SEPARATORS):
+        return text
+    if first and len(rows[first - 1]) == len(rows[first]) - 1:
+        text = re.sub(f"(?m)^ *(?={re.escape(lines[first - 1])}$)", "image ", text, count=1)
+    return "\n".join("\t".join(line.split()) for line in text.split("\n"))
 
 
 def _requoted(data: bytes, separator: str, path: Path) -> bytes:
@@ -93,8 +114,8 @@ def _requoted(data: bytes, separator: str, path: Path) -> bytes:
     return result.detach().getvalue()
 
 
-def _top_widths(text: str, separator: str) -> list[int]:
-    rows = csv.reader(io.StringIO(text[:_TOP_CHARACTERS]), delimiter=separator, skipinitialspace=True)
+def _top_widths(data: bytes, separator: str) -> list[int]:
+    rows = csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8"), delimiter=separator, skipinitialspace=True)
     return [len(row) for row in islice(rows, _TOP_ROWS)]
 
 
@@ -132,7 +153,9 @@ def _header_row(cells: pl.DataFrame, path: Path) -> int:
     if first_image is None:
         return next(row for row, count in enumerate(filled) if count * 2 > max(filled))
     if first_image == 0:
-        raise EdtError(f"{path.name} has no header. Add a first row that names the columns.")
+        raise EdtError(
+            f"{path.name} has no header. Add a first row that names the columns, such as image and label."
+        )
     return max(reversed(range(first_image)), key=filled.__getitem__)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from edt_augment.algebra import Value, value_key
+from edt_augment.algebra import Value, name_key
 
 # A hyphen after a letter or a digit joins words; elsewhere it is a minus sign.
 _NUMBER = re.compile(r"((?:(?<![^\W_])[-+])?\d+(?:[.,]\d+)?)")
@@ -25,21 +25,21 @@ def as_number(value: Value) -> float | None:
 def _words_and_numbers(value: Value) -> tuple[tuple[str, ...], tuple[float, ...]]:
     if (number := as_number(value)) is not None:
         return ("", ""), (number,)
-    parts = _NUMBER.split(value_key(value).replace("−", "-"))
+    parts = _NUMBER.split(name_key(value).replace("−", "-"))
     return tuple(parts[::2]), tuple(float(part.replace(",", ".")) for part in parts[1::2])
 
 
-def natural_key(value: Value) -> tuple[list[tuple[str, float]], str]:
+def natural_key(value: Value) -> tuple[list[tuple[str, float]], str, str]:
     """Sorts -1 before 2 before 10, and `cam2` before `cam10`."""
     words, numbers = _words_and_numbers(value)
-    return list(zip(words, (*numbers, -math.inf), strict=True)), value_key(value)
+    return list(zip(words, (*numbers, -math.inf), strict=True)), name_key(value), str(value)
 
 
 def order_is_evident(values: Sequence[Value]) -> bool:
     """Whether the natural order is surely the one meant: single letters, or numbers amid the same words."""
-    keys = [value_key(value) for value in values]
+    keys = [name_key(value) for value in values]
     if all(len(key) == 1 for key in keys):
-        return True
+        return len(set(keys)) == len(keys)
     if any(_THOUSANDS_OR_DECIMALS.search(key) or _DAY_OR_MONTH_FIRST.match(key) for key in keys):
         return False
     words, numbers = zip(*map(_words_and_numbers, values), strict=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edt_augment.algebra import value_key
+from edt_augment.algebra import name_key
 
 _LONGEST_NAME = 24
 
@@ -45,7 +45,7 @@ def _respelled(path: Path) -> Path:
     folder = _respelled(path.parent)
     if not os.access(folder, os.R_OK) or not folder.is_dir():
         return path
-    names = _names_in(folder, folder.stat().st_mtime_ns).get(value_key(path.name), [])
+    names = _names_in(folder, folder.stat().st_mtime_ns).get(name_key(path.name), [])
     return folder / (names[0] if len(names) == 1 else path.name)
 
 
@@ -53,7 +53,7 @@ def _respelled(path: Path) -> Path:
 def _names_in(folder: Path, version: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for path in folder.iterdir():
-        names.setdefault(value_key(path.name), []).append(path.name)
+        names.setdefault(name_key(path.name), []).append(path.name)
     return names
 
 

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.data.columns import find_column
+from edt_augment.data.columns import find_column, named_column
 from edt_augment.data.folders import manifests_in, read_tree
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
+from edt_augment.data.splits import SplitSpec, chosen_rows, may_split
 
 StrPath = str | os.PathLike[str]
 
@@ -21,6 +24,7 @@ def read_data(
     root: StrPath | None = None,
     layout: str | None = None,
     ignore: Iterable[str] | None = None,
+    split: SplitSpec = None,
 ) -> tuple[ImageSource, dict[str, Any]]:
     """Read a manifest or a folder as the `images` and `table` of `fit`. No image is opened yet.
 
@@ -30,6 +34,7 @@ def read_data(
         root: where relative paths start. By default, the manifest's folder.
         layout: the columns that a tree's levels stand for, as in "light/person".
         ignore: columns to drop.
+        split: keep only these rows, as in "split=0" or {"fold": [1, 2]}. A column that only marks them goes.
     """
     source, columns = read_listing(path, image_column=image_column, root=root, layout=layout, ignore=ignore)
     if source is None:
@@ -37,7 +42,14 @@ def read_data(
             f"No column of {Path(path).name} holds image paths. "
             f"Name one with --image-column: {listing(columns)}."
         )
-    return source, columns
+    if not (marks := chosen_rows(columns, split)):
+        return source, columns
+    rows = np.flatnonzero(np.all(list(marks.values()), 0))
+    return source.select(rows), {
+        name: [column[row] for row in rows] if isinstance(column, list) else column.gather(rows)
+        for name, column in columns.items()
+        if name not in marks or not may_split(name, named_column(name, columns))
+    }
 
 
 def read_listing(

@@ -1,10 +1,11 @@
-"""Telling factors from the other columns that manifests carry: ids, measurements, captions, splits."""
+"""Telling factors from the other columns that manifests carry: ids, measurements, captions."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
-from edt_augment.algebra import value_key
+from edt_augment.algebra import name_key
 from edt_augment.data.columns import EMPTY, Column
 from edt_augment.data.files import is_image_name
 from edt_augment.data.order import as_number
@@ -30,11 +31,10 @@ _MEASUREMENT_WORDS = {
 }
 _IMAGE_SIZE = re.compile(r"((image|img) )?(width|height)|file ?size")
 _DATE = re.compile(r"\d{4}([-/.:])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])(\d\d?|[a-z]{3})\3\d\d")
-_TRAINING = {"train", "training", "trainval"}
-_HELD_BACK = {"test", "testing", "val", "valid", "validation", "dev", "eval", "holdout"}
-_SPLIT_NAMES = {"split", "fold", "kfold", "partition", "is valid", "is val", "is test", "is train"}
-_TICKS = {"true", "t", "1", "yes", "y", "x"}
-_BLANKS = {"false", "f", "0", "no", "n"}
+_SUBJECT_NAMES = re.compile(
+    r"(patient|subject|participant|person|identity|individual|donor|case|slide|wsi|specimen|lesion|study|video)"
+    r" ?(id|uid|name|no|number|code)?"
+)
 
 
 def name_words(name: str) -> list[str]:
@@ -46,29 +46,20 @@ def is_named_as_label(name: str) -> bool:
     return bool(_LABEL_NAMES.fullmatch(" ".join(name_words(name))))
 
 
-def held_back_rows(name: str, column: Column) -> np.ndarray | None:
-    """If the column splits the data, which rows it keeps from training."""
-    if not 0 < len(column) <= FEW_VALUES:
-        return None
-    title = " ".join(name_words(name))
-    if title in _TRAINING | _HELD_BACK and {value_key(value) for value in column.values} <= _TICKS | _BLANKS:
-        title = "is train" if title in _TRAINING else "is test"
-    # As in "PublicTest" and "val2017"; but "dev2" is a device.
-    parts = [set(name_words(re.sub(r"\d{4}$", "", str(value)))) for value in column.values]
-    if title not in _SPLIT_NAMES and not all(part & (_TRAINING | _HELD_BACK) for part in parts):
-        return None
-    # The last entry is for an empty cell, which is a box left unticked.
-    if title.startswith("is "):
-        held = [(value_key(value) in _TICKS) != (title == "is train") for value in [*column.values, ""]]
-    else:
-        held = [*(bool(part & _HELD_BACK) and not part & _TRAINING for part in parts), False]
-    rows = np.array(held)[column.codes]
-    return rows & ~rows.all()
+def is_named_as_subject(name: str) -> bool:
+    return bool(_SUBJECT_NAMES.fullmatch(" ".join(name_words(name))))
+
+
+def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
+    """Whether rows that share a value show one thing, going by the name or by nesting in a domain."""
+    if len(column) < 2 or column.counts.max() < 2 or _IMAGE_SIZE.fullmatch(" ".join(name_words(name))):
+        return False
+    return is_named_as_subject(name) or any(follows_from(domain, column) for domain in domains)
 
 
 def never_a_factor(name: str, column: Column) -> str | None:
     """Why a column can neither be learned nor match images, if so."""
-    sample = [value_key(value) for value in column.values[:MOST_GUESSED_VALUES]]
+    sample = [name_key(value) for value in column.values[:MOST_GUESSED_VALUES]]
     if column.counts.sum() * 2 < len(column.codes):
         return "is mostly empty"
     if len(column) == 1:

@@ -10,18 +10,11 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing, unknown
-from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, row_ids, value_key
-from edt_augment.data import roles
-from edt_augment.data.choosing import (
-    Chooser,
-    filled_rows,
-    generated_rows,
-    guessing_label,
-    named_column,
-    split_note,
-)
-from edt_augment.data.columns import Column, as_columns, encode, find_column
+from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, name_key, row_ids
+from edt_augment.data.choosing import TrainingPart, choose_columns, filled_rows, generated_rows, guess_label
+from edt_augment.data.columns import Column, as_columns, find_column, named_column, split_option
 from edt_augment.data.order import as_number, natural_key, order_is_evident
+from edt_augment.data.splits import SplitSpec
 
 Names = str | Iterable[str] | None
 # "ordered", "small<medium<large", "cyclic:north<east<south<west", or the values in order.
@@ -38,6 +31,8 @@ class Table:
         rows: (N,) int64, each kept row's position among the images.
         labels: the factors that the user's model predicts.
         learned: the factors whose actions are to be fitted.
+        units: (N, K) int64. Rows that agree in a column, unless it is negative there, show one patient, slide
+            or the like. They stay on one side of a held-out split.
         pair_ids: (N,) int64, equal for rows with the same `pair_by` value; None without `pair_by`.
         notes: what was left out and why, as sentences for the user.
         pair_by: the columns behind `pair_ids`.
@@ -50,6 +45,7 @@ class Table:
     rows: np.ndarray
     labels: tuple[str, ...]
     learned: tuple[str, ...]
+    units: np.ndarray
     pair_ids: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     pair_by: tuple[str, ...] = ()
@@ -65,6 +61,11 @@ class Table:
         """(N,) whether edt-fill made each kept row's image."""
         return np.zeros(len(self.rows), bool) if self.generated is None else self.generated[self.rows]
 
+    @property
+    def subject_ids(self) -> list[np.ndarray]:
+        """The (N,) ids that `holding_out.tied` joins: each row's own or its pair's, and its units."""
+        return [np.arange(len(self.rows)) if self.pair_ids is None else self.pair_ids, *self.units.T]
+
     def real(self) -> "Table":
         """Without the generated images, which would only confirm the augmenter that made them."""
         made = self.is_generated
@@ -75,7 +76,9 @@ class Table:
 
     def select(self, keep: np.ndarray) -> "Table":
         pair_ids = None if self.pair_ids is None else self.pair_ids[keep]
-        return replace(self, codes=self.codes[keep], rows=self.rows[keep], pair_ids=pair_ids)
+        return replace(
+            self, codes=self.codes[keep], rows=self.rows[keep], units=self.units[keep], pair_ids=pair_ids
+        )
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""
@@ -84,7 +87,13 @@ class Table:
 
 
 def build_table(
-    columns: Any, *, label: Names = None, factors: FactorSpecs = None, pair_by: Names = None
+    columns: Any,
+    *,
+    label: Names = None,
+    factors: FactorSpecs = None,
+    pair_by: Names = None,
+    split: SplitSpec = None,
+    ask_for_label: bool = True,
 ) -> Table:
     """Give each column its role, and code the rows.
 
@@ -95,40 +104,60 @@ def build_table(
         columns: a dict of columns, a pandas, polars or Arrow frame, or a Hugging Face dataset.
         label: the columns that the user's model predicts. With neither this nor `factors`, one that is
             called `label`, `class` or `target`.
-        factors: the columns to learn, as names or as a dict from name to kind or order. By default, every
-            column that looks like a domain.
+        factors: the columns to learn, as "name", "name:kind" or a dict from name to kind or order. By
+            default, every column that looks like a domain.
         pair_by: the columns whose value is shared by exact pairs.
+        split: the rows for training, as in "split=0". By default, those that evidently are.
+        ask_for_label: refuse to take several columns for domains if any of them could be the label.
     """
     raw = as_columns(columns)
-    length = len(next(iter(raw.values())))
     labels, pairing = _find(label, raw), _find(pair_by, raw)
-    specs = factors if isinstance(factors, Mapping) else dict.fromkeys(_find(factors, raw), "categorical")
-    specs = {find_column(name, raw): spec for name, spec in specs.items()}
+    if isinstance(factors, Mapping):
+        specs = {find_column(name, raw): spec for name, spec in factors.items()}
+    else:
+        options = (split_option(option, ":", raw) for option in _listed(factors))
+        specs = {name: kind or "categorical" for name, kind in options}
     if both := [name for name in pairing if name in specs]:
         raise EdtError(f"{both[0]!r} cannot both pair images and be learned: a pair shares its value.")
 
-    unguided = not labels and not specs
-    chooser = guessing_label(raw, pairing) if unguided else Chooser(raw, labels, tuple(specs), pairing)
-    kept, labels = chooser.columns, chooser.labels
-    learned = tuple(specs) or tuple(name for name in kept if name not in labels + pairing)
+    part = TrainingPart(raw, (*labels, *specs, *pairing), split)
+    if not labels and not specs:
+        labels = guess_label(part, pairing)
+    choose_columns(part, labels, tuple(specs), pairing)
+    kept = part.columns
+    learned = tuple(specs) or tuple(part.unnamed(labels + pairing))
     if not learned:
         advice = "Add a column for the domain, or name the factor to learn."
-        raise EdtError(" ".join(["There is no factor to learn.", *chooser.notes, advice]))
+        raise EdtError(" ".join(["There is no factor to learn.", *part.notes, advice]))
+    if not labels and not specs and len(learned) > 1:
+        question = (
+            f"Which of {listing(learned)} is the label? Name it with --label (label= in Python), or the "
+            "transforms would change it at random. If none is, name the columns to learn with --factor."
+        )
+        if ask_for_label:
+            raise EdtError(question)
+        part.notes.append(question)
 
-    rows, notes = filled_rows(kept, np.flatnonzero(~chooser.held_back))
+    places, empty_notes = filled_rows(kept, part.rows)
     names = [name for name in kept if name in labels or name not in pairing]
     limits.require_at_most(limits.MAX_FACTORS, len(names), "The table", "factors", "Leave some columns out.")
-    coded = [_factor(name, kept[name].take(rows), specs.get(name), name in learned) for name in names]
+    coded = [_factor(name, kept[name].take(places), specs.get(name), name in learned) for name in names]
+    units = part.units(list(kept), learned)
+    notes = [*part.notes, *empty_notes, *_spelling_notes(kept)]
+    notes += [note for factor, _ in coded for note in _lookalikes(factor)]
+    if units:
+        notes.append(f"Images that share their {listing(units)} stay on one side of any held-out split.")
     return Table(
         factors=tuple(factor for factor, _ in coded),
         codes=np.stack([codes for _, codes in coded], 1),
-        rows=rows,
+        rows=part.rows[places],
         labels=labels,
         learned=learned,
-        pair_ids=row_ids(np.stack([kept[name].codes[rows] for name in pairing], 1)) if pairing else None,
-        notes=(*chooser.notes, *notes, *(note for factor, _ in coded for note in _lookalikes(factor))),
+        units=_codes(units.values(), places),
+        pair_ids=row_ids(_codes((kept[name] for name in pairing), places)) if pairing else None,
+        notes=tuple(notes),
         pair_by=pairing,
-        length=length,
+        length=len(next(iter(raw.values()))),
         generated=generated_rows(raw),
     )
 
@@ -140,42 +169,57 @@ def code_table(
     labels: Iterable[str] = (),
     extend: bool = False,
     training_only: bool = False,
+    split: SplitSpec = None,
 ) -> Table:
     """Code another table against `factors`, so that each value has the index it has there.
 
     Args:
         extend: append values that a factor lacks to its end, where they would otherwise be an error.
-        training_only: leave out rows that a split column marks for testing or validation.
+        training_only: keep the rows for training and find their units, as `build_table` does with `split`.
     """
-    raw = as_columns(columns)
+    raw, labels = as_columns(columns), tuple(labels)
     length = len(next(iter(raw.values())))
     names = [find_column(factor.name, raw) for factor in factors]
-    kept = {name: named_column(name, raw) for name in names}
-    held_back, notes = np.zeros(length, bool), []
-    for name in [name for name in raw if training_only and name not in kept]:
-        if (column := encode(raw[name])) and (held := roles.held_back_rows(name, column)) is not None:
-            held_back |= held
-            notes += [split_note(name, held)] if held.any() else []
+    if training_only:
+        part = TrainingPart(raw, names, split)
+        rows, kept, notes = part.rows, {name: part.columns[name] for name in names}, part.split_notes
+        domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
+        units = part.units(names, domains)
+    else:
+        rows, kept, notes, units = (
+            np.arange(length),
+            {name: named_column(name, raw) for name in names},
+            [],
+            {},
+        )
 
-    rows, empty_notes = filled_rows(kept, np.flatnonzero(~held_back))
+    places, empty_notes = filled_rows(kept, rows)
     coded = [
-        _coded(factor, kept[name].take(rows), extend) for factor, name in zip(factors, names, strict=True)
+        _coded(factor, kept[name].take(places), extend) for factor, name in zip(factors, names, strict=True)
     ]
     return Table(
         factors=tuple(factor for factor, _ in coded),
         codes=np.stack([codes for _, codes in coded], 1),
-        rows=rows,
-        labels=tuple(labels),
+        rows=rows[places],
+        labels=labels,
         learned=(),
-        notes=(*notes, *empty_notes),
+        units=_codes(units.values(), places),
+        notes=(*notes, *empty_notes, *_spelling_notes(kept)),
         length=length,
         generated=generated_rows(raw),
     )
 
 
+def _codes(columns: Iterable[Column], places: np.ndarray) -> np.ndarray:
+    return np.array([column.codes[places] for column in columns], np.int64).reshape(-1, len(places)).T
+
+
+def _listed(names: Names) -> Iterable[str]:
+    return [names] if isinstance(names, str) else [] if names is None else names
+
+
 def _find(names: Names, raw: Mapping[str, Any]) -> tuple[str, ...]:
-    names = [names] if isinstance(names, str) else [] if names is None else names
-    return tuple(dict.fromkeys(find_column(name, raw) for name in names))
+    return tuple(dict.fromkeys(find_column(name, raw) for name in _listed(names)))
 
 
 def _factor(name: str, column: Column, spec: KindSpec | None, learned: bool) -> tuple[Factor, np.ndarray]:
@@ -200,12 +244,21 @@ def _factor(name: str, column: Column, spec: KindSpec | None, learned: bool) -> 
     return _coded(Factor(name, tuple(values), kind), column)
 
 
+def _spelling_notes(columns: Mapping[str, Column]) -> list[str]:
+    return [
+        f"In {name!r}, {listing(column.respelled)} {'is' if len(column.respelled) == 1 else 'are'} read as "
+        f"{listing(column.respelled.values())}."
+        for name, column in columns.items()
+        if column.respelled
+    ]
+
+
 def _lookalikes(factor: Factor) -> list[str]:
     """A note on values that may be one value mistyped, such as `red.` and `red`, or `dark_blue`."""
     first: dict[object, Value] = {}
     for value in factor.values:
         number = as_number(value)
-        key = re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|[.,;]$", "", value_key(value)) if number is None else number
+        key = re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|[.,;]$", "", name_key(value)) if number is None else number
         if (other := first.setdefault(key, value)) != value:
             return [f"{other!r} and {value!r} look alike, but count as two values of {factor.name!r}."]
     return []
@@ -216,7 +269,7 @@ def _kind_and_order(name: str, spec: KindSpec) -> tuple[Kind, Sequence[Value] | 
         return "ordered", list(spec)
     head, _, order = spec.partition(":")
     for kind in KINDS:
-        if value_key(head) == kind:
+        if name_key(head) == kind:
             return kind, order.split("<") if order else None
     if "<" not in spec:
         raise unknown(f"kind for {name!r}:", spec, [*KINDS, "first<second<third"])

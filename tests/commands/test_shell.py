@@ -26,12 +26,6 @@ def test_a_command_ends_in_one_plain_line(error, status, words, capsys):
     assert words in message
 
 
-def test_factor_options():
-    options = ["shape", "angle:cyclic", "size:s<m<l", "wind:cyclic:n<e<s<w"]
-    expected = {"shape": "categorical", "angle": "cyclic", "size": "s<m<l", "wind": "cyclic:n<e<s<w"}
-    assert shell.parse_factors(options) == expected
-
-
 @pytest.mark.parametrize("terminal", ["0", "1"])
 def test_progress_goes_to_standard_error_as_plain_text(terminal, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)

@@ -111,6 +111,43 @@ def test_every_band_of_a_tiff_is_kept(bands, planar, tmp_path):
     assert load_small(source, [0], side=16)[0].shape == (1, bands, 11, 16)
 
 
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        (np.uint8([200, 200, 200, 20]), {}, [200, 200, 200, 20]),
+        (np.uint16([900, 800, 700, 20]), {}, [900, 800, 700, 20]),
+        (np.uint8([100, 100, 100, 128]), {"photometric": "rgb", "extrasamples": ["assocalpha"]}, [100] * 3),
+        (np.uint16(1000), {"photometric": "miniswhite"}, [64535]),
+        (np.uint8(55), {"photometric": "miniswhite"}, [200]),
+    ],
+)
+def test_a_tiff_keeps_its_bands_and_brightness(stored, options, expected, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.broadcast_to(stored, (8, 8, *stored.shape)), **options)
+    assert open_images([tmp_path / "a.tif"])[0][0, 0].tolist() == expected
+
+
+def test_white_is_white_in_twelve_bits(tmp_path):
+    # Two pixels are packed into three bytes: 4095, then 819.
+    tifffile.imwrite(path := tmp_path / "a.tif", np.tile(np.uint8([0xFF, 0xF3, 0x33]), (8, 4)), metadata=None)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags["BitsPerSample"].overwrite(12)
+        tiff.pages[0].tags["ImageWidth"].overwrite(8)
+    assert open_images([path])[0][0, :2, 0].tolist() == [65535, 65535 // 5]
+
+
+def test_pixels_with_no_data_are_named(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.where(np.eye(8), np.nan, 0.5).astype(np.float32))
+    with pytest.raises(EdtError, match="8 of its values are NaN"):
+        open_images([tmp_path / "a.tif"])[0]
+
+
+def test_a_pillow_without_avif_reads_the_other_formats(tmp_path, monkeypatch):
+    path = saved(tmp_path / "a.bmp", PICTURES[0])
+    Image.init()
+    monkeypatch.delitem(Image.OPEN, "AVIF", raising=False)
+    assert np.array_equal(open_images([path])[0], PICTURES[0])
+
+
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "cmyk.tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied(suffix, orientation, tmp_path):

@@ -105,6 +105,45 @@ def test_a_quotation_mark_inside_a_cell_is_text(folder):
     assert list(read_data(folder / "a.csv")[1]["screen"]) == ['5" wide', '7"', '9"']
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("values", ["αβγ", "äöü", "猫犬鳥", "°µ€"])
+def test_letters_are_read_as_typed(values, encoding, folder):
+    lines = ["image,kind", *(f"img/a2.png,{value}" for value in values * 20)]
+    (folder / "a.csv").write_text("\n".join(lines), encoding)
+    assert list(read_data(folder / "a.csv")[1]["kind"]) == list(values * 20)
+
+
+@pytest.mark.parametrize(
+    "mask", ["17 3 " * 80_000 + "1", '"' + "1;2," * 80_000 + '"'], ids=["bare", "quoted"]
+)
+def test_a_cell_may_be_as_long_as_a_mask(mask, folder):
+    (folder / "a.csv").write_text("image,mask,kind\n" + f'img/a2.png,{mask},"a"\n' * 2)
+    columns = read_data(folder / "a.csv")[1]
+    assert list(columns["kind"]) == ["a", "a"] and columns["mask"][1] == mask.strip('"')
+
+
+@pytest.mark.parametrize("top", ["2\nBald Male \n", "file Bald Male\n"])
+def test_a_list_that_is_separated_by_spaces(top, folder):
+    (folder / "list.txt").write_text(top + "img/a2.png -1  1\nimg/é1.png  1 -1\n", "utf-8")
+    source, columns = read_data(folder / "list.txt")
+    assert {name: list(cells) for name, cells in columns.items()} == {
+        "Bald": ["-1", "1"],
+        "Male": ["1", "-1"],
+    }
+    assert [image[0, 0, 0] for image in source] == [2, 1]
+
+
+@pytest.mark.parametrize("split", ["split=0,2", ["split=0", "split=2"], {"Split": [0, 2]}])
+def test_reading_one_part_keeps_images_and_rows_together(split, folder):
+    FRAME.with_columns(split=pl.Series([0, 1, 2])).write_csv(folder / "a.csv")
+    source, columns = read_data(folder / "a.csv", split=split)
+    assert [image[0, 0, 0] for image in source] == [0, 2]
+    assert list(columns) == ["code", "colour"] and list(columns["code"]) == ["007", "None"]
+    (folder / "img/a2.png").unlink()
+    with pytest.raises(EdtError, match=r"row 3 of a\.csv"):
+        source.check()
+
+
 def test_a_metadata_folder_and_its_training_split(tmp_path):
     write_images(tmp_path / "train", [row[0] for row in ROWS])
     FRAME.rename({"image": "file_name"}).write_csv(tmp_path / "train" / "metadata.csv")
@@ -153,6 +192,7 @@ def test_the_image_column_is_told_from_masks_or_asked_for(folder):
         ("a.csv", CSV.replace("img/é1.png", ""), "Row 2 of a.csv has nothing"),
         ("a.csv", CSV.replace("a2", "gone"), r"row 3 of a\.csv.*gone\.png.*does not exist"),
         ("a.csv", "code,colour\n1,red\n", "--image-column"),
+        ("a.txt", "img/a2.png 0\nimg/é1.png 1\n", "no header"),
         ("a.jsonl", '{"image": "a.png"}\n{"image": \n', "Line 2"),
         ("a.parquet", CSV, "cannot be read"),
         ("a.xlsx", CSV, "cannot be read"),

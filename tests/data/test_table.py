@@ -54,7 +54,7 @@ def test_every_kind_of_table_gives_the_same_codes_and_python_values(form):
     ("name", "cell", "reason"),
     [
         ("Unnamed: 0", lambda row: row, "an id"),
-        ("patient_id", lambda row: row // 6, "an id"),
+        ("batch_id", lambda row: row // 6, "an id"),
         ("brightness", lambda row: row * 0.37, "a measurement"),
         ("age", lambda row: 20 + row // 5, "a measurement"),
         ("width", lambda row: 640 + row % 5, "a measurement"),
@@ -65,7 +65,7 @@ def test_every_kind_of_table_gives_the_same_codes_and_python_values(form):
         ("remark", lambda row: "" if row % 7 else f"odd{row % 2}", "mostly empty"),
         ("box", lambda row: [0, 0, row, row], "lists"),
         ("mask", lambda row: f"m{row % 5}.png", "file names"),
-        ("fold", lambda row: row % 5, "splits the data"),
+        ("split", lambda row: "train", "splits the data"),
         ("class_name", lambda row: "abcd"[row % 4], "follows from 'digit'"),
         ("colour_id", lambda row: row // 4 % 3, "follows from 'colour'"),
     ],
@@ -105,7 +105,6 @@ def test_unnamed_columns_still_match_images():
         ("Usage", ("Training", "PublicTest", "PrivateTest")),
         ("set", ("train2017", "val2017", "test2017")),
         ("split", (None, "test", "test")),
-        ("is_valid", (False, True, True)),
         ("is_test", ("N", "Y", "Y")),
         ("is_test", ("", "x", "x")),
         ("is_train", (1, None, None)),
@@ -124,10 +123,6 @@ def test_numbered_devices_are_no_split():
         "camera"
         in build_table(BASE | {"camera": sorted(["dev1", "dev2"] * (ROWS // 2))}, label="digit").learned
     )
-
-
-def test_a_table_that_is_all_for_testing_keeps_its_rows():
-    assert len(build_table(BASE | {"split": ["test", "val"] * (ROWS // 2)}, label="digit").rows) == ROWS
 
 
 def test_a_domain_that_the_label_fixes_is_an_error_and_not_dropped():
@@ -194,7 +189,7 @@ def test_an_order_in_words(spec, kind):
         (BASE, {"factors": "colour", "pair_by": "colour"}, "cannot both"),
         ({"x": ["500", "1,000", "2,000"]}, {"factors": {"x": "ordered"}}, "cannot be told"),
         ({"x": ["01/02/24", "02/01/24", "03/01/24"]}, {"factors": {"x": "ordered"}}, "cannot be told"),
-        ({"x": [1, 2], "y": ["a", "A"]}, {"factors": "y"}, "'y' has one value"),
+        ({"x": [1, 2], "y": ["red", "Red"]}, {"factors": "y"}, "'y' has one value"),
         ({"x": [1, 2], "y": ["a", "a"]}, {"label": "x"}, "'y' has one value"),
         ({"x": [1, 2], "y": [1]}, {}, "differ in length"),
         ({"x": []}, {}, "empty"),
@@ -210,7 +205,7 @@ def test_bad_tables_are_refused_with_their_cause(columns, options, message):
 
 def test_a_class_absent_from_one_split_keeps_its_index():
     train = build_table({"animal": ["cat", "dog", "fox", "fox"], "site": list("aaab")}, label="animal")
-    test = {"site": ["B", "b"], "animal": ["Fox", "cat"]}
+    test = {"site": ["b ", "b"], "animal": ["Fox", "cat"]}
     assert code_table(test, train.factors).codes.tolist() == [[2, 1], [0, 1]]
     test["animal"][1] = "ant"
     assert code_table(test, train.factors, extend=True).codes.tolist() == [[2, 1], [3, 1]]
@@ -254,13 +249,18 @@ def test_a_column_called_a_label_is_not_learned_as_a_domain(name):
     assert (table.labels, table.learned) == ((name,), ("light",))
     assert "taken for the label" in table.notes[0]
     assert build_table(columns, factors=list(columns)).learned == (name, "light")
-    assert (
-        build_table(columns, label="light").learned == build_table({name: columns[name]}).learned == (name,)
-    )
+    assert build_table(columns, label="light").learned == (name,)
+    with pytest.raises(EdtError, match="no factor to learn"):
+        build_table({name: columns[name]})
 
 
-def test_without_a_label_the_user_is_told_that_every_column_will_change():
-    assert "--label" in build_table({"animal": ["cat", "cat", "dog"], "light": [1, 2, 1]}).notes[0]
+@pytest.mark.parametrize(
+    ("option", "kind"), [("", "categorical"), (":cyclic", "cyclic"), (":9:00<10:00<11:00", "ordered")]
+)
+def test_a_kind_follows_a_name_that_holds_a_colon(option, kind):
+    columns = {"exif": [0, 0, 1], "exif:time": ["10:00", "9:00", "11:00"]}
+    table = build_table(columns, label="exif", factors=[f"exif:time{option}"])
+    assert (table.factors[1].values, table.factors[1].kind) == (("9:00", "10:00", "11:00"), kind)
 
 
 def test_one_extra_cell_serves_two_factors():

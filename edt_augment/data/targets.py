@@ -1,0 +1,168 @@
+"""A Dataset's own targets, and the check that they agree with the table's label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edt_augment._support.errors import EdtError
+from edt_augment._support.keys import LABEL_KEYS
+from edt_augment.algebra import Factor, Value, row_ids
+from edt_augment.data.columns import EMPTY, Column, encode
+from edt_augment.data.images import ImageSource
+from edt_augment.data.paths import PathList
+from edt_augment.data.roles import follows_from
+from edt_augment.data.table import Table
+
+# Reading an item may decode its image, so most are read only if the Dataset lists its targets.
+_PROBED_ROWS = 512
+
+
+def target_of(item: Any) -> Any:
+    """What a Dataset's item holds beside its image, or None."""
+    if isinstance(item, Mapping):
+        return next((item[key] for key in LABEL_KEYS if key in item), None)
+    return item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
+
+
+def class_numbers(factor: Factor) -> list[int]:
+    """Each class's number: its value if all are whole numbers, as in 0, 1 and 3, or else its position."""
+    texts = [str(value).removesuffix(".0") for value in factor.values]
+    if all(text.removeprefix("-").isdecimal() and str(int(text)) == text for text in texts):
+        return list(map(int, texts))
+    return list(range(len(factor)))
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The target that a Dataset gives each class of a label.
+
+    Attributes:
+        examples: a row of the Dataset for each class's code.
+    """
+
+    dataset: Any
+    label: Factor
+    examples: dict[int, int]
+    _known: dict[int, Any]
+
+    def of(self, code: int) -> Any:
+        """A class's target, in the Dataset's own type."""
+        if code not in self._known:
+            self._known[code] = target_of(self.dataset[self.examples[code]])
+        return self._known[code]
+
+    def require(self, row: int, code: int, item: Any) -> None:
+        """Raise unless the Dataset's `item` at `row` has the target of the class `code`."""
+        found, usual = _scalar(target_of(item)), _scalar(self.of(code))
+        if found != usual:
+            reason = f"row {self.examples[code] + 1:,} of that class has {usual!r}"
+            raise _disagreement(row, self.label, code, found, reason)
+
+
+def check_targets(source: ImageSource, table: Table) -> Targets | None:
+    """Raise, naming a row, where a Dataset's targets contradict the table, as when their orders differ.
+
+    Returns:
+        The targets, if they stand for the classes of the table's one label.
+    """
+    table.require_images(len(source))
+    dataset = source.dataset
+    if not table.labels or isinstance(dataset, PathList) or target_of(dataset[int(table.rows[0])]) is None:
+        return None
+    places, targets = _read_targets(dataset, table)
+    if targets is None:
+        return None
+    axes = [table.grid.axis(name) for name in table.labels]
+    label, codes = table.factors[axes[0]], table.codes[places]
+    columns = [Column(list(factor.values), codes[:, axis]) for axis, factor in enumerate(table.factors)]
+    classes, rows = columns[axes[0]], table.rows[places]
+    if len(axes) == 1:
+        _require_same_names(dataset, rows, label, classes, targets)
+        if follows_from(targets, classes) and follows_from(classes, targets):
+            present, firsts = np.unique(table.codes[:, axes[0]], return_index=True)
+            examples = dict(zip(present.tolist(), table.rows[firsts].tolist(), strict=True))
+            return Targets(dataset, label, examples, {})
+
+    # Targets may be something else: an index, another column, or classes that are finer or coarser.
+    if any(follows_from(targets, column) for column in columns) or (
+        follows_from(classes, targets) and len(targets) >= 2 * np.count_nonzero(classes.counts)
+    ):
+        return None
+    pairs = row_ids(np.column_stack([classes.codes, targets.codes]))
+    rarity = np.bincount(pairs)[pairs] / classes.counts[classes.codes]
+    odd = int(rarity.argmin())
+    others = np.flatnonzero((classes.codes == classes.codes[odd]) & (pairs != pairs[odd]))
+    usual = others[rarity[others].argmax()]
+    reason = f"row {rows[usual] + 1:,} of that class has {targets.values[targets.codes[usual]]!r}"
+    raise _disagreement(rows[odd], label, classes.codes[odd], targets.values[targets.codes[odd]], reason)
+
+
+def _read_targets(dataset: Any, table: Table) -> tuple[np.ndarray, Column | None]:
+    """Places among the table's rows, and their targets if those are single words or whole numbers."""
+    count = len(table.rows)
+    # A fixed stride could fall in step with the order of the classes.
+    places = np.sort(np.random.default_rng(0).choice(count, min(count, _PROBED_ROWS), replace=False))
+    found = [_scalar(target_of(dataset[row])) for row in table.rows[places].tolist()]
+    if None in found or any(isinstance(target, float) and target % 1 for target in found):
+        return places, None
+    listed = _listed_targets(dataset) if len(places) < count else None
+    if listed is not None and len(listed) == len(dataset) and (column := encode(listed)):
+        column = Column(column.values, column.codes[table.rows])
+        # A Dataset may change its targets on the way out.
+        if EMPTY not in column.codes and [column.values[code] for code in column.codes[places]] == found:
+            return np.arange(count), column
+    return places, encode(found)
+
+
+def _listed_targets(dataset: Any) -> Any:
+    """Every target, from a Dataset that holds them apart from its images."""
+    if isinstance(dataset, list | tuple):
+        return [_scalar(target_of(item)) for item in dataset]
+    if hasattr(dataset, "column_names"):
+        return next(
+            (dataset.with_format("arrow")[key] for key in LABEL_KEYS if key in dataset.features), None
+        )
+    if hasattr(dataset, "tensors"):
+        return dataset.tensors[1]
+    if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        whole = _listed_targets(dataset.dataset)
+        return None if whole is None else [whole[index] for index in dataset.indices]
+    listed = getattr(dataset, "targets", getattr(dataset, "labels", None))
+    return listed if isinstance(listed, Sequence) or hasattr(listed, "shape") else None
+
+
+def _require_same_names(
+    dataset: Any, rows: np.ndarray, label: Factor, classes: Column, targets: Column
+) -> None:
+    """Classes of one size in another order still pair off with the targets. Only their names show it."""
+    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    names: Sequence[Any] = targets.values
+    listed = getattr(dataset, "classes", None)
+    if isinstance(listed, list) and getattr(dataset, "target_transform", None) is None:
+        names = [listed[target] if target in range(len(listed)) else target for target in names]
+    if not all(name in label for name in names) or len(names) < np.count_nonzero(classes.counts):
+        return
+    wrong = np.array([label.code(name) for name in names])[targets.codes] != classes.codes
+    # Folders named by numbers are numbered in the order of their text: 10 comes before 2.
+    as_text = np.argsort(np.argsort(list(map(str, label.values))))[classes.codes]
+    if wrong.any() and [targets.values[code] for code in targets.codes] != as_text.tolist():
+        place = int(wrong.argmax())
+        target = targets.codes[place]
+        reason = f"that is the class {names[target]!r}"
+        raise _disagreement(rows[place], label, classes.codes[place], targets.values[target], reason)
+
+
+def _scalar(target: Any) -> Value | None:
+    value = target.item() if getattr(target, "shape", None) in ((), (1,)) else target
+    return value if isinstance(value, Value) else None
+
+
+def _disagreement(row: int, label: Factor, code: int, target: object, reason: str) -> EdtError:
+    return EdtError(
+        f"The table and the Dataset disagree in row {row + 1:,} (index {row}). Its {label.name!r} is "
+        f"{label.values[code]!r} and its target is {target!r}, but {reason}. Put both in one order, with the "
+        "same labels. If the targets are something else, give the images alone."
+    )
