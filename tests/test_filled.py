@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 
 from edt_augment import EdtError, FilledDataset
 from edt_augment.data import read_data
+from edt_augment.demo import write_manifest
 from edt_augment.filled.schedule import spread
 from tests.benchmarks.handmade import in_levels
 from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
@@ -80,7 +81,49 @@ def test_labels_keep_their_numbers_when_a_class_is_absent():
 
 
 def test_targets_that_are_not_the_label_are_not_passed_off_as_it():
-    assert {label for _, label in filled([(image, row) for row, image in enumerate(IMAGES)])} == {0, 1, 2}
+    with pytest.warns(UserWarning, match="labels come from the table"):
+        dataset = filled([(image, row) for row, image in enumerate(IMAGES)])
+    assert {label for _, label in dataset} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("typed", "labels"), [("0 1 3", [0, 1, 3]), ("-1 1 10", [-1, 1, 10]), ("0.5 1 2.5", [0.5, 1, 2.5])]
+)
+def test_numbers_in_a_manifest_are_not_renumbered(typed, labels, tmp_path):
+    table = TABLE | {"animal": [typed.split()[ANIMALS.index(animal)] for animal in TABLE["animal"]]}
+    images, columns = read_data(write_manifest(tmp_path, "train", IMAGES, table))
+    for image, label in FilledDataset(images, recolouring(table), columns):
+        assert label == labels[ANIMALS.index(read_swatch(image)[0])]
+
+
+def with_targets(column="animal", numbers=(7, 5, 6)):
+    values = sorted(set(TABLE[column]))
+    return [(image, numbers[values.index(value)]) for image, value in zip(IMAGES, TABLE[column], strict=True)]
+
+
+def test_a_dataset_that_contradicts_the_table_is_refused():
+    corrected = with_targets()
+    corrected[2] = IMAGES[2], 5
+    with pytest.raises(EdtError, match="disagree in row 3 "):
+        filled(corrected)
+    with pytest.raises(EdtError, match="disagree in row"):
+        filled([with_targets()[row * 7 % 20] for row in range(20)])
+
+
+def test_a_wrong_target_that_the_first_check_missed_stops_the_epoch():
+    data = with_targets()
+    dataset = filled(data, length=90)
+    data[18] = IMAGES[18], 5
+    with pytest.raises(EdtError, match="disagree in row 19 "):
+        contents(dataset)
+
+
+def test_a_label_that_cannot_be_known_is_not_guessed():
+    with pytest.raises(EdtError, match="follow 'colour'"):
+        FilledDataset(with_targets("colour"), recolouring(label=None), TABLE)
+    first = {name: column[:12] for name, column in TABLE.items()}
+    with pytest.raises(EdtError, match="'blue', for which the Dataset has no target"):
+        FilledDataset(with_targets("colour", (9, 0, 1))[:12], recolouring(label="colour"), first)
 
 
 def test_a_table_of_one_colour_still_reaches_every_colour():
@@ -89,8 +132,13 @@ def test_a_table_of_one_colour_still_reaches_every_colour():
 
 
 def test_rows_for_testing_are_never_used():
-    dataset = filled(table=TABLE | {"split": ["train", "test"] * 10}, length=90)
+    with pytest.warns(UserWarning, match="10 rows"):
+        dataset = filled(table=TABLE | {"split": ["train", "test"] * 10}, length=90)
     assert {source % 2 for *_, source in contents(dataset)} == {0}
+    with pytest.raises(EdtError, match="split="):
+        filled(table=TABLE | {"fold": [1, 2] * 10})
+    with pytest.warns(UserWarning, match="10 rows"):
+        assert filled(table=TABLE | {"fold": [1, 2] * 10}, split="fold=2").rows.tolist() == [*range(1, 20, 2)]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +218,34 @@ def test_ranks_draw_differently_where_no_variable_names_them(monkeypatch):
 def test_random_split_is_refused():
     with pytest.raises(EdtError, match=r"dataset\.split"):
         random_split(filled(), [0.8, 0.2])
+
+
+@pytest.mark.parametrize("together", ["nothing", "copies", "patient", "by"])
+def test_a_split_shares_no_source_image(together):
+    images, table = swatches(20)
+    groups = np.arange(100) // (1 if together == "nothing" else 2)
+    images = images[groups * 2] if together == "copies" else images
+    table |= {"patient": groups} if together == "patient" else {}
+    training, validation = filled(images, table).split(0.2, by=groups if together == "by" else None)
+    assert (len(training.rows), len(validation.rows)) == (80, 20)
+    used = []
+    for part in (training, validation):
+        passes = [one_pass(DataLoader(part, batch_size=50)) for _ in range(3)]
+        assert (passes[0] == passes[1]) == (part is validation)
+        assert len({sample[:2] for sample in passes[0]}) == 9
+        used.append({groups[source] for samples in passes for *_, source in samples})
+    assert not used[0] & used[1]
+
+
+def test_parts_keep_their_weights_when_they_lose_a_class():
+    images, table = swatches(20)
+    weights = {("dog", "red"): 0, ("fox", "red"): 0, ("fox", "green"): 2}
+    dataset = filled(images, table, weights=weights, length=100)
+    # All cats go together, and so cannot be held out.
+    _, validation = dataset.split(0.2, by=[0] * 40 + list(range(1, 61)))
+    counts = Counter(content[:2] for content in contents(validation))
+    assert set(counts) == {(animal, colour) for animal in ("dog", "fox") for colour in ("blue", "green")}
+    assert counts.most_common(1)[0][0] == ("fox", "green")
 
 
 def test_a_seed_repeats_a_run_and_a_copy_has_its_own_epoch():

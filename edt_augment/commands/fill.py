@@ -39,6 +39,7 @@ def fill(
     ] = FileFormat.png,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default, one per core.")] = None,
     seed: Annotated[int, typer.Option(help="Chooses the source images and the random outcomes.")] = 0,
+    split: shell.SplitOption = None,
     ignore: shell.IgnoreOption = None,
     image_column: shell.ImageColumnOption = None,
     root: shell.RootOption = None,
@@ -60,7 +61,8 @@ def fill(
     import torch
 
     from edt_augment._support.processes import Processes
-    from edt_augment.filled.filler import Filler
+    from edt_augment.augmenter import load
+    from edt_augment.filled.filler import Filler, table_for
     from edt_augment.filled.manifest import MANIFEST, manifest_of
     from edt_augment.filled.plan import FillPlan
     from edt_augment.filled.writing import finish, write_images
@@ -72,7 +74,8 @@ def fill(
     path, inputs = out / MANIFEST, (data, augmenter, source)
     # The manifest may exist if it is this run's own, which only the plan can tell.
     with claim(path, inputs=inputs, force=True), shell.progress_bars() as bars:
-        filler = Filler(augmenter, columns)
+        loaded = load(augmenter)
+        filler = Filler(loaded, table_for(loaded, columns, split))
         # The other processes wait here until the output is claimed.
         processes = Processes.join(torch.device("cpu"))
         progress = bars if processes.is_main else silent
@@ -80,7 +83,7 @@ def fill(
         plan = FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
-        manifest = manifest_of(plan)
+        manifest = manifest_of(plan, columns)
         if not force and not (path.exists() and path.read_bytes() == manifest):
             require_new(path)
         # Summing also waits for every process, so the manifest never names a file that is not there.

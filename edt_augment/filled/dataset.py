@@ -1,8 +1,10 @@
 """A Dataset over every cell that an augmenter can reach."""
 
+import copy
+import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
@@ -12,19 +14,24 @@ import torch
 from torch.utils.data import Dataset, random_split
 
 from edt_augment._support import limits
-from edt_augment._support.errors import EdtError
+from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.formats import to_unit_tensor
-from edt_augment.augmenter import Augmenter
-from edt_augment.data import open_images
+from edt_augment.algebra import row_ids
+from edt_augment.augmenter import Augmenter, as_augmenter
+from edt_augment.data import SplitSpec, open_images
+from edt_augment.data.columns import encode
+from edt_augment.data.holding_out import copy_ids, hold_out, tied
 from edt_augment.data.images import image_of
 from edt_augment.data.links import cell_values
 from edt_augment.filled.epochs import Epochs
-from edt_augment.filled.filler import Cell, Filler, Job
+from edt_augment.filled.filler import Cell, Filler, Job, table_for
 from edt_augment.filled.labels import Labeller
 from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
 
 # An epoch grows to hold every cell once, unless that makes it this many times the data's length.
 _MOST_GROWTH = 10
+# Copies are found by their pixels, and a JPEG file is quicker to decode small.
+_COMPARED_SIDE = 64
 
 
 class FilledDataset(Dataset):
@@ -42,9 +49,11 @@ class FilledDataset(Dataset):
         weights: how often to visit cells, as `{factor: {value: weight}}`, `{cell tuple: weight}` or a
             function of a cell's `{factor: value}`. What a dict does not name has weight 1.
         length: the samples in an epoch. By default that of `dataset`, rounded up to a multiple of the cells.
+        split: the rows for training, as in "split=0", where the table leaves that unclear.
 
     Attributes:
         factors: the grid's axes.
+        rows: the positions in `dataset` of the images that are used.
         notes: the rows that were left out, and why.
     """
 
@@ -58,38 +67,91 @@ class FilledDataset(Dataset):
         weights: Weights | None = None,
         length: int | None = None,
         seed: int = 0,
+        split: SplitSpec = None,
     ) -> None:
         self.transform, self.seed = transform, seed
         self._source = open_images(dataset)
-        self._filler = filler = Filler(augmenter, table)
-        filler.table.require_images(len(self._source))
-        self.factors, self.notes = filler.table.factors, filler.table.notes
-        # A Hugging Face dataset's source holds its images alone.
-        self._labelled = dataset if hasattr(dataset, "features") else self._source.items
-        self._label = Labeller(self._labelled, table, filler.table)
+        augmenter = as_augmenter(augmenter)
+        filler = Filler(augmenter, table_for(augmenter, table, split))
+        self._label = Labeller(self._source, filler)
+        self.factors, self.notes = filler.table.factors, filler.table.notes + self._label.notes
+        warn_of(self.notes)
+        if length is not None:
+            if length < 1:
+                raise EdtError(f"length is the number of samples in an epoch, so it cannot be {length}.")
+            limits.require_at_most(limits.MAX_ROWS, length, "An epoch", "samples", "Run more epochs instead.")
+        by_cell = None if weights is None else cell_weights(weights, filler.table.grid, filler.reach)
+        self._schedule_cells(filler, by_cell, length)
 
-        cells, rows = filler.reach.size, len(filler.table.rows)
+    def _schedule_cells(self, filler: Filler, weights: np.ndarray | None, length: int | None) -> None:
+        self._filler, self._weights, self._given_length = filler, weights, length
+        self.rows = filler.table.rows
+        cells, rows = filler.reach.size, len(self.rows)
         if length is None:
             length = -(-rows // cells) * cells if cells <= _MOST_GROWTH * rows else rows
-        elif length < 1:
-            raise EdtError(f"length is the number of samples in an epoch, so it cannot be {length}.")
-        else:
-            limits.require_at_most(limits.MAX_ROWS, length, "An epoch", "samples", "Run more epochs instead.")
-        self._schedule = (
-            EvenSchedule(cells, seed)
-            if weights is None
-            else WeightedSchedule(cell_weights(weights, filler.table.grid, filler.reach), length, seed)
-        )
         self._epochs = Epochs(length)
+        self._schedule = (
+            EvenSchedule(cells, self.seed)
+            if weights is None
+            else WeightedSchedule(weights, length, self.seed)
+        )
 
     def __len__(self) -> int:
         # All that random_split asks of a Dataset is its length, so it can be stopped only here.
         if sys._getframe(1).f_code is random_split.__code__:
             raise EdtError(
                 "random_split would put samples made from one image in both parts. "
-                "Use dataset.split([0.8, 0.2]), which divides the source images."
+                "Use `train, validation = dataset.split(0.2)`, which divides the source images."
             )
         return self._epochs.length
+
+    def split(
+        self, share: float, *, by: Sequence[Any] | None = None
+    ) -> tuple["FilledDataset", "FilledDataset"]:
+        """A training part and a held-out part, which have no source image in common.
+
+        Copies of an image stay together, and so do the images of one patient or slide that the table names.
+        The held-out part gives the same samples in every pass. Every image is read once, to find the copies.
+
+        Args:
+            share: of each seen cell's images, to hold out; at most 0.5.
+            by: a value for each image. Images with equal values stay together too.
+        """
+        table = self._filler.table
+        if not 0 < share <= 0.5:
+            raise EdtError(
+                f"share is the part to hold out, above 0 and at most 0.5, so it cannot be {share}."
+            )
+        if table.is_generated.any():
+            raise EdtError("This table holds images that edt-fill made from others. Split the original data.")
+        ids = table.subject_ids
+        if by is not None:
+            groups = None if isinstance(by, str) or len(by) != len(self._source) else encode(by)
+            if groups is None:
+                raise EdtError("by needs one value for each image, as in by=table['patient'].")
+            ids.append(groups.codes[self.rows])
+        ids.append(copy_ids(self._source.read(row, at_least=_COMPARED_SIDE) for row in self.rows.tolist()))
+        cells = row_ids(table.codes)
+        # Cells too small to give their share are pooled.
+        strata = np.where(np.bincount(cells)[cells] * share >= 2, cells + 1, 0)
+        held = hold_out(tied(*ids), share, np.random.default_rng(abs(self.seed)), strata=strata)
+        if not held.any():
+            raise EdtError("Too few images are independent of the others to hold any out. Add more data.")
+        training, validation = self._part(~held), self._part(held)
+        validation.set_epoch(0)
+        return training, validation
+
+    def _part(self, keep: np.ndarray) -> "FilledDataset":
+        whole, weights = self._filler, self._weights
+        filler = Filler(whole.augmenter, whole.table.select(keep))
+        if weights is not None:
+            # A part's cells are among the whole's, and in the same order.
+            weights = weights[filler.reach.has_codes(whole.reach.cells(), range(len(self.factors)))]
+        part = copy.copy(self)
+        part._schedule_cells(
+            filler, weights, self._given_length and math.ceil(self._given_length * keep.mean())
+        )
+        return part
 
     def set_epoch(self, epoch: int) -> None:
         """From now on each sample depends on `seed`, `epoch` and its index alone, in every process."""
@@ -124,10 +186,11 @@ class FilledDataset(Dataset):
         def job(step: int) -> Job:
             cell, source = self._plan(step)
             row = int(table.rows[source])
-            item = self._labelled[row]
-            image = image_of(item) if self._labelled is self._source.items else None
+            item = self._source.dataset[row]
+            # A Hugging Face dataset's images are read as files.
+            image = image_of(item) if self._source.dataset is self._source.items else None
             kept = self._keeps_its_form(image)
-            finishes.append((kept, self._label(cell, table.codes[source], item)))
+            finishes.append((kept, self._label(cell, row, table.codes[source], item)))
             image = image if kept else self._filler.read(self._source, row)
             return Job(image, source, cell, Random(f"{self.seed} {step}"))
 

@@ -1,6 +1,5 @@
 """Making an image of any reachable cell from a real one."""
 
-import os
 from collections.abc import Iterable, Iterator
 from random import Random
 from typing import Any, NamedTuple
@@ -8,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edt_augment._support.errors import EdtError, unknown
-from edt_augment.algebra import grouped, row_ids, value_key
+from edt_augment.algebra import grouped, name_key, row_ids
 from edt_augment.applying import Draw
-from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.data import ImageSource, code_table
+from edt_augment.augmenter import Augmenter
+from edt_augment.data import ImageSource, SplitSpec, Table, code_table
 from edt_augment.data.columns import as_columns
 from edt_augment.data.links import LinkedGrid
 from edt_augment.filled.schedule import spread
@@ -29,29 +28,36 @@ class Job(NamedTuple):
     random: Random
 
 
+def table_for(augmenter: Augmenter, columns: Any, split: SplitSpec) -> Table:
+    """A table's training rows, coded as `augmenter` codes them. It need not be the table that was fitted on.
+
+    The result has the augmenter's labels and learned factors, and those of its others that `columns` has.
+    """
+    if not augmenter.learned:
+        raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
+    columns = as_columns(columns)
+    needed = {*augmenter.learned, *augmenter.labels}
+    present = set(map(name_key, columns))
+    factors = [f for f in augmenter.factors if f.name in needed or name_key(f.name) in present]
+    table = code_table(
+        columns, factors, labels=augmenter.labels, extend=True, training_only=True, split=split
+    )
+    for known, found in zip(factors, table.factors, strict=True):
+        if known.name in augmenter.learned and len(found) > len(known):
+            raise unknown(f"value of {known.name!r}:", found.values[len(known)], known.values)
+    return table
+
+
 class Filler:
-    """A user's table, coded as an augmenter codes it. The table need not be the one it was fitted on.
+    """Chooses the real image for a cell, and moves it there.
 
     Attributes:
-        table: over the augmenter's labels and learned factors, and those of its others that `columns` has.
+        table: from `table_for`.
         reach: the cells that the table's images lead to.
     """
 
-    def __init__(self, augmenter: Augmenter | str | os.PathLike[str], columns: Any) -> None:
-        self.augmenter = augmenter = as_augmenter(augmenter)
-        if not augmenter.learned:
-            raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
-        columns = as_columns(columns)
-        needed = {*augmenter.learned, *augmenter.labels}
-        present = set(map(value_key, columns))
-        factors = [f for f in augmenter.factors if f.name in needed or value_key(f.name) in present]
-        self.table = table = code_table(
-            columns, factors, labels=augmenter.labels, extend=True, training_only=True
-        )
-        for known, found in zip(factors, table.factors, strict=True):
-            if known.name in augmenter.learned and len(found) > len(known):
-                raise unknown(f"value of {known.name!r}:", found.values[len(known)], known.values)
-
+    def __init__(self, augmenter: Augmenter, table: Table) -> None:
+        self.augmenter, self.table = augmenter, table
         islands = {name: augmenter.grid.components(name) for name in augmenter.learned}
         self.reach = LinkedGrid(table.grid, islands).reach(augmenter.learned)
         self._label_axes = [table.grid.axis(name) for name in table.labels]

@@ -1,79 +1,88 @@
 """The label that goes with a generated image."""
 
-from collections.abc import Mapping
+import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edt_augment.algebra import Value
-from edt_augment.data import Table
-from edt_augment.data.columns import as_columns, encode, find_column
-from edt_augment.filled.filler import Cell
+from edt_augment._support.errors import EdtError
+from edt_augment.algebra import Factor
+from edt_augment.data import ImageSource
+from edt_augment.data.targets import check_targets, class_numbers, target_of
+from edt_augment.filled.filler import Cell, Filler
 
-_PROBED_CLASSES = 8
-_TARGET_KEYS = ("label", "labels", "target")
-
-
-def target_of(item: Any) -> Any:
-    """What a Dataset's item holds beside its image, or None."""
-    if isinstance(item, Mapping):
-        return next((item[key] for key in _TARGET_KEYS if key in item), None)
-    return item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
 
 class Labeller:
     """Labels a cell as the user's own data would, so that training and validation agree on each class.
 
-    That is the Dataset's own target if its targets follow the label; else the table's value if the values are
-    whole numbers; else the value's position in its factor. Several labels make a tuple.
+    That is the Dataset's own target if its targets stand for the label, or else the table's number, or else
+    the value's position in its factor. Several labels make a tuple.
+
+    Attributes:
+        notes: a sentence if the Dataset has targets that are not used.
     """
 
-    def __init__(self, dataset: Any, columns: Any, table: Table) -> None:
-        self._dataset = dataset
+    def __init__(self, source: ImageSource, filler: Filler) -> None:
+        table = filler.table
         self._axes = [table.grid.axis(name) for name in table.labels] or list(range(len(table.factors)))
+        self._numbers = [_numbers(table.factors[axis]) for axis in self._axes]
+        self._targets = check_targets(source, table)
         self._unlabelled = not table.labels
-        columns = as_columns(columns)
-        self._numbers = [_numbers(table, axis, columns) for axis in self._axes]
-        self._exemplars = self._own_targets(table) if len(table.labels) == 1 else {}
-        self._targets: dict[int, Any] = {}
+        self.notes: tuple[str, ...] = ()
+        if self._targets is not None:
+            self._require_every_target(filler)
+        elif self._unlabelled:
+            _require_unchanged_targets(source, filler)
+        elif target_of(source.dataset[int(table.rows[0])]) is not None:
+            self.notes = ("The Dataset's targets do not stand for the label, so labels come from the table.",)
 
-    def _own_targets(self, table: Table) -> dict[int, int]:
-        """A row of each class, if a sample shows that the Dataset's targets follow the label."""
-        codes = table.codes[:, self._axes[0]]
-        classes, first = np.unique(codes, return_index=True)
-        last = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
-        firsts, lasts = (
-            [_scalar(target_of(self._dataset[row])) for row in table.rows[ends[:_PROBED_CLASSES]].tolist()]
-            for ends in (first, last)
-        )
-        if None in firsts or firsts != lasts or len(set(firsts)) < len(firsts):
-            return {}
-        return dict(zip(classes.tolist(), table.rows[first].tolist(), strict=True))
-
-    def __call__(self, cell: Cell, source_cell: np.ndarray, source_item: Any) -> Any:
-        if self._unlabelled and (target := target_of(source_item)) is not None:
+    def __call__(self, cell: Cell, row: int, source_cell: np.ndarray, item: Any) -> Any:
+        """The label of an image of `cell`, made from the Dataset's `item` at `row`, of `source_cell`."""
+        if self._unlabelled and (target := target_of(item)) is not None:
             return target
-        code = cell[self._axes[0]]
-        if self._exemplars and code == source_cell[self._axes[0]]:
-            return target_of(source_item)
-        if code in self._exemplars:
-            if code not in self._targets:
-                self._targets[code] = target_of(self._dataset[self._exemplars[code]])
-            return self._targets[code]
+        if self._targets is not None:
+            code, source_code = cell[self._axes[0]], int(source_cell[self._axes[0]])
+            self._targets.require(row, source_code, item)
+            if code in self._targets.examples:
+                return target_of(item) if code == source_code else self._targets.of(code)
         labels = tuple(numbers[cell[axis]] for axis, numbers in zip(self._axes, self._numbers, strict=True))
         return labels[0] if len(labels) == 1 else labels
 
+    def _require_every_target(self, filler: Filler) -> None:
+        """A class that only the augmenter knows has no target. Our number for it must not be another's."""
+        assert self._targets is not None
+        label, present = self._targets.label, self._targets.examples
+        absent = [code for code in range(len(label)) if code not in present]
+        made = absent and label.name in filler.augmenter.learned
+        if made and any(self._targets.of(code) != self._numbers[0][code] for code in present):
+            raise EdtError(
+                f"The augmenter makes images of {label.values[absent[0]]!r}, for which the Dataset has no "
+                "target. Add an image of that class, or give the images alone."
+            )
 
-def _scalar(target: Any) -> Value | None:
-    value = target.item() if getattr(target, "ndim", None) == 0 else target
-    return value if isinstance(value, Value) else None
+
+def _require_unchanged_targets(source: ImageSource, filler: Filler) -> None:
+    """Without a label each image keeps its target, which is wrong if that is a factor that gets changed."""
+    for name in filler.augmenter.learned:
+        targets = None
+        with suppress(EdtError):
+            targets = check_targets(source, replace(filler.table, labels=(name,)))
+        if targets is not None and len(targets.examples) > 1:
+            raise EdtError(
+                f"The Dataset's targets follow {name!r}, which this augmenter changes, but it has no label. "
+                f"Fit it again and name the label, as in label={name!r}."
+            )
 
 
-def _numbers(table: Table, axis: int, columns: Mapping[str, Any]) -> list[int]:
-    factor = table.factors[axis]
-    column = encode(columns[find_column(factor.name, columns)])
-    if column and all(type(value) is int for value in column.values):
-        spelled = [str(value).removesuffix(".0") for value in factor.values]
-        if all(text.removeprefix("-").isdecimal() for text in spelled):
-            return list(map(int, spelled))
-    return list(range(len(factor)))
+def _numbers(factor: Factor) -> list[Any]:
+    """As `class_numbers`, but values such as 0.5 and 1.5 stay what they are too."""
+    texts = [str(value) for value in factor.values]
+    if all(map(_DECIMAL.fullmatch, texts)):
+        numbers = list(map(float, texts))
+        if len(set(numbers)) == len(numbers) and not all(number.is_integer() for number in numbers):
+            return numbers
+    return class_numbers(factor)

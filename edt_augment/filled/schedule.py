@@ -48,6 +48,8 @@ class WeightedSchedule:
     """In every `length` steps, visits each cell as often as its weight asks, to within one."""
 
     def __init__(self, weights: np.ndarray, length: int, seed: int) -> None:
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise EdtError("Weights must be finite and not negative, and some cell's must be above zero.")
         self._length, self._seed = length, seed
         self._ends = weights.cumsum() / weights.cumsum()[-1] * length
 
@@ -67,14 +69,10 @@ def cell_weights(weights: Weights, grid: Grid, reach: Reach) -> np.ndarray:
     )
     cells = reach.cells()
     if callable(weights):
-        result = np.array([weights(cell_values(grid.factors, cell)) for cell in cells.tolist()], float)
-    elif isinstance(weights, Mapping):
-        result = _listed_weights(weights, grid, cells)
-    else:
-        raise TypeError(f"weights must be a dict or a function of a cell, got {type(weights).__name__}.")
-    if not (np.isfinite(result).all() and result.min() >= 0 and result.max() > 0):
-        raise EdtError("Weights must be finite and not negative, and some cell's must be above zero.")
-    return result
+        return np.array([weights(cell_values(grid.factors, cell)) for cell in cells.tolist()], float)
+    if isinstance(weights, Mapping):
+        return _listed_weights(weights, grid, cells)
+    raise TypeError(f"weights must be a dict or a function of a cell, got {type(weights).__name__}.")
 
 
 def _listed_weights(weights: Mapping[Any, Any], grid: Grid, cells: np.ndarray) -> np.ndarray:

@@ -224,3 +224,17 @@ def test_rows_for_testing_are_left_out_unless_their_column_is_ignored(capsys):
     pl.read_csv("train.csv").with_columns(split=pl.Series(["train", "test"] * 10)).write_csv("train.csv")
     assert run_json(main, capsys, *arguments())["real_images"] == 10
     assert run_json(main, capsys, *arguments("all", "--ignore", "split"))["real_images"] == 20
+    assert run_json(main, capsys, *arguments("chosen", "--split", "split=test"))["real_images"] == 10
+    assert rows("chosen")[0]["image"] == "../train/00001.png"
+
+
+@pytest.mark.parametrize("classes", ["a a A A b", "cat Cat dog dog fox"])
+def test_real_rows_keep_their_labels_as_typed(classes, capsys):
+    typed = np.repeat(classes.split(), 4).tolist()
+    frame = pl.read_csv("train.csv").with_columns(animal=pl.Series(typed))
+    frame.write_csv("train.csv")
+    recolouring(frame.drop("image").to_dict(as_series=False)).save("colour.edt")
+    summary = run_json(main, capsys, *arguments())
+    assert [row["animal"] for row in rows()[:20]] == typed
+    assert len({row["animal"] for row in rows()[20:]}) == 3
+    assert any("'Cat'" in note for note in summary["notes"]) == ("Cat" in typed)
