@@ -13,7 +13,7 @@ from edt_augment.algebra import Value
 from edt_augment.applying import Draw
 from edt_augment.applying.values import code_column
 from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.invariance.normalisation import Normalisation, Statistic
+from edt_augment.swapping import Normalisation, Statistic
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.equivariance import EquivarianceLoss, Outputs

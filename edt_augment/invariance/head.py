@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError, unknown
-from edt_augment.invariance.backbone import class_count, feature_width, reset_classifier, unwrapped
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
 from edt_augment.invariance.model import InvariantModel, OrbitOutputs
-from edt_augment.invariance.normalisation import Normalisation, Statistic
 from edt_augment.invariance.orbit import Orbit
+from edt_augment.swapping import Normalisation, Statistic, SwappedModel, check_swappable
+from edt_augment.swapping.backbone import class_count, feature_width, reset_classifier, unwrapped
 
 Pool = Literal["mean", "attention", "canonical"]
 POOLS: tuple[Pool, ...] = get_args(Pool)
@@ -62,7 +62,7 @@ class GInvariantHead(nn.Module):
         mean: Statistic = None,
         std: Statistic = None,
         chunk_size: int | None = None,
-    ) -> InvariantModel:
+    ) -> SwappedModel:
         """A copy of `model` that is invariant to `group` in eval mode. `model` itself is left as it is.
 
         Args:
@@ -76,12 +76,17 @@ class GInvariantHead(nn.Module):
                 as the model's timm data config says. For images in [0, 1], pass `mean=0, std=1`.
             chunk_size: the most views to send through the backbone at once.
         """
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"swap needs a model, as from timm.create_model, got {type(model).__name__}.")
-        if isinstance(unwrapped(model), InvariantModel):
+        check_swappable(model)
+        if isinstance(inner := unwrapped(model), InvariantModel):
             raise EdtError("This model is already swapped. Swap its .backbone, joining the groups with '+'.")
-        if hasattr(model, "feature_info") and not hasattr(model, "forward_head"):
-            raise EdtError("A features_only model returns maps, which cannot be pooled. Use num_classes=0.")
+        if isinstance(inner, SwappedModel):
+            # The other head stays outermost, where it sees features that are already invariant.
+            swapped = inner.around(
+                cls.swap(inner.backbone, group, pool, mean=mean, std=std, chunk_size=chunk_size)
+            )
+            if num_classes is not None and num_classes != class_count(swapped):
+                swapped.reset_classifier(num_classes)
+            return swapped
         orbit = as_orbit(group)
         backbone = deepcopy(model)
         if num_classes is not None and num_classes != class_count(backbone):

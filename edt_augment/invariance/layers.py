@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import is_traced
 from edt_augment.invariance.basis import Basis, equivariant_basis, invariant_basis
 from edt_augment.invariance.group import Group
+from edt_augment.swapping.backbone import is_traced
 
 
 class BasisLayer(nn.Module):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import evaluating
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
-from edt_augment.invariance.normalisation import Normalisation, Statistic
 from edt_augment.invariance.orbit import Orbit
+from edt_augment.swapping import Normalisation, Statistic
+from edt_augment.swapping.backbone import evaluating
 
 
 def invariance_error(
@@ -38,7 +38,7 @@ def invariance_error(
     with evaluating(model):
         for item in [images] if isinstance(images, Tensor) else images:
             batch = item[0] if isinstance(item, tuple | list) else item
-            normalisation = statistics.around(orbit, batch)
+            normalisation = orbit.to_undo(statistics, batch)
             batch = batch.to(device)
             if not len(batch):
                 continue

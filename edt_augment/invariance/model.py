@@ -2,36 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import feature_width, is_traced, reset_classifier, takes_portrait
-from edt_augment.invariance.normalisation import Normalisation, check_images
+from edt_augment.invariance.orbit import check_images
+from edt_augment.swapping import Normalisation, SwappedModel
+from edt_augment.swapping.backbone import feature_width, is_traced, takes_portrait
 
-if TYPE_CHECKING:
-    from edt_augment.invariance.head import GInvariantHead
-
-PREFIX = "backbone."
 # Past this many pixels a pass, a CPU spends its time fetching memory.
 CPU_PIXELS = 1 << 18
-# Methods that would return one view's result, such as forward_intermediates, are left out on purpose.
-_DELEGATED = frozenset(
-    {
-        "embed_dim",
-        "feature_info",
-        "get_classifier",
-        "head_hidden_size",
-        "in_chans",
-        "num_classes",
-        "num_features",
-        "set_grad_checkpointing",
-        "set_input_size",
-    }
-)
 
 
 class OrbitOutputs(NamedTuple):
@@ -48,7 +31,7 @@ class TurnedFeatures(NamedTuple):
     turned: Any
 
 
-class InvariantModel(nn.Module):
+class InvariantModel(SwappedModel):
     """What `GInvariantHead.swap` returns: `backbone`, with its own classifier, and `head`, which pools.
 
     Pooling logits equals pooling features for a linear classifier, and it also keeps the predictions of
@@ -58,24 +41,17 @@ class InvariantModel(nn.Module):
     def __init__(
         self,
         backbone: nn.Module,
-        head: "GInvariantHead",
+        head: nn.Module,
         normalisation: Normalisation,
         chunk_size: int | None,
     ) -> None:
-        super().__init__()
+        super().__init__(backbone, head)
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
             raise EdtError(f"chunk_size must be a whole number of views, 1 or more, got {chunk_size!r}.")
-        self.backbone: Any = backbone
-        self._attach(head)
         self.normalisation = normalisation
         self.chunk_size = chunk_size
-        self.training = backbone.training
-        if (config := getattr(backbone, "pretrained_cfg", None)) is not None:
-            self.pretrained_cfg = self.default_cfg = _prefixed_config(config, normalisation)
-
-    def _attach(self, head: "GInvariantHead") -> None:
-        like = next(self.backbone.parameters(), torch.empty(0))
-        self.head = head.to(like.device, like.dtype).train(self.backbone.training)
+        if hasattr(self, "pretrained_cfg"):
+            self.pretrained_cfg.update(mean=normalisation.mean, std=normalisation.std)
 
     def forward(self, x: Tensor) -> Tensor:
         check_images(x)
@@ -111,7 +87,7 @@ class InvariantModel(nn.Module):
     def _views(self, images: Tensor) -> list[Tensor]:
         """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
         orbit = self.head.orbit
-        normalisation = self.normalisation.around(orbit, images)
+        normalisation = orbit.to_undo(self.normalisation, images)
         plain = normalisation.undo(images)
         if self.head.pool == "canonical":
             square = images.shape[2] == images.shape[3]
@@ -175,47 +151,11 @@ class InvariantModel(nn.Module):
         return self._pool([self._head_outputs(part, pre_logits) for part in parts])
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
-        reset_classifier(self.backbone, num_classes, global_pool)
+        super().reset_classifier(num_classes, global_pool)
         head, width = self.head, feature_width(self.backbone)
         if width != head.in_features:
-            self._attach(type(head)(width, num_classes, head.orbit, head.pool))
+            self.attach(type(head)(width, num_classes, head.orbit, head.pool))
         self.head.num_classes = num_classes
-
-    def no_weight_decay(self) -> set[str]:
-        return {PREFIX + name for name in getattr(self.backbone, "no_weight_decay", set)()}
-
-    def group_matcher(self, coarse: bool = False) -> Callable[[str], int]:
-        """Maps a parameter's or module's name to the backbone's layer number; the head is in the last."""
-        from timm.models import group_modules, group_parameters
-        from timm.optim import auto_group_layers
-
-        if hasattr(self.backbone, "group_matcher"):
-            matcher = self.backbone.group_matcher(coarse=coarse)
-            layers = group_modules(self.backbone, matcher, reverse=True)
-            layers |= group_parameters(self.backbone, matcher, reverse=True)
-        else:
-            layers = auto_group_layers(self.backbone)
-        prefixed = {PREFIX + name: layer for name, layer in layers.items()}
-        last = max(layers.values())
-        return lambda name: prefixed.get(name, last)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _DELEGATED:
-            return getattr(self.backbone, name)
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name.startswith("_") or not hasattr(self._modules.get("backbone"), name):
-                raise
-            raise AttributeError(f"After swap, {name} is model.backbone.{name}, and not invariant.") from None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        backbone = self.__dict__.get("_modules", {}).get("backbone")
-        # `model.fc = Linear(...)` would never be used, and `model.head = ...` would undo the swap.
-        foreign = isinstance(value, nn.Module) and not hasattr(value, "orbit")
-        if backbone is not None and foreign and (name == "head" or name in backbone._modules):
-            raise EdtError(f"After swap, use model.reset_classifier(n), or assign to model.backbone.{name}.")
-        super().__setattr__(name, value)
 
 
 def _vectors(output: Any) -> Tensor:
@@ -235,12 +175,3 @@ def _joined(parts: list[OrbitOutputs], axis: int) -> OrbitOutputs:
     return OrbitOutputs(
         torch.cat([part.values for part in parts], axis), torch.cat(features, axis) if features else None
     )
-
-
-def _prefixed_config(config: dict[str, Any], normalisation: Normalisation) -> dict[str, Any]:
-    """The timm config with the wrapper's layer names, and with the normalisation that the head assumes."""
-    config = {**config, "mean": normalisation.mean, "std": normalisation.std}
-    for key in ("classifier", "first_conv"):
-        if names := config.get(key):
-            config[key] = PREFIX + names if isinstance(names, str) else tuple(PREFIX + name for name in names)
-    return config

@@ -12,6 +12,7 @@ from torch.func import functional_call
 
 from edt_augment._support.errors import EdtError
 from edt_augment._support.precision import full_precision
+from edt_augment.swapping import Normalisation
 
 if TYPE_CHECKING:
     from edt_augment.augmenter import Augmenter
@@ -27,6 +28,17 @@ def check_view_count(views: int) -> None:
         )
 
 
+def check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor) or not images.is_floating_point():
+        got = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
+    if images.ndim != 4:
+        raise EdtError(
+            f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}. "
+            "The result of GInvariantHead.swap is a whole model, not a layer."
+        )
+
+
 class Orbit(nn.Module, ABC):
     """Makes the `size` views of (B, C, H, W) images."""
 
@@ -38,6 +50,11 @@ class Orbit(nn.Module, ABC):
     def recolours(self, images: Tensor) -> bool:
         """Whether it must be given these images as they were before their per-channel normalisation."""
         return True
+
+    def to_undo(self, normalisation: Normalisation, images: Tensor) -> Normalisation:
+        """What to undo before making views of these images, and to apply again afterwards."""
+        check_images(images)
+        return normalisation if self.recolours(images) else Normalisation()
 
     @abstractmethod
     def views(self, images: Tensor) -> Iterator[Tensor]:

@@ -7,13 +7,12 @@ from operator import length_hint
 from torch import nn
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import unwrapped
 from edt_augment.invariance.candidates import Candidates, subgroups
 from edt_augment.invariance.head import GInvariantHead
-from edt_augment.invariance.model import InvariantModel
-from edt_augment.invariance.normalisation import Normalisation, Statistic
 from edt_augment.invariance.trial import Loader, Trial
 from edt_augment.invariance.verdicts import Selection, judge
+from edt_augment.swapping import Normalisation, Statistic, SwappedModel
+from edt_augment.swapping.backbone import unwrapped
 
 
 def select_invariance(
@@ -46,8 +45,8 @@ def select_invariance(
         mean, std: as for `GInvariantHead.swap`.
         verbose: print the table.
     """
-    if isinstance(unwrapped(model), InvariantModel):
-        raise EdtError("This model is already invariant. Pass the plain model, or this one's .backbone.")
+    if isinstance(unwrapped(model), SwappedModel):
+        raise EdtError("This model is already swapped. Pass the plain model, or this one's .unswapped.")
     if steps is None:
         steps = max(300, 3 * length_hint(train_loader))
     if steps < 1 or not 0 <= tolerance < 1:

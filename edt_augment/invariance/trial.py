@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import class_count, evaluating, linear_classifier, reset_classifier
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import group_orbit
-from edt_augment.invariance.normalisation import Normalisation, check_images
+from edt_augment.invariance.orbit import check_images
+from edt_augment.swapping import Normalisation
+from edt_augment.swapping.backbone import class_count, evaluating, linear_classifier, reset_classifier
 
 Loader = Iterable[Any]
 
@@ -61,7 +62,7 @@ class Trial:
                     f"The model has {self.classes} outputs, but the labels run from {int(labels.min())} to "
                     f"{int(labels.max())}. Number the classes from 0, and set num_classes to match."
                 )
-            yield self.normalisation.around(self.orbit, images).undo(images), labels
+            yield self.orbit.to_undo(self.normalisation, images).undo(images), labels
 
     def _outputs(self, images: Tensor, width: int | None = None) -> Tensor:
         outputs = self.network(images)
@@ -74,7 +75,7 @@ class Trial:
 
     def _logits(self, views: Tensor) -> Tensor:
         """(B, groups, classes)."""
-        views = self.normalisation.around(self.orbit, views).apply(views)
+        views = self.orbit.to_undo(self.normalisation, views).apply(views)
         return self._outputs(views, len(self.groups) * self.classes).float().unflatten(1, (-1, self.classes))
 
     def _loss(self, images: Tensor, labels: Tensor, fewest: int) -> Tensor:

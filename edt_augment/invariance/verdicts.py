@@ -7,7 +7,7 @@ import numpy as np
 
 from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group
-from edt_augment.invariance.model import InvariantModel
+from edt_augment.swapping import SwappedModel
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Selection:
 
     invariances: tuple[str, ...]
     group: Group
-    model: InvariantModel = field(repr=False)
+    model: SwappedModel = field(repr=False)
     accuracy: float
     rows: tuple[Row, ...]
 

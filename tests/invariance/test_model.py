@@ -16,6 +16,7 @@ from timm.utils import ModelEmaV3
 from edt_augment.invariance import GInvariantHead, Group, invariance_error
 from edt_augment.invariance.head import POOLS
 from tests.benchmarks.head_models import awkward_images, noisy_model, noisy_swap
+from tests.invariance import stored
 
 ALL = "rot90+hflip+rgb"
 every_pool = pytest.mark.parametrize("pool", POOLS)
@@ -159,3 +160,17 @@ def test_onnx_export_with_a_dynamic_batch(pool, tmp_path):
 def test_on_a_gpu(pool):
     model = GInvariantHead.swap(noisy_model("test_resnet").cuda().double(), ALL, pool)
     assert invariance_error(model, awkward_images(32, 32).double(), ALL) < 1e-10
+
+
+@pytest.mark.parametrize("case", stored.CASES)
+def test_training_resumes_from_version_0_2_0(case):
+    saved = torch.load(stored.FILE)
+    images, saved = saved["images"], saved[case]
+    model, optimiser = stored.build(case)
+    # Readers have since gained buffers, which they fill in when they load older weights.
+    keys = [key for key in model.state_dict() if key in saved["model"] or ".reader." not in key]
+    assert keys == list(saved["model"])
+    assert [name for name, _ in model.named_parameters()] == saved["parameters"]
+    model.load_state_dict(saved["model"])
+    optimiser.load_state_dict(saved["optimiser"])
+    torch.testing.assert_close(stored.step(model, optimiser, images), saved["logits"], rtol=0, atol=1e-4)

@@ -11,8 +11,14 @@ from torch import nn
 from edt_augment._support.errors import EdtError
 
 
+def unswapped(model: Any) -> Any:
+    """The user's own model, whether or not it has been given one of our heads."""
+    return getattr(model, "unswapped", model)
+
+
 def feature_width(backbone: Any) -> int | None:
-    """The width of the pre-logits, or None if the model does not say."""
+    """The width of the pre-logits, or None if the model has no `forward_head` to give them."""
+    backbone = unswapped(backbone)
     if not hasattr(backbone, "forward_head"):
         return None
     if (classifier := linear_classifier(backbone)) is not None:
@@ -24,6 +30,7 @@ def feature_width(backbone: Any) -> int | None:
 
 def class_count(backbone: Any) -> int | None:
     """The width of the last `Linear`. `num_classes` is out of date once a classifier is assigned by hand."""
+    backbone = unswapped(backbone)
     classifier = _timm_classifier(backbone) if hasattr(backbone, "get_classifier") else backbone
     last = _last_linear(classifier) if isinstance(classifier, nn.Module) else None
     return getattr(backbone, "num_classes", None) if last is None else last.out_features
@@ -41,6 +48,7 @@ class NoClassifier(nn.Identity):
 
 def linear_classifier(backbone: Any) -> nn.Linear | NoClassifier | None:
     """The layer that makes the logits, if it is one `Linear`. Outside timm, that is the last `Linear`."""
+    backbone = unswapped(backbone)
     if not hasattr(backbone, "get_classifier"):
         return _last_linear(backbone)
     return classifier if isinstance(classifier := _timm_classifier(backbone), nn.Linear) else None

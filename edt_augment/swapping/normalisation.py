@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.backbone import unwrapped
-from edt_augment.invariance.orbit import Orbit
+from edt_augment.swapping.backbone import unwrapped
 
 Statistic = float | Sequence[float] | Tensor | None
 
@@ -37,11 +36,6 @@ class Normalisation:
             raise EdtError(f"std must be positive, got {found.std}.")
         return found
 
-    def around(self, orbit: Orbit, images: Tensor) -> "Normalisation":
-        """What to undo before `orbit` acts on these images, and to apply again afterwards."""
-        check_images(images)
-        return self if orbit.recolours(images) else Normalisation()
-
     def _statistics(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if len(self.mean) not in (1, images.shape[-3]) or len(self.std) not in (1, images.shape[-3]):
             raise EdtError(
@@ -66,14 +60,3 @@ class Normalisation:
             return images
         mean, std = self._statistics(images)
         return (images - mean) / std
-
-
-def check_images(images: Tensor) -> None:
-    if not isinstance(images, Tensor) or not images.is_floating_point():
-        got = images.dtype if isinstance(images, Tensor) else type(images).__name__
-        raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
-    if images.ndim != 4:
-        raise EdtError(
-            f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}. "
-            "The result of GInvariantHead.swap is a whole model, not a layer."
-        )
