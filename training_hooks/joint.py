@@ -13,9 +13,8 @@ from edt_augment._support.errors import EdtError, unknown
 from edt_augment._support.formats import to_unit
 from edt_augment._support.progress import silent
 from edt_augment.augmenter import Augmenter
-from edt_augment.data import code_table, open_images, require_linked
-from edt_augment.data.choosing import named_column
-from edt_augment.data.columns import EMPTY, as_columns, find_column
+from edt_augment.data import SplitSpec, code_table, open_images, require_linked
+from edt_augment.data.columns import EMPTY, as_columns, find_column, named_column
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.unet.losses import augmenter_loss
 from edt_augment.fitting.evidence import Evidence
@@ -37,8 +36,8 @@ class JointTraining:
 
     Args:
         loss: the ℓ3 loss, which holds a fitted augmenter.
-        images, table, pair_by: the data that the augmenter was fitted on, as `fit` takes it. ℓ0 on it keeps
-            the U-Nets from merely pleasing the predictors.
+        images, table, pair_by, split: the data that the augmenter was fitted on, as `fit` takes it. ℓ0 on it
+            keeps the U-Nets from merely pleasing the predictors.
         mode: "joint" updates both sides from one pass; "alternating" updates the U-Nets on a second pass,
             with the predictors held.
         learning_rate: of the U-Nets' own Adam.
@@ -51,6 +50,7 @@ class JointTraining:
         table: Any,
         *,
         pair_by: str | None = None,
+        split: SplitSpec = None,
         mode: Literal["joint", "alternating"] = "joint",
         feedback: float = 0.01,
         learning_rate: float = 1e-4,
@@ -77,7 +77,7 @@ class JointTraining:
         ]
         self.optimiser = torch.optim.Adam(self._weights, learning_rate)
         names = tuple(loss.augmenter.factors[axis].name for axis in networks)
-        self._evidence = _evidence(loss.augmenter, names, images, table, pair_by)
+        self._evidence = _evidence(loss.augmenter, names, images, table, pair_by, split)
 
     def step(
         self,
@@ -122,10 +122,17 @@ class JointTraining:
 
 
 def _evidence(
-    augmenter: Augmenter, names: tuple[str, ...], images: Any, columns: Any, pair_by: str | None
+    augmenter: Augmenter,
+    names: tuple[str, ...],
+    images: Any,
+    columns: Any,
+    pair_by: str | None,
+    split: SplitSpec,
 ) -> list[Evidence]:
     source, columns = open_images(images), as_columns(columns)
-    table = replace(code_table(columns, augmenter.factors, training_only=True).real(), learned=names)
+    table = replace(
+        code_table(columns, augmenter.factors, training_only=True, split=split).real(), learned=names
+    )
     table.require_images(len(source))
     if pair_by:
         pairs = named_column(find_column(pair_by, columns), columns)

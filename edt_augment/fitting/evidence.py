@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.algebra import Factor, grouped, linked_values, row_ids
+from edt_augment.algebra import Factor, grouped, row_ids
+from edt_augment.data.holding_out import hold_out, tied
 
 HELD_OUT_SHARE = 0.25
 # Bounds the matches of a group with many values, which would otherwise grow with their square.
@@ -26,7 +27,7 @@ class Evidence:
         cells: (N, F) codes.
         groups: (N,) equal for rows that agree in everything but this factor.
         exact: whether the images of a group show the same thing, or are only alike as distributions.
-        subjects: (N,) equal for images that are known to show one thing.
+        subjects: (N,) equal for images that are known to show one thing: a pair, copies, a patient.
     """
 
     factors: tuple[Factor, ...]
@@ -136,36 +137,14 @@ class Evidence:
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""
-        held = self._spare_subjects() if self.exact else self._spare_rows()
+        subjects, groups, values = self.subjects.numpy(), self.groups.numpy(), self.values.numpy()
+        rng = np.random.default_rng(int(torch.randint(2**31, ())))
+        if self.exact:
+            units = tied(subjects, groups)
+            mask = hold_out(units, HELD_OUT_SHARE, rng, codes=values[:, None], groups={0: groups})
+        else:
+            mask = hold_out(subjects, HELD_OUT_SHARE, rng, strata=self.bag_of_row.numpy())
+        held = torch.from_numpy(mask)
         if not held.any() or not len(self.select(held).matches):
             return self, None
         return self.select(~held), self.select(held)
-
-    def _spare_rows(self) -> Tensor:
-        held = torch.zeros(len(self), dtype=torch.bool)
-        for rows in self.bags:
-            count = max(int(len(rows) * HELD_OUT_SHARE), 2) if len(rows) >= 4 else 0
-            held[rows[torch.randperm(len(rows))[:count]]] = True
-        return held
-
-    def _spare_subjects(self) -> Tensor:
-        """A subject has several groups if other factors vary too. They go together where they can."""
-        whole_groups = row_ids(torch.stack([self.groups, self.subjects], 1).numpy()).max() < len(
-            self.groups.unique()
-        )
-        held = self._spare(self.subjects if whole_groups else self.groups)
-        return held if held.any() else self._spare(self.groups)
-
-    def _spare(self, unit_of_row: Tensor) -> Tensor:
-        units = unit_of_row.unique()
-        wanted = max(1, round(len(units) * HELD_OUT_SHARE))
-        held = torch.zeros(len(self), dtype=torch.bool)
-        for unit in units[torch.randperm(len(units))]:
-            trial = held | (unit_of_row == unit)
-            if not np.any(
-                linked_values(self.values[~trial].numpy(), self.groups[~trial].numpy(), len(self.factor))
-            ):
-                held, wanted = trial, wanted - 1
-            if not wanted:
-                break
-        return held

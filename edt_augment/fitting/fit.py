@@ -8,13 +8,15 @@ from typing import Any
 
 import torch
 
-from edt_augment._support.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError, unknown, warn_of
 from edt_augment._support.progress import Progress, silent
 from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
 from edt_augment.data.images import ImageSource, open_images
 from edt_augment.data.links import require_linked
+from edt_augment.data.splits import SplitSpec
 from edt_augment.data.table import Table, build_table
+from edt_augment.data.targets import check_targets
 from edt_augment.families import FAMILIES
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
@@ -42,6 +44,7 @@ def fit(
     label: str | Sequence[str] | None = None,
     factors: Iterable[str] | Mapping[str, Any] | None = None,
     pair_by: str | None = None,
+    split: SplitSpec = None,
     family: str = "auto",
     seed: int = 0,
     device: str | torch.device = "cpu",
@@ -58,6 +61,7 @@ def fit(
         factors: the columns to learn, or a dict from each to "categorical", "cyclic", "ordered" or its values
             in order. By default, every column that is not a label or `pair_by`.
         pair_by: a column that is equal for images of the same thing, which are then compared pixel by pixel.
+        split: the rows for training, as in "split=0" or {"fold": [1, 2]}. By default, those evidently so.
         family: "auto", or the one family to use.
         seed: the same seed gives the same augmenter. Your own random streams are left alone.
         device: where networks train.
@@ -66,7 +70,8 @@ def fit(
         progress: called with a task's description, the steps done and the steps in all.
     """
     source = open_images(images)
-    built = build_table(table, label=label, factors=factors, pair_by=pair_by)
+    built = build_table(table, label=label, factors=factors, pair_by=pair_by, split=split).real()
+    warn_of(built.notes)
     folder = None if checkpoints is None else Path(checkpoints)
     context = FitContext(seed, usable_device(device), progress, folder, unet or {})
     return fit_table(source, built, family=family, context=context).augmenter
@@ -98,6 +103,7 @@ def fit_table(
     require_linked(table)
     source.check(context.progress)
     with seeded_training(context.seed, context.device):
+        check_targets(source, table)
         sample, evidence = draw_sample(source, table, context.seed, context.progress)
         ladders = choose_families(evidence, FAMILIES if family == "auto" else [family], context)
         families = {name: ladder.chosen for name, ladder in ladders.items() if ladder.chosen}

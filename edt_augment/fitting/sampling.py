@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edt_augment._support.progress import Progress
 from edt_augment.algebra import linked_values, row_ids
+from edt_augment.data.holding_out import copy_ids, tied
 from edt_augment.data.images import ImageSource
 from edt_augment.data.sample import load_small
 from edt_augment.data.table import Table
@@ -45,15 +46,32 @@ def draw_sample(
         general = rng.permutation(len(general))
     rows = np.unique(np.concatenate([general[:GENERAL_BUDGET], *(rows for rows, _, _ in plans.values())]))
     images, points = load_small(source, table.rows[rows], progress=progress)
+
+    # A repeated row adds no evidence, and would make chance differences look certain.
+    copies = copy_ids(images.numpy())
+    pairs = np.zeros_like(rows) if table.pair_ids is None else table.pair_ids[rows]
+    repeats = row_ids(np.column_stack([copies, pairs, table.codes[rows]]))
+    firsts = np.unique(repeats, return_index=True)[1]
+    # Blank images are equal without showing one thing.
+    copies[(images == images[..., :1, :1]).flatten(1).all(1).numpy()] = -1
+    subjects = torch.from_numpy(tied(copies, *(ids[rows] for ids in table.subject_ids)))
     cells = torch.from_numpy(table.codes[rows])
-    subjects = torch.from_numpy(rows if table.pair_ids is None else table.pair_ids[rows])
     evidence = {}
     for name, (chosen, groups, exact) in plans.items():
+        places = np.unique(firsts[repeats[np.searchsorted(rows, chosen)]])
+        if len(places) < len(chosen):
+            exact = exact or _are_pairs(row_ids(table.codes[rows[places]]))
         whole = Evidence(
             table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact, subjects
         )
-        evidence[name] = whole.select(torch.from_numpy(np.searchsorted(rows, chosen)))
-    return Sample(images, points, cells, subjects), evidence
+        evidence[name] = whole.select(torch.from_numpy(places))
+    kept = slice(None) if len(firsts) == len(rows) else torch.from_numpy(np.sort(firsts))
+    return Sample(images[kept], points[kept], cells[kept], subjects[kept]), evidence
+
+
+def _are_pairs(bags: np.ndarray) -> bool:
+    """Whether most rows are alone in their bag, as in a table of exact pairs."""
+    return bool(2 * np.sum(np.bincount(bags) == 1) > len(bags))
 
 
 def _ranks_within(ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -74,7 +92,7 @@ def _plan(
     _, firsts, sizes = np.unique(bags, return_index=True, return_counts=True)
     bag_groups, bag_values = groups[firsts], values[firsts]
     matched = np.bincount(bag_groups)[bag_groups] > 1
-    exact = table.pair_ids is not None or bool(2 * np.sum(sizes[matched] == 1) > sizes[matched].sum())
+    exact = table.pair_ids is not None or _are_pairs(bags[matched[bags]])
     wanted = np.clip(budget // (LEAST_GROUPS * len(table.factors[axis])), *LEAST_PER_CELL)
     per_bag = LEAST_PER_CELL[0] if exact else max(budget // int(matched.sum()), wanted)
     costs = np.bincount(bag_groups, np.minimum(sizes, per_bag) * matched)

@@ -65,13 +65,13 @@ def test_readers_and_leakage_are_measured_on_new_subjects():
 
 
 def evidence_of(table, **roles):
-    images = open_images(np.zeros((len(next(iter(table.values()))), 4, 4), np.uint8))
-    return draw_sample(images, build_table(table, **roles), 0, silent)[1]
+    noise = np.random.default_rng(0).integers(0, 256, (len(next(iter(table.values()))), 4, 4), np.uint8)
+    return draw_sample(open_images(noise), build_table(table, **roles), 0, silent)[1]
 
 
 def test_a_subject_is_held_out_in_all_its_poses():
     table = dict(zip(("person", "pose", "glasses"), np.indices((20, 4, 2)).reshape(3, -1), strict=True))
-    train, held_out = evidence_of(table, pair_by="person")["glasses"].split()
+    train, held_out = evidence_of(table, label="pose", pair_by="person")["glasses"].split()
     assert len(held_out.subjects.unique()) == 5
     assert not set(train.subjects.tolist()) & set(held_out.subjects.tolist())
 
