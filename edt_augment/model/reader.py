@@ -13,14 +13,14 @@ DIRECTIONS = 32
 # The code of an image that a reader cannot place.
 UNKNOWN = -1
 # What tells a reader when it does not know. With all of them zero, it always answers.
-_DOUBTS = ("projection", "centres", "radii", "margin")
+_DOUBTS = ("projection", "centres", "margin")
 
 
 class Reader(nn.Module):
     """A small network on the statistics of an image's colours and, optionally, on their layout.
 
     It names a value only if the best logit leads the next by `margin`, and the hidden layer's inputs, after
-    `projection`, lie within that value's radius of its centre.
+    that value's `projection`, lie within 1 of its centre.
 
     Args:
         values: how many values the factor has.
@@ -34,7 +34,6 @@ class Reader(nn.Module):
     hinge_bias: Tensor
     projection: Tensor
     centres: Tensor
-    radii: Tensor
     margin: Tensor
 
     def __init__(
@@ -62,9 +61,7 @@ class Reader(nn.Module):
         features = POSE_FEATURES + side * side if follows else HINGES + layout * channels * side * side
         self.hidden = nn.Linear(features, width)
         self.output = nn.Linear(width, values)
-        for name, shape in zip(
-            _DOUBTS, [(DIRECTIONS, width), (values, DIRECTIONS), (values,), ()], strict=True
-        ):
+        for name, shape in zip(_DOUBTS, [(values, DIRECTIONS, width), (values, DIRECTIONS), ()], strict=True):
             self.register_buffer(name, torch.zeros(shape))
         self.register_load_state_dict_pre_hook(_migrate)
 
@@ -92,9 +89,13 @@ class Reader(nn.Module):
         hidden = self.hidden(self.features(images)).unflatten(0, (-1, frames))
         top, codes = self.output(hidden.relu()).mean(1).topk(2)
         code = codes[:, 0]
-        distance = (hidden.mean(1) @ self.projection.T - self.centres[code]).norm(dim=1)
-        known = (top[:, 0] - top[:, 1] >= self.margin) & (distance <= self.radii[code])
+        distance = self.distances(hidden.mean(1), code)
+        known = (top[:, 0] - top[:, 1] >= self.margin) & (distance <= 1)
         return torch.where(known, code, UNKNOWN)
+
+    def distances(self, hidden: Tensor, codes: Tensor) -> Tensor:
+        """How far the hidden layer's (B, width) inputs lie from the centres of (B,) `codes`."""
+        return ((self.projection[codes] @ hidden[..., None])[..., 0] - self.centres[codes]).norm(dim=1)
 
 
 def _migrate(reader: Reader, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
