@@ -91,7 +91,7 @@ def test_one_colour_file_among_many_grey_ones_is_not_made_grey(tmp_path):
 def test_sixteen_bits_survive(name, tmp_path):
     colour = np.dstack([RAMP, RAMP // 2, RAMP // 3])
     for image in {"ramp.ppm": [colour], "ramp.pgm": [RAMP[..., None]]}.get(name, [colour, RAMP[..., None]]):
-        cv2.imwrite(tmp_path / name, image[..., ::-1])
+        cv2.imwrite(str(tmp_path / name), image[..., ::-1])
         source = open_images([tmp_path / name])
         # Netpbm colour files are read at 8 bits.
         assert name == "ramp.ppm" or np.array_equal(source[0], image)
