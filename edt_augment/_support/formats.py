@@ -1,11 +1,10 @@
 """Conversions between the forms in which users hold an image.
 
-An *array* here is contiguous, (H, W, C), and uint8, uint16 or float32 in [0, 1].
+An *array* here is (..., H, W, C), and uint8, uint16 or float32 in [0, 1]. In memory it may lie as planes.
 """
 
 from typing import Any
 
-import cv2
 import numpy as np
 import PIL.Image
 import torch
@@ -15,7 +14,6 @@ from edt_augment._support.errors import EdtError
 
 UINT8, UINT16, FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
 WHITE = {UINT8: 255.0, UINT16: 65535.0, FLOAT32: 1.0}
-DEPTHS = {UINT8: cv2.CV_8U, UINT16: cv2.CV_16U, FLOAT32: cv2.CV_32F}
 # Bicubic resizing overshoots [0, 1] by less than this, and normalising by more.
 OVERSHOOT = 0.25
 RANGE_ADVICE = (
@@ -41,7 +39,7 @@ def from_unit_tensor(image: Tensor, dtype: np.dtype) -> np.ndarray:
     """(C, H, W) floats in [0, 1] to a contiguous (H, W, C) array of `dtype`."""
     scaled = image.detach().float() * full_scale(dtype)
     planes = (scaled.round_() if dtype.kind in "iu" else scaled).numpy().astype(dtype, copy=False)
-    return np.ascontiguousarray(interleaved(planes))
+    return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
 
 def to_unit(images: Tensor) -> Tensor:
@@ -57,21 +55,20 @@ def from_unit(images: Tensor, dtype: torch.dtype) -> Tensor:
     return (images if dtype.is_floating_point else (images * _TENSOR_WHITE[dtype]).round_()).to(dtype)
 
 
-def to_depth(array: np.ndarray, dtype: np.dtype, gain: float = 1.0) -> np.ndarray:
-    """An array at another depth, multiplied by `gain`. Integers are rounded and saturate."""
-    if array.dtype == dtype and gain == 1:
+def to_depth(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An array at another depth. Integers are rounded and saturate."""
+    if array.dtype == dtype:
         return array
-    scale = gain * WHITE[dtype] / WHITE[array.dtype]
-    rows = array.reshape(len(array), -1)
-    return cv2.addWeighted(rows, scale, rows, 0, 0, None, DEPTHS[dtype]).reshape(array.shape)
+    levels = (array * np.float32(WHITE[dtype] / WHITE[array.dtype])).clip(0, WHITE[dtype])
+    return (levels if dtype == FLOAT32 else levels.round()).astype(dtype)
 
 
-def clip_to_unit(array: np.ndarray, below: bool = True) -> np.ndarray:
-    """Clip a float32 array in place, at 1 and, if it may be `below`, at 0."""
-    cv2.threshold(array, 1, 1, cv2.THRESH_TRUNC, array)
-    if below:
-        cv2.threshold(array, 0, 0, cv2.THRESH_TOZERO, array)
-    return array
+def blank_like(images: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A new (B, H, W, C) array in the same layout, with the same unused channel if there is one."""
+    channels, step = images.shape[3], images.strides[2] // images.itemsize
+    if step <= channels:
+        return np.empty_like(images, dtype)
+    return np.zeros((*images.shape[:3], step), dtype)[..., :channels]
 
 
 def check_range(low: float, high: float) -> None:
@@ -84,7 +81,7 @@ def to_array(image: Any) -> np.ndarray:
     if isinstance(image, np.ndarray):
         array = image
     elif isinstance(image, Tensor):
-        array = interleaved((image.float() if image.is_floating_point() else image).numpy())
+        array = (image.float() if image.is_floating_point() else image).numpy().transpose(1, 2, 0)
     elif isinstance(image, PIL.Image.Image):
         array = np.asarray(_plain(image))
     else:
@@ -101,11 +98,17 @@ def to_array(image: Any) -> np.ndarray:
 
 
 def checked(array: np.ndarray) -> np.ndarray:
-    """The numbers made contiguous and, if floats, held to [0, 1]."""
-    array = np.ascontiguousarray(array)
+    """The array with no gaps in memory and, if it holds floats, held to [0, 1]."""
+    numbers = array
+    if not array.flags.c_contiguous:
+        if array.strides[-2] == array.itemsize:
+            numbers = np.ascontiguousarray(array.swapaxes(-1, -2).swapaxes(-2, -3))
+            array = numbers.swapaxes(-2, -3).swapaxes(-1, -2)
+        else:
+            numbers = array = np.ascontiguousarray(array)
     if array.dtype == FLOAT32:
         # As integers, the floats in [0, 1] come before all others, so one pass checks both ends and NaN.
-        bits = array.view(np.uint32)
+        bits = numbers.view(np.uint32)
         if bits.item(bits.argmax()) > _ONE_AS_BITS:
             check_range(array.min(), array.max())
             return array.clip(0, 1)
@@ -116,11 +119,11 @@ def from_array(array: np.ndarray, like: Any) -> Any:
     """Undo `to_array(like)`: the same kind, dtype, rank and memory layout."""
     if isinstance(like, np.ndarray):
         array = array[..., 0] if like.ndim == 2 else array
-        return array if array.dtype == like.dtype else array.astype(like.dtype)
+        return np.ascontiguousarray(array, like.dtype)
     if isinstance(like, Tensor):
         planes = array.transpose(2, 0, 1)
         if like.stride(0) != 1 or like.is_contiguous():
-            planes = planar(array)
+            planes = np.ascontiguousarray(planes)
         return torch.from_numpy(planes).to(like.dtype)
     image = PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
     # A palette's transparency would be misread on the converted image.
@@ -134,35 +137,6 @@ def _plain(image: PIL.Image.Image) -> PIL.Image.Image:
     if image.mode == "I":
         return image.convert("I;16")
     return image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB")
-
-
-def interleaved(planes: np.ndarray) -> np.ndarray:
-    """(C, H, W) to (H, W, C)."""
-    if _suits_opencv(planes):
-        return cv2.merge([planes[channel] for channel in range(len(planes))])
-    return planes.transpose(1, 2, 0)
-
-
-def planar(array: np.ndarray) -> np.ndarray:
-    """(H, W, C) to a new (C, H, W) array. `cv2.split` is half as fast when it allocates the planes itself."""
-    return split_into(array, np.empty((array.shape[2], *array.shape[:2]), array.dtype))
-
-
-def split_into(array: np.ndarray, planes: np.ndarray) -> np.ndarray:
-    """Write (H, W, C) into (C, H, W)."""
-    if _suits_opencv(planes):
-        cv2.split(array, [planes[channel] for channel in range(len(planes))])
-    else:
-        planes[:] = array.transpose(2, 0, 1)
-    return planes
-
-
-def _suits_opencv(planes: np.ndarray) -> bool:
-    return (
-        1 < len(planes) <= 4
-        and planes.strides[2] == planes.itemsize < planes.nbytes
-        and planes.dtype in WHITE
-    )
 
 
 def _depth_error(dtype: object) -> EdtError:

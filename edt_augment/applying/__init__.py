@@ -1,11 +1,10 @@
 """Applying and reading actions on whatever a user holds, by the fastest route that suits it.
 
-Images on the CPU go through OpenCV, with each action's tables cached. Anything that needs a gradient, a
-device or a compiled graph goes through the torch kernels.
+Images on the CPU go through the compiled kernels. Anything that needs a gradient, a device or a compiled
+graph goes through the torch kernels. A source code of -1 is unknown, and leaves that factor as it is.
 """
 
 from edt_augment.applying.applier import Applier, Draw
 from edt_augment.applying.batches import flat_batch, suits_arrays, where_active
-from edt_augment.applying.cache import outcomes
 
-__all__ = ["Applier", "Draw", "flat_batch", "outcomes", "suits_arrays", "where_active"]
+__all__ = ["Applier", "Draw", "flat_batch", "suits_arrays", "where_active"]

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from edt_augment._support.formats import from_array, from_unit_tensor, to_array, to_unit_tensor
-from edt_augment.applying.batches import SMALL_IMAGE, BatchApplier, flat_batch, suits_arrays, where_active
-from edt_augment.applying.cache import Change, limit_threads
-from edt_augment.kernels.placement import Placement, placements
-from edt_augment.kernels.sequence import OPENCV_CHANNELS
+from edt_augment._support.formats import FLOAT32, blank_like, from_array, to_array
+from edt_augment.applying.arrays import suits_loops
+from edt_augment.applying.batches import BatchApplier, flat_batch, suits_arrays
+from edt_augment.kernels.placement import Placement
+
+# Below this many pixels, a network is several times as fast on a batch as on single images.
+SMALL_IMAGE = 96 * 96
 
 # Each is keyed by a factor's axis.
 Codes = Mapping[int, int]
@@ -44,17 +46,23 @@ class Applier(BatchApplier):
         elif isinstance(image, np.ndarray) and image.ndim > 3:
             results = [self.apply(each, target, source, noise) for each in image]
             return np.stack(results) if results else image.copy()
-        array = self._array(image)
-        sequence = self.arrays.sequence(self._changes(array, target, source, noise))
-        if not sequence.kernels:
+        array = to_array(image)
+        if not self._is_plain(array):
+            changed = self._apply_to_tensor(_as_tensor(array), target, source, noise)
+            return from_array(changed[0].movedim(0, 2).numpy(), image)
+        images, arrays, changes = array[None], self.arrays, []
+        for axis in self.actions.axes:
+            if axis in target:
+                present = np.array([source[axis]]) if axis in source else arrays.read(images, axis)
+                code = present.item()
+                if code >= 0 and (noise is not None or code != target[axis]):
+                    drawn = None if noise is None else np.array([noise[axis]], FLOAT32)
+                    changes.append((axis, present, np.array([target[axis]]), drawn))
+        if not changes:
             return image.clone() if isinstance(image, Tensor) else image.copy()
-        if array.shape[2] == self.channels:
-            return from_array(sequence(array), image)
-        alpha = array[..., -1:]
-        if sequence.warps:
-            unit = to_unit_tensor(array)[None]
-            alpha = from_unit_tensor(self._moved_alpha(sequence.kernels, unit)[0], array.dtype)
-        return from_array(np.concatenate([sequence(array[..., :-1].copy()), alpha], 2), image)
+        out = blank_like(images, images.dtype)
+        arrays.change(images, out, changes)
+        return from_array(out[0], image)
 
     def apply_each(self, jobs: Iterable[tuple[Any, Draw]]) -> Iterator[tuple[int, Any]]:
         """`apply` to single images whose source codes are known. Yields each job's position and result.
@@ -89,70 +97,56 @@ class Applier(BatchApplier):
         elif isinstance(image, np.ndarray) and image.ndim > 3:
             each = [self.read(one, axes) for one in image]
             return {axis: [codes[axis] for codes in each] for axis in axes}
-        array = self._array(image)
-        return {axis: self._read_array(array, axis) for axis in axes}
+        array = to_array(image)
+        if self._is_plain(array):
+            return {axis: self.arrays.read(array[None], axis).item() for axis in axes}
+        return {axis: codes.item() for axis, codes in self.read_batch(_as_tensor(array), axes).items()}
 
     def placement(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> Placement | None:
         """Where `apply` puts one image's pixels; None if they stay."""
-        array = self._array(image)
-        sequence = self.arrays.sequence(self._changes(array, target, source, noise))
-        if not sequence.warps:
+        if self.arrays.warps.isdisjoint(target):
             return None
-        return placements(sequence.kernels, to_unit_tensor(array[..., : self.channels])[None])
+        images = _as_tensor(to_array(image))
+        targets, sources, noises = self._columns(images, target, source, noise)
+        return self.place_batch(images, {a: targets[a] for a in targets if sources[a] >= 0}, sources, noises)
 
-    def _array(self, image: Any) -> np.ndarray:
-        limit_threads()
-        array = to_array(image)
-        if array.shape[2] != self.channels:
-            self._check_channels(array.shape[2])
-        return array
+    def _is_plain(self, array: np.ndarray) -> bool:
+        """Whether the compiled kernels take it as it is."""
+        return array.shape[2] == self.channels and suits_loops(*array.shape)
 
     def _array_for_a_batch(self, image: Any, axes: Iterable[int]) -> np.ndarray | None:
         """The image as an array, if it gains from waiting for others. A Dataset may reuse its buffer."""
-        if not self.arrays.has_network(axes):
+        if self.arrays.in_torch.isdisjoint(axes):
             return None
         if isinstance(image, Tensor) and not (
             type(image) is Tensor and image.ndim == 3 and suits_arrays(image)
         ):
             return None
-        array = self._array(image)
+        array = to_array(image)
         return array.copy() if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
-
-    def _read_array(self, array: np.ndarray, axis: int) -> int:
-        if array.shape[2] > min(OPENCV_CHANNELS, self.channels):
-            return int(self.read_batch(to_unit_tensor(array)[None], [axis])[axis])
-        return int(self.arrays.reader(axis)(array).argmax())
-
-    def _changes(self, array: np.ndarray, target: Codes, source: Codes, noise: Noise) -> tuple[Change, ...]:
-        changes = []
-        for axis in self.actions.axes:
-            if axis in target:
-                present = source[axis] if axis in source else self._read_array(array, axis)
-                if noise is not None or present != target[axis]:
-                    changes.append((axis, present, target[axis], None if noise is None else noise[axis]))
-        return tuple(changes)
 
     def _apply_to_tensor(self, image: Tensor, target: Codes, source: Codes, noise: Noise) -> Tensor:
         images = flat_batch(image)
-        read = self.read_batch(images, [axis for axis in target if axis not in source])
+        return self.apply_batch(images, *self._columns(images, target, source, noise)).reshape(image.shape)
 
-        def columns(values: Mapping[int, Any]) -> dict[int, Tensor]:
-            return {axis: torch.full((len(images),), v, device=image.device) for axis, v in values.items()}
+    def _columns(self, images: Tensor, target: Codes, source: Codes, noise: Noise) -> tuple[Any, Any, Any]:
+        """One action as the arguments of `apply_batch`."""
 
-        targets, sources = columns(target), columns(source) | read
+        def columns(values: Mapping[int, Any], dtype: torch.dtype = torch.long) -> dict[int, Tensor]:
+            shape, device = (len(images),), images.device
+            return {
+                axis: torch.full(shape, value, dtype=dtype, device=device) for axis, value in values.items()
+            }
+
+        sources = columns(source) | self.read_batch(images, [axis for axis in target if axis not in source])
         if noise is not None:
-            return self.apply_batch(images, targets, sources, columns(noise)).reshape(image.shape)
-        # Images go in groups that change the same factors, so that the other factors leave no trace.
-        changing = [axis for axis in target if source.get(axis) != target[axis]]
-        if not read:
-            return self.apply_batch(images, {a: targets[a] for a in changing}, sources).reshape(image.shape)
-        changes = torch.stack([sources[axis] != targets[axis] for axis in changing], 1)
-        result = images.clone()
-        for pattern in changes.unique(dim=0) if len(images) else ():
-            rows = (changes == pattern).all(1)
-            axes = [axis for axis, changed in zip(changing, pattern.tolist(), strict=True) if changed]
-            moved = self.apply_batch(
-                images[rows], {a: targets[a][rows] for a in axes}, {a: sources[a][rows] for a in axes}
-            )
-            result = where_active(rows, moved[(rows.cumsum(0) - 1).clamp_min(0)], result)
-        return result.reshape(image.shape)
+            return columns(target), sources, columns(noise, torch.float32)
+        changing = {axis: code for axis, code in target.items() if source.get(axis) != code}
+        unless_equal = {
+            axis: sources[axis].where(sources[axis] != code, -1) for axis, code in changing.items()
+        }
+        return columns(changing), unless_equal, None
+
+
+def _as_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.transpose(2, 0, 1)[None].copy())

@@ -1,26 +1,24 @@
 """Applying and reading actions on batches of tensors, each image with its own codes."""
 
 import copy
-from collections.abc import Iterable
-from itertools import repeat
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError
-from edt_augment._support.formats import OVERSHOOT, RANGE_ADVICE, check_range, from_unit, to_unit
+from edt_augment._support.formats import OVERSHOOT, RANGE_ADVICE, check_range, checked, from_unit, to_unit
 from edt_augment._support.precision import full_precision
-from edt_augment.applying.cache import ArrayCache, limit_threads
-from edt_augment.kernels.array_batches import run_each
-from edt_augment.kernels.base import Kernel, run
+from edt_augment.applying.arrays import ArrayActions, Change, suits_loops
+from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.placement import Placement, placements
-from edt_augment.kernels.sequence import OPENCV_CHANNELS
 from edt_augment.model.actions import Actions, Columns
 
 ARRAY_DTYPES = (torch.uint8, torch.uint16, torch.float32)
-# A large batch of small images is faster in torch, unless its actions are cached and cost little per call.
-SMALL_IMAGE = 96 * 96
-SMALL_BATCH = 8
+# The numbers in a part of a batch, so that what lies between the steps stays in the processor's cache.
+PART = 3 << 17
 
 
 class BatchApplier:
@@ -32,7 +30,6 @@ class BatchApplier:
 
     def __init__(self, actions: Actions, channels: int, alpha: bool = False) -> None:
         self.actions, self.channels, self.alpha = actions, channels, alpha
-        self.arrays = ArrayCache(self._actions_on, channels)
         # Moving a module keeps its parameters, so one tells where the actions are now.
         self._parameter = next(actions.parameters(), None)
         self._copies: dict[torch.device, Actions] = {}
@@ -40,6 +37,10 @@ class BatchApplier:
 
     def __reduce__(self) -> tuple:
         return type(self), (self.actions, self.channels, self.alpha)
+
+    @cached_property
+    def arrays(self) -> ArrayActions:
+        return ArrayActions(self._actions_on(torch.device("cpu")))
 
     def apply_batch(
         self,
@@ -53,35 +54,59 @@ class BatchApplier:
         self._check_channels(images.shape[1])
         if not len(images) or not target:
             return images.clone()
-        if suits_arrays(images) and self._is_faster_on_arrays(images, tuple(target), noise is not None):
+        if self._suits_loops(images):
             return self._apply_on_arrays(images, target, source, noise, active)
         with full_precision(images.device):
             unit = self._unit(images)
-            kernels = self._actions_on(images.device).kernels(target, source, noise)
+            kernels = self._kernels(images.device, target, source, noise)
             result = run(kernels, unit[:, : self.channels])
             if unit.shape[1] > self.channels:
                 result = torch.cat([result, self._moved_alpha(kernels, unit)], 1)
-        return where_active(active, from_unit(result, images.dtype), images)
+        known = torch.stack([source[axis] >= 0 for axis in target]).any(0)
+        return where_active(
+            known if active is None else known & active, from_unit(result, images.dtype), images
+        )
 
     def read_batch(self, images: Tensor, axes: Iterable[int], frames: int = 1) -> dict[int, Tensor]:
         """Codes on the device of (B, C, H, W) `images`; one for each run of `frames`."""
         self._check_channels(images.shape[1])
-        axes = tuple(axes)
+        axes, images = tuple(axes), images.detach()
         if not axes or not len(images):
             return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
+        if self._suits_loops(images):
+            array, codes = _as_array(images), {}
+            for axis in axes:
+                reader = self.arrays.readers[axis]
+                features = np.concatenate([reader.features(checked(array[rows])) for rows in _parts(array)])
+                codes[axis] = torch.from_numpy(reader.codes(features, frames))
+            return codes
         with full_precision(images.device):
-            logits = {axis: self._logits(axis, images.detach()) for axis in axes}
-        return {axis: logits[axis].unflatten(0, (-1, frames)).sum(1).argmax(1) for axis in axes}
+            unit, actions = self._unit(images), self._actions_on(images.device)
+            colours = unit[:, :-1] * unit[:, -1:] if unit.shape[1] > self.channels else unit
+            return {axis: actions.reader(axis).codes(colours, frames) for axis in axes}
 
     def place_batch(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
     ) -> Placement | None:
         """Where `apply_batch` puts each image's pixels; None if they stay."""
         with full_precision(images.device):
-            kernels = self._actions_on(images.device).kernels(target, source, noise)
+            kernels = self._kernels(images.device, target, source, noise)
             if not any(kernel.is_warp for kernel in kernels):
                 return None
             return placements(kernels, self._unit(images.detach())[:, : self.channels])
+
+    def _kernels(
+        self, device: torch.device, target: Columns, source: Columns, noise: Columns | None
+    ) -> list[Kernel]:
+        actions, kernels = self._actions_on(device), []
+        for axis in actions.axes:
+            if axis in target:
+                known, drawn = source[axis] >= 0, None if noise is None else noise[axis].float()
+                own = actions.family(axis).kernels(source[axis] * known, target[axis] * known, drawn)
+                # Only on the host can the codes be looked at without a wait.
+                all_known = known.is_cpu and not torch.compiler.is_compiling() and known.all()
+                kernels += own if all_known else [kernel.only(known) for kernel in folded(own)]
+        return kernels
 
     def _unit(self, images: Tensor) -> Tensor:
         unit = to_unit(images)
@@ -108,15 +133,6 @@ class BatchApplier:
                 "Arrays are (H, W, C) and tensors are (..., C, H, W)."
             )
 
-    def _logits(self, axis: int, images: Tensor) -> Tensor:
-        reader = self._actions_on(images.device).reader(axis)
-        plain = images.dtype in ARRAY_DTYPES and images.shape[1] == self.channels <= OPENCV_CHANNELS
-        if plain and suits_arrays(images) and not (reader.follows and _many_and_small(images)):
-            limit_threads()
-            return torch.from_numpy(self.arrays.reader(axis).batch(images.numpy()))
-        unit = self._unit(images)
-        return reader(unit[:, :-1] * unit[:, -1:] if unit.shape[1] > self.channels else unit)
-
     def _actions_on(self, device: torch.device) -> Actions:
         if self._parameter is None or self._parameter.device == device:
             return self.actions
@@ -129,42 +145,72 @@ class BatchApplier:
         placement = placements(kernels, unit[:, :-1])
         return unit[:, -1:] if placement is None else placement.move_alpha(unit[:, -1:])
 
-    def _is_faster_on_arrays(self, images: Tensor, axes: tuple[int, ...], random: bool) -> bool:
-        if images.shape[1] > self.channels or self.arrays.has_network(axes):
-            return False
-        if not _many_and_small(images):
-            return True
-        kernels = self.arrays.examples(axes)
-        finds_objects = any(getattr(kernel, "border", None) == "background" for kernel in kernels)
-        return not finds_objects and self.arrays.holds_all(axes, random)
+    def _suits_loops(self, images: Tensor) -> bool:
+        _, channels, height, width = images.shape
+        return suits_arrays(images) and channels == self.channels and suits_loops(height, width, channels)
 
     def _apply_on_arrays(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None, active: Tensor | None
     ) -> Tensor:
-        limit_threads()
-        by_factor = [
-            zip(
-                repeat(axis),
-                source[axis].tolist(),
-                target[axis].tolist(),
-                noise[axis].tolist() if noise else repeat(None),
+        array = _as_array(images)
+        layout = torch.channels_last if images.stride(1) == 1 < images.shape[1] else torch.contiguous_format
+        result = torch.empty_like(torch.from_numpy(array).movedim(3, 1), memory_format=layout)
+        out = result.movedim(1, 3).numpy()
+        changes = [
+            (
+                axis,
+                _column(source[axis]),
+                _column(target[axis]),
+                noise[axis].float().numpy() if noise else None,
             )
             for axis in self.actions.axes
             if axis in target
         ]
-        sequences = list(map(self.arrays.sequence, zip(*by_factor, strict=True)))
-        if active is not None:
-            unchanged = self.arrays.sequence(())
-            sequences = [
-                each if on else unchanged for each, on in zip(sequences, active.tolist(), strict=True)
-            ]
+        # One bit for each factor that changes in an image.
+        patterns = sum((change[1] >= 0) << bit for bit, change in enumerate(changes))
+        patterns = np.asarray(patterns if active is None else patterns * active.numpy())
+        for rows in _parts(array):
+            self._change_part(checked(array[rows]), out[rows], _rows_of(changes, rows), patterns[rows])
         if images.dtype in ARRAY_DTYPES:
-            return run_each(sequences, images)
-        return where_active(active, run_each(sequences, to_unit(images)).to(images.dtype), images)
+            return result
+        return where_active(torch.from_numpy(patterns > 0), result.to(images.dtype), images)
+
+    def _change_part(
+        self, images: np.ndarray, out: np.ndarray, changes: list[Change], patterns: np.ndarray
+    ) -> None:
+        """Images that change the same factors go together."""
+        distinct = set(patterns.tolist())
+        for pattern in distinct:
+            rows = slice(None) if len(distinct) == 1 else np.flatnonzero(patterns == pattern)
+            chosen = [change for bit, change in enumerate(changes) if pattern >> bit & 1]
+            if not chosen:
+                out[rows] = images[rows]
+            elif len(distinct) == 1 and images.strides[2] == out.strides[2]:
+                self.arrays.change(images, out, chosen)
+            else:
+                some = checked(images[rows])
+                changed = np.empty_like(some)
+                self.arrays.change(some, changed, _rows_of(chosen, rows))
+                out[rows] = changed
 
 
-def _many_and_small(images: Tensor) -> bool:
-    return len(images) >= SMALL_BATCH and images.shape[2] * images.shape[3] < SMALL_IMAGE
+def _as_array(images: Tensor) -> np.ndarray:
+    return (images if images.dtype in ARRAY_DTYPES else to_unit(images)).numpy().transpose(0, 2, 3, 1)
+
+
+def _parts(images: np.ndarray) -> Iterator[slice]:
+    step = max(PART * len(images) // images.size, 1)
+    return (slice(start, start + step) for start in range(0, len(images), step))
+
+
+def _column(codes: Tensor) -> np.ndarray:
+    return codes.numpy(force=True).astype(np.int64)
+
+
+def _rows_of(changes: list[Change], rows: slice | np.ndarray) -> list[Change]:
+    return [
+        (axis, s[rows], t[rows], noise if noise is None else noise[rows]) for axis, s, t, noise in changes
+    ]
 
 
 def where_active(active: Tensor | None, changed: Tensor, images: Tensor) -> Tensor:
@@ -172,7 +218,7 @@ def where_active(active: Tensor | None, changed: Tensor, images: Tensor) -> Tens
 
 
 def suits_arrays(image: Tensor) -> bool:
-    """Whether OpenCV can stand in for torch."""
+    """Whether the compiled kernels can stand in for torch."""
     return image.is_cpu and not image.requires_grad and not torch.compiler.is_compiling()
 
 

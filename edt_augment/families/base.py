@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from edt_augment.algebra import Factor
 from edt_augment.kernels.base import Kernel, run
+from edt_augment.kernels.compiled.base import Steps
 
 # Moves (B, C, H, W) images from (B,) source codes to (B,) target codes, as a family does.
 Act = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -43,7 +44,6 @@ class Family(nn.Module, ABC):
         stage: where it runs among other families.
         cue: which reader it needs.
         pointwise: whether a pixel's new value is independent of its neighbours.
-        varies: whether random actions differ with their noise.
     """
 
     name: ClassVar[str]
@@ -51,7 +51,6 @@ class Family(nn.Module, ABC):
     stage: Stage
     cue: Cue = Cue.LAYOUT
     pointwise: bool = False
-    varies: bool = True
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
         super().__init__()
@@ -78,6 +77,10 @@ class Family(nn.Module, ABC):
                 seed a generator with it. A family that leaves traces, such as blur, then also leaves them on
                 an image that keeps its value. None gives the one typical outcome.
         """
+
+    def compiled(self) -> Steps | None:
+        """`kernels` for a CPU, on a copy of the present parameters. Without it, torch does the work."""
+        return None
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """Act on (B, C, H, W) floats in [0, 1]."""

@@ -19,7 +19,6 @@ class Chain(Family):
         self.stage = min(part.stage for part in parts)
         self.cue = max(part.cue for part in parts)
         self.pointwise = all(part.pointwise for part in parts)
-        self.varies = any(part.varies for part in parts)
 
     @property
     def parts(self) -> tuple[Family, ...]:

@@ -1,5 +1,6 @@
 """Actions that change each pixel's colour by itself: tint, camera, stain, exposure."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,6 +9,8 @@ from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.base import Kernel
 from edt_augment.kernels.colour import LEVELS, ColourTable, Curves, Matrix, compose_affine, look_up
+from edt_augment.kernels.compiled.base import Step, Steps, copied
+from edt_augment.kernels.compiled.colour import Table, Tone, composed, nodes_of
 
 TABLE_SIDE = 9
 SPREAD_QUANTILES = 9
@@ -45,7 +48,6 @@ class ColourFamily(Family):
     ) -> None:
         super().__init__(factor, channels, matrix=matrix, curves=curves, table=table, levelled=levelled)
         self.matrix, self.curves, self.table, self.levelled = matrix, curves, table, levelled
-        self.varies = levelled
         values = len(factor)
         if matrix:
             self.matrix_in = nn.Parameter(torch.eye(channels, channels + 1).repeat(values, 1, 1))
@@ -67,11 +69,7 @@ class ColourFamily(Family):
 
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
         if self.table:
-            # The product of two tables bends between their nodes, so it is sampled twice as finely.
-            fine = F.interpolate(
-                self.table_in[source], 2 * TABLE_SIDE - 1, mode="trilinear", align_corners=True
-            )
-            return [ColourTable(fine), ColourTable(self.table_out[target])]
+            return [ColourTable(_finer(self.table_in[source])), ColourTable(self.table_out[target])]
         kernels: list[Kernel] = []
         if self.matrix:
             kernels.append(Matrix(compose_affine(self.matrix_out[target], self.matrix_in[source])))
@@ -86,6 +84,42 @@ class ColourFamily(Family):
                 exposure = (look_up(self.spread[target], noise[:, None]) * changes).exp()
                 curves_out = (curves_out * exposure[:, None]).clamp_max(1)
         return [Curves(self.curves_in[source], levelling), *kernels, Curves(curves_out)]
+
+    def compiled(self) -> Steps:
+        if self.table:
+            into, out = nodes_of(_finer(self.table_in)), nodes_of(self.table_out)
+            return lambda source, target, _: [Table(into.take(source, 0)), Table(out.take(target, 0))]
+        own = {name: copied(value) for name, value in self.state_dict().items()}
+
+        def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list[Step]:
+            mix: list[Step] = []
+            if self.matrix:
+                mix = [
+                    Tone(
+                        weights=composed(own["matrix_out"].take(target, 0), own["matrix_in"].take(source, 0))
+                    )
+                ]
+            if not self.curves:
+                return mix
+            levelling, curves_out = None, own["curves_out"].take(target, 0)
+            if self.levelled:
+                changes = (source != target)[:, None, None]
+                levelling = own["levelling"].take(source, 0)[:, None] * changes
+                if noise is not None:
+                    spread = own["spread"].ravel()
+                    place = target * SPREAD_QUANTILES + noise * (SPREAD_QUANTILES - 1)
+                    exposure = np.exp(
+                        np.interp(place, np.arange(len(spread)), spread)[:, None, None] * changes
+                    )
+                    curves_out = np.minimum(curves_out * exposure.astype(np.float32), 1)
+            return [Tone(own["curves_in"].take(source, 0), levelling=levelling), *mix, Tone(curves_out)]
+
+        return steps
+
+
+def _finer(tables: Tensor) -> Tensor:
+    """The product of two tables bends between their nodes, so it is sampled twice as finely."""
+    return F.interpolate(tables, 2 * TABLE_SIDE - 1, mode="trilinear", align_corners=True)
 
 
 def identity_table(side: int) -> Tensor:

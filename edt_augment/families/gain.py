@@ -1,11 +1,14 @@
 """Actions that multiply an image by a smooth field: direction of light, vignetting."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.base import Kernel
+from edt_augment.kernels.compiled.base import Steps, copied
+from edt_augment.kernels.compiled.gain import Field
 from edt_augment.kernels.gain import Gain
 
 FIELD_SIDE = 32
@@ -24,7 +27,6 @@ class GainFamily(Family):
     stage = Stage.LIGHT
     cue = Cue.COLOURS
     pointwise = True
-    varies = False
 
     def __init__(
         self, factor: Factor, channels: int, *, detailed: bool = False, offset: bool = False
@@ -44,3 +46,8 @@ class GainFamily(Family):
             None if self.offsets is None else torch.stack([self.offsets[source], self.offsets[target]], 1)
         )
         return [Gain((self.log_fields[target] - self.log_fields[source]).exp(), offsets)]
+
+    def compiled(self) -> Steps:
+        fields = np.exp(copied(self.log_fields[:, 0]))
+        offsets = np.zeros(len(fields), np.float32) if self.offsets is None else copied(self.offsets)
+        return lambda source, target, noise: [Field(fields, offsets, source, target)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,8 @@ from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.affine import STATE, Affine, Border, product
 from edt_augment.kernels.base import Kernel
+from edt_augment.kernels.compiled.base import Step, Steps, copied
+from edt_augment.kernels.compiled.warp import Warp
 
 # Spreads one uniform number evenly over a pixel's square, as a Fibonacci lattice does.
 LATTICE = 13
@@ -62,5 +65,16 @@ class WarpFamily(Family):
         jitter = None
         if noise is not None and (self.motion or self.about_object):
             # Moving every image by part of a pixel gives those that keep their value the same blur.
-            jitter = torch.stack([noise, (noise * LATTICE).frac()], 1) - 0.5
+            jitter = torch.stack([noise, noise * LATTICE], 1).frac() - 0.5
         return [Affine(product(self.decode[target], self.encode[source]), self.border, jitter)]
+
+    def compiled(self) -> Steps:
+        encode, decode, lattice = copied(self.encode), copied(self.decode), np.array([1, LATTICE], np.float32)
+
+        def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list[Step]:
+            jitter = None
+            if noise is not None and (self.motion or self.about_object):
+                jitter = noise[:, None] * lattice % 1 - 0.5
+            return [Warp(decode.take(target, 0) @ encode.take(source, 0), self.border, jitter)]
+
+        return steps

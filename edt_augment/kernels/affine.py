@@ -6,31 +6,20 @@ it is applied, fits any size, and any two warps fold into one by a matrix produc
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import cv2
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment._support.formats import full_scale
-from edt_augment.kernels.base import ArrayKernel, Kernel
+from edt_augment.kernels.base import Kernel
 from edt_augment.kernels.subject import Subject, centred_axes, locate
-from edt_augment.kernels.subject_arrays import ArraySubject
 
 POINT, CENTRE, LEAN, SIZE = (slice(start, start + 2) for start in range(0, 8, 2))
 STATE = 8
 
 Border = Literal["reflect", "replicate", "background"] | tuple[float, ...]
 TORCH_BORDERS = {"reflect": "reflection", "replicate": "border"}
-OPENCV_BORDERS = {"reflect": cv2.BORDER_REFLECT, "replicate": cv2.BORDER_REPLICATE}
-OPENCV_DEPTHS = frozenset(map(np.dtype, ["uint8", "uint16", "float32"]))
-# With two channels, OpenCV rounds positions to 1/32 of a pixel.
-OPENCV_CHANNELS = (1, 3, 4)
-MOST_PLANS = 8
-# Times the image's area.
-MOST_PADDING = 4
 
 
 def warp_maps(linear: Tensor, shift: Tensor, pivot_lean: float | None = None) -> Tensor:
@@ -83,7 +72,8 @@ class Affine(Kernel):
             padding = TORCH_BORDERS[str(self.border)]
             return F.grid_sample(pixels, grid, padding_mode=padding, align_corners=False).to(images.dtype)
         if subject is None:
-            fill = torch.stack([pixels.new_full((1, 1), level) for level in self._colour(images.shape[1])])
+            colour = border_colour(self.border, images.shape[1])
+            fill = torch.stack([pixels.new_full((1, 1), level) for level in colour])
         else:
             fill = subject.background[..., None, None]
         return (F.grid_sample(pixels - fill, grid, align_corners=False) + fill).clamp(0, 1).to(images.dtype)
@@ -99,16 +89,13 @@ class Affine(Kernel):
         linear, offset = self._movement(images, locate(images) if self.border == "background" else None)
         middle = (_size(images) - 1) / 2
         offset = offset + middle - (linear * middle).sum(2)
-        last_row = torch.eye(3, device=linear.device)[2:].expand(len(linear), 1, 3)
+        last_row = torch.eye(3, dtype=linear.dtype, device=linear.device)[2:].expand(len(linear), 1, 3)
         return torch.cat([torch.cat([linear, offset[..., None]], 2), last_row], 1)
 
-    def for_arrays(self) -> ArrayKernel:
-        return ArrayWarp(self)
-
-    def _colour(self, channels: int) -> list[float]:
-        """The border's colour, or its grey level for an image with other channels."""
-        colour = [float(level) for level in self.border]
-        return colour if len(colour) == channels else [sum(colour) / len(colour)] * channels
+    def only(self, chosen: Tensor) -> Kernel:
+        identity = torch.eye(STATE, dtype=self.maps.dtype, device=chosen.device)
+        jitter = None if self.jitter is None else self.jitter * chosen[:, None]
+        return Affine(self.maps.where(chosen[:, None, None], identity), self.border, jitter)
 
     def _movement(self, images: Tensor, subject: Subject | None) -> tuple[Tensor, Tensor]:
         """(B, 2, 2) linear parts and (B, 2) offsets, about the image's centre."""
@@ -120,95 +107,19 @@ class Affine(Kernel):
             return linear, offset
         offset = offset + (rows[..., CENTRE] * subject.centre[:, None]).sum(2)
         offset = offset + (rows[..., LEAN] * subject.lean[:, None]).sum(2)
-        outline = subject.outline().mT
-        return _contained(torch, linear, offset, outline, product(linear, outline), size)
+        return _contained(linear, offset, subject.outline().mT, size)
 
 
-class ArrayWarp:
-    """An `Affine` for single arrays. Without an object to find, a call is one `cv2.warpAffine`."""
-
-    def __init__(self, kernel: Affine) -> None:
-        self._kernel = kernel
-        self._rows = kernel.maps.numpy(force=True)[0, POINT].astype(np.float64)
-        self._jitter = 0.0 if kernel.jitter is None else kernel.jitter.numpy(force=True)[0]
-        self._centred, self._leans = (
-            kernel.border == "background" and self._rows[:, part].any() for part in (CENTRE, LEAN)
-        )
-        self._plans: dict[tuple[tuple[int, ...], np.dtype], tuple[Any, ...]] = {}
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        shape = image.shape
-        plan = self._plans.get((shape, image.dtype))
-        if plan is None:
-            if image.dtype not in OPENCV_DEPTHS:
-                return self._kernel._through_torch(image)
-            plan = self._plan(image)
-        margins, arguments = plan
-        if shape[2] not in OPENCV_CHANNELS:
-            return _warp_by_parts(image, *arguments)
-        warped = cv2.warpAffine(cv2.copyMakeBorder(image, *margins) if margins else image, *arguments)
-        return warped if shape[2] > 1 else warped.reshape(shape)
-
-    def _plan(self, image: np.ndarray) -> tuple[Any, ...]:
-        """The arguments of `copyMakeBorder` and `warpAffine`; kept unless they depend on the pixels."""
-        height, width, channels = image.shape
-        border, size = self._kernel.border, np.array([width, height])
-        linear, offset = self._rows[:, POINT], self._rows[:, SIZE] @ size + self._jitter
-        colour = [0.0] * channels
-        if border == "background":
-            subject = ArraySubject(image)
-            colour, outline = subject.background, subject.outline
-            if self._centred or self._leans:
-                weights = subject.weighed()
-                lean = weights.lean() if self._leans else (0, 0)
-                offset += self._rows[:, CENTRE.start : LEAN.stop] @ (*weights.centre, *lean)
-            turned = linear @ outline.T
-            reach = 2 * abs(turned + offset[:, None]).max(1) + abs(linear).sum(1)
-            if reach[0] > width or reach[1] > height:
-                linear, offset = _contained(np, linear, offset, outline.T, turned, size)
-        elif border not in OPENCV_BORDERS:
-            colour = [level * full_scale(image.dtype) for level in self._kernel._colour(channels)]
-        middle = (size - 1) / 2
-        matrix = np.concatenate([linear, (offset + middle - linear @ middle)[:, None]], 1)
-        mode, margins = OPENCV_BORDERS.get(str(border), cv2.BORDER_CONSTANT), None
-        if border in OPENCV_BORDERS and channels in OPENCV_CHANNELS:
-            matrix, margins = _padded(matrix, width, height, mode)
-            mode = cv2.BORDER_CONSTANT if margins else mode
-        plan = margins, (matrix, (width, height), None, cv2.INTER_LINEAR, mode, tuple(colour))
-        if border != "background":
-            if len(self._plans) >= MOST_PLANS:
-                self._plans.clear()
-            self._plans[image.shape, image.dtype] = plan
-        return plan
-
-
-def _padded(matrix: np.ndarray, width: int, height: int, mode: int) -> tuple[np.ndarray, tuple | None]:
-    """The warp of a padded image, and its margins: `warpAffine` is slow with any but a constant border."""
-    corners = cv2.invertAffineTransform(matrix) @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
-    x, y = corners.tolist()
-    left, top = (max(int(2 - min(places)), 0) for places in (x, y))
-    right, bottom = max(int(max(x)) + 3 - width, 0), max(int(max(y)) + 3 - height, 0)
-    if (left + width + right) * (top + height + bottom) > MOST_PADDING * width * height:
-        return matrix, None
-    shifted = matrix.copy()
-    shifted[:, 2] -= matrix[:, :2] @ (left, top)
-    return shifted, (top, bottom, left, right, mode)
-
-
-def _warp_by_parts(image: np.ndarray, *arguments: Any) -> np.ndarray:
-    *shared, colour = arguments
-    parts, first = [], 0
-    while first < image.shape[2]:
-        last = first + max(count for count in OPENCV_CHANNELS if first + count <= image.shape[2])
-        parts.append(cv2.warpAffine(image[..., first:last], *(*shared, colour[first:last])))
-        first = last
-    return np.dstack(parts)
+def border_colour(border: Border, channels: int) -> list[float]:
+    """A border's colour, or its grey level for an image with other channels. Black if it has none."""
+    colour = [0.0] if isinstance(border, str) else [float(level) for level in border]
+    return colour if len(colour) == channels else [sum(colour) / len(colour)] * channels
 
 
 def _size(images: Tensor) -> Tensor:
     """Width and height, made on the device: a copy from the host would wait for it."""
     height, width = images.shape[-2:]
-    return width + torch.arange(2.0, device=images.device) * (height - width)
+    return width + torch.arange(2, dtype=torch.float32, device=images.device) * (height - width)
 
 
 def _sampling_grid(linear: Tensor, offset: Tensor, images: Tensor) -> Tensor:
@@ -222,19 +133,16 @@ def _sampling_grid(linear: Tensor, offset: Tensor, images: Tensor) -> Tensor:
     return (across[:, :, None, :] + down[:, :, :, None]).movedim(1, -1)
 
 
-def _contained(xp: Any, linear: Any, offset: Any, outline: Any, turned: Any, size: Any) -> tuple[Any, Any]:
-    """The nearest warp that leaves the whole object in the frame: pushed back, and shrunk if it must be.
+def _contained(linear: Tensor, offset: Tensor, outline: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """The nearest warp that keeps the (B, 2, N) `outline` in the frame: pushed back, and shrunk if need be.
 
     An object that already runs from one side to the other is scenery, and moves freely.
-
-    Args:
-        xp: NumPy or torch.
-        outline: (..., 2, N) points round the object; `turned` is the same after `linear`.
     """
-    low, high = xp.amin(turned, -1), xp.amax(turned, -1)
-    extent, middle = high - low + abs(linear).sum(-1), (high + low) / 2
-    held = (xp.amax(outline, -1) - xp.amin(outline, -1) + 1 < size).all(-1)[..., None]
-    shrink = xp.where(held, xp.amin(size / extent, -1)[..., None].clip(max=1), 1)
+    turned = product(linear, outline)
+    low, high = turned.amin(-1), turned.amax(-1)
+    extent, middle = high - low + linear.abs().sum(-1), (high + low) / 2
+    held = (outline.amax(-1) - outline.amin(-1) + 1 < size).all(-1, keepdim=True)
+    shrink = (size / extent).amin(-1, keepdim=True).clamp(max=1).where(held, 1)
     room = (size - extent * shrink) / 2
-    place = xp.where(held, xp.minimum(xp.maximum(middle + offset, -room), room), middle + offset)
+    place = (middle + offset).clamp(-room, room).where(held, middle + offset)
     return linear * shrink[..., None], place - middle * shrink

@@ -1,17 +1,15 @@
 """What every kernel offers, and the folding of neighbours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.formats import from_unit_tensor, planar, to_unit_tensor
-from edt_augment._support.precision import full_precision
-
-ArrayKernel = Callable[[np.ndarray], np.ndarray]
+# Kernels, or their compiled forms.
+Foldable = TypeVar("Foldable", bound=Any)
 
 
 class Kernel(ABC):
@@ -32,41 +30,28 @@ class Kernel(ABC):
         """
         return None
 
-    def for_arrays(self) -> ArrayKernel:
-        """A kernel for a batch of one, as a function of one (H, W, C) array that keeps its dtype."""
-        return self._through_torch
-
-    @cached_property
-    def on_arrays(self) -> ArrayKernel:
-        return self.for_arrays()
-
-    @cached_property
-    def steepness(self) -> float:
-        """For a batch of one, how many times it may enlarge a rounding error in its input."""
-        return float("inf") if self.needs_torch else 1.0
+    def only(self, chosen: Tensor) -> "Kernel":
+        """The kernel that leaves all but the (B,) `chosen` images alone. A warp must give its own."""
+        return _Only(self, chosen)
 
     @property
     def is_warp(self) -> bool:
         """Whether it has a `placement`."""
         return type(self).placement is not Kernel.placement
 
-    @property
-    def needs_torch(self) -> bool:
-        """Whether single arrays gain nothing over a batch."""
-        return type(self).for_arrays is Kernel.for_arrays
 
-    @torch.inference_mode()
-    def _through_torch(self, image: np.ndarray) -> np.ndarray:
-        # Torch is several times as fast on planes, and OpenCV at changing the layout.
-        unit = to_unit_tensor(planar(image).transpose(1, 2, 0))[None]
-        with full_precision(unit.device):
-            changed = self(unit)[0]
-        return from_unit_tensor(changed, image.dtype)
+@dataclass(frozen=True)
+class _Only(Kernel):
+    kernel: Kernel
+    chosen: Tensor
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return torch.where(self.chosen[:, None, None, None], self.kernel(images), images)
 
 
-def folded(kernels: Iterable[Kernel]) -> list[Kernel]:
+def folded(kernels: Iterable[Foldable]) -> list[Foldable]:
     """The same work in as few kernels as their neighbours allow."""
-    result: list[Kernel] = []
+    result: list[Foldable] = []
     for kernel in kernels:
         merged = result[-1].fold(kernel) if result else None
         if merged is None:

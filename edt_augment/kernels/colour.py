@@ -1,14 +1,16 @@
 """Maps of each pixel's colour: tone curves, a matrix, and a 3-D table."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.kernels.base import ArrayKernel, Kernel
-from edt_augment.kernels.colour_arrays import BLACK, LEVELS, ArrayCurves, ArrayMatrix, ArrayTable
+from edt_augment.kernels.base import Kernel
+
+LEVELS = 256
+# Keeps the logarithm of a black image's brightness finite.
+BLACK = 1 / 510
 
 
 def look_up(tables: Tensor, inputs: Tensor) -> Tensor:
@@ -48,16 +50,6 @@ class Curves(Kernel):
             return replace(self, tables=look_up(following.tables, self.tables))
         return None
 
-    def for_arrays(self) -> ArrayKernel:
-        pull, level = (0, 0) if self.levelling is None else self.levelling[0].tolist()
-        return ArrayCurves(self.tables[0].numpy(force=True), pull, level)
-
-    @cached_property
-    def steepness(self) -> float:
-        if self.levelling is not None and self.levelling[0, 0]:
-            return float("inf")
-        return float(self.tables.diff().abs().max()) * (LEVELS - 1)
-
 
 @dataclass(frozen=True)
 class Matrix(Kernel):
@@ -78,12 +70,9 @@ class Matrix(Kernel):
             return Matrix(compose_affine(following.weights, self.weights))
         return None
 
-    def for_arrays(self) -> ArrayKernel:
-        return ArrayMatrix(self.weights[0].numpy(force=True))
-
-    @cached_property
-    def steepness(self) -> float:
-        return float(self.weights[..., :-1].abs().sum(-1).max())
+    def only(self, chosen: Tensor) -> Kernel:
+        identity = torch.eye(*self.weights.shape[1:], dtype=self.weights.dtype, device=chosen.device)
+        return Matrix(self.weights.where(chosen[:, None, None], identity))
 
 
 def compose_affine(second: Tensor, first: Tensor) -> Tensor:
@@ -111,11 +100,3 @@ class ColourTable(Kernel):
         ):
             return ColourTable(following(self.tables.flatten(3)).reshape(self.tables.shape))
         return None
-
-    def for_arrays(self) -> ArrayKernel:
-        return ArrayTable(self.tables[0].numpy(force=True))
-
-    @cached_property
-    def steepness(self) -> float:
-        rises = sum(float(self.tables.diff(dim=dim).abs().max()) for dim in (2, 3, 4))
-        return rises * (self.tables.shape[-1] - 1)

@@ -1,14 +1,12 @@
 """Multiplication by a smooth field."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.kernels.base import ArrayKernel, Kernel
-from edt_augment.kernels.gain_arrays import ArrayGain
+from edt_augment.kernels.base import Kernel
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,3 @@ class Gain(Kernel):
             return (images * field).clamp(0, 1)
         before, after = self.offsets[:, :, None, None, None].unbind(1)
         return torch.addcmul(after - before * field, images, field).clamp(0, 1)
-
-    def for_arrays(self) -> ArrayKernel:
-        before, after = (0, 0) if self.offsets is None else self.offsets[0].tolist()
-        return ArrayGain(self.field[0, 0].numpy(force=True), before, after)
-
-    @cached_property
-    def steepness(self) -> float:
-        return float(self.field.max())

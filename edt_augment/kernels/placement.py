@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment._support.precision import full_precision
-from edt_augment.kernels.affine import OPENCV_BORDERS, TORCH_BORDERS
+from edt_augment.kernels.affine import TORCH_BORDERS
 from edt_augment.kernels.base import Kernel, folded
+from edt_augment.kernels.compiled.warp import nearest_origins
 
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
@@ -28,7 +28,7 @@ class Placement(NamedTuple):
     border: str
 
     def first(self) -> np.ndarray:
-        return self.maps[0].double().numpy(force=True)
+        return self.maps[0].numpy(force=True).astype(np.float64)
 
     def between_edges(self) -> np.ndarray:
         """The first map where (0, 0) is the image's corner, as it is for boxes."""
@@ -42,17 +42,21 @@ class Placement(NamedTuple):
     def move_masks(self, masks: Tensor) -> Tensor:
         """Move (B, N, H, W) masks of any dtype to the nearest pixel."""
         height, width = masks.shape[-2:]
-        # Pixels' numbers are sampled, not the labels, which a float could not hold. 0 is outside the frame.
-        exact = torch.float32 if height * width < 1 << 24 else torch.float64
-        numbers = torch.arange(1, height * width + 1, dtype=exact, device=self.maps.device)
-        origins = F.grid_sample(
-            numbers.view(height, width).expand(len(masks), 1, -1, -1),
-            self._grid(height, width).to(exact),
-            mode="nearest",
-            padding_mode=TORCH_BORDERS.get(self.border, "zeros"),
-            align_corners=False,
+        # Rows and columns are sampled, not the labels, which a float could not hold. 0 is outside the frame.
+        y, x = (torch.arange(1, side + 1, device=self.maps.device).float() for side in (height, width))
+        rows, columns = (
+            F.grid_sample(
+                torch.stack(torch.meshgrid(y, x, indexing="ij")).expand(len(masks), -1, -1, -1),
+                self._grid(height, width),
+                mode="nearest",
+                padding_mode=TORCH_BORDERS.get(self.border, "zeros"),
+                align_corners=False,
+            )
+            .to(masks.device, torch.long)
+            .flatten(2)
+            .unbind(1)
         )
-        index = origins.flatten(2).to(masks.device, torch.long).expand(-1, masks.shape[1], -1)
+        index = ((rows - 1) * width + columns).clamp_min(0)[:, None].expand(-1, masks.shape[1], -1)
         cells = torch.cat([masks.new_zeros(*masks.shape[:2], 1), masks.flatten(2)], 2)
         return cells.gather(2, index).view(masks.shape)
 
@@ -60,14 +64,9 @@ class Placement(NamedTuple):
         """`move_masks` for one (H, W) or (H, W, N) array."""
         if not mask.size:
             return mask
-        # Moved as bytes, which suits every dtype and any number of layers.
-        cells = np.ascontiguousarray(mask).reshape(*mask.shape[:2], -1).view(np.uint8)
-        border = OPENCV_BORDERS.get(self.border, cv2.BORDER_CONSTANT)
-        warp = (self.first()[:2], mask.shape[1::-1], None, cv2.INTER_NEAREST, border)
-        moved = [
-            cv2.warpAffine(cells[..., start : start + 4], *warp) for start in range(0, cells.shape[2], 4)
-        ]
-        return np.dstack(moved).view(mask.dtype).reshape(mask.shape)
+        origins = nearest_origins(np.linalg.inv(self.first())[:2], *mask.shape[:2], self.border)
+        cells = mask.reshape(-1, *mask.shape[2:])
+        return np.concatenate([cells, np.zeros_like(cells[:1])]).take(origins, 0)
 
     def _grid(self, height: int, width: int) -> Tensor:
         back = torch.linalg.inv_ex(self.maps.float()).inverse[:, :2, :, None, None]

@@ -1,6 +1,6 @@
 """Finding the object in an image with a plain background. Coordinates are pixels from the image's centre."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -54,7 +54,7 @@ class Subject(NamedTuple):
 
     def windows(self, reach: Tensor, side: int) -> Tensor:
         """(B, 1, side, side) weights within (B,) pixels of each centroid, the greatest being 1."""
-        steps = (torch.arange(side, device=reach.device) * 2 + 1) / side - 1
+        steps = (torch.arange(side, dtype=reach.dtype, device=reach.device) * 2 + 1) / side - 1
         x, y = (
             (centre[:, None] + reach[:, None] * steps) * 2 / length
             for centre, length in zip(self.centre.unbind(1), self.weights.shape[:0:-1], strict=True)
@@ -68,23 +68,15 @@ def describe(images: Tensor, side: int) -> Tensor:
     """(B, POSE_FEATURES + side * side) in [0, 1]: each object's place and size, then its look alone."""
     subject, (height, width) = locate(images), images.shape[-2:]
     x, y = subject.centre.unbind(1)
-    pose = pose_features(torch, x, y, subject.radius, height, width)
+    pose = torch.stack([x / width, y / height, (subject.radius / max(height, width)).log() / 4], 1)
+    angles = (pose[..., None] * torch.pi * 2 ** torch.arange(OCTAVES, device=pose.device)).flatten(1)
     look = F.avg_pool2d(subject.windows(WINDOW_REACH * subject.radius, 2 * side), 2)
-    return torch.cat([pose, look.flatten(1)], 1)
-
-
-def pose_features(xp: Any, x: Any, y: Any, radius: Any, height: int, width: int) -> Any:
-    """(B, POSE_FEATURES) from (B,) centroids and radii; `xp` is NumPy or torch."""
-    pose = xp.concat(
-        [x[:, None] / width, y[:, None] / height, xp.log(radius[:, None] / max(height, width)) / 4], 1
-    )
-    angles = (pose[..., None] * xp.pi * 2 ** xp.arange(OCTAVES, device=pose.device)).reshape(len(pose), -1)
-    return (xp.concat([xp.sin(angles), xp.cos(angles)], 1) + 1) / 2
+    return torch.cat([(angles.sin() + 1) / 2, (angles.cos() + 1) / 2, look.flatten(1)], 1)
 
 
 def centred_axes(images: Tensor) -> tuple[Tensor, Tensor]:
     """The x of each column and the y of each row."""
-    y, x = (torch.arange(side, device=images.device) - (side - 1) / 2 for side in images.shape[-2:])
+    y, x = (torch.arange(side, device=images.device).float() - (side - 1) / 2 for side in images.shape[-2:])
     return x, y
 
 
@@ -105,13 +97,11 @@ def locate(images: Tensor) -> Subject:
     centre = torch.stack([(by_column * x).sum(1), (by_row * y).sum(1)], 1) / mass[:, None]
     x, y = x - centre[:, :1], y - centre[:, 1:]
     spread = ((by_column * x**2).sum(1) + (by_row * y**2).sum(1)) / mass + PIXEL_SPREAD
-    lean = torch.stack(lean_of(torch, weights, x, y, spread[:, None]), 1)
-    return Subject(background, weights, centre, lean, spread.sqrt())
-
-
-def lean_of(xp: Any, weights: Any, x: Any, y: Any, spread: Any) -> tuple[Any, Any]:
-    """The centroid under a Gaussian that is narrower than the object; `xp` is NumPy or torch."""
-    near = weights * xp.exp(-2 / spread * x**2)[..., None, :] * xp.exp(-2 / spread * y**2)[..., None]
-    by_column, by_row = near.sum(-2), near.sum(-1)
-    mass = by_row.sum(-1) + 1e-9
-    return (by_column * x).sum(-1) / mass, (by_row * y).sum(-1) / mass
+    # The lean is the centroid under a Gaussian that is narrower than the object.
+    near = (
+        weights
+        * (-2 / spread[:, None] * x**2).exp()[:, None]
+        * (-2 / spread[:, None] * y**2).exp()[..., None]
+    )
+    lean = torch.stack([(near.sum(1) * x).sum(1), (near.sum(2) * y).sum(1)], 1)
+    return Subject(background, weights, centre, lean / (near.sum((1, 2))[:, None] + 1e-9), spread.sqrt())

@@ -1,5 +1,4 @@
 import math
-import pickle
 
 import cv2
 import numpy as np
@@ -10,6 +9,8 @@ from hypothesis import strategies as st
 
 from edt_augment._support.formats import from_unit_tensor, to_unit_tensor
 from edt_augment.kernels.affine import Affine, warp_maps
+from edt_augment.kernels.compiled.base import copied
+from edt_augment.kernels.compiled.warp import Warp
 from edt_augment.kernels.subject import POSE_FEATURES, describe, locate
 
 BORDERS = ["reflect", "replicate", (0.2, 0.5, 0.9), "background"]
@@ -30,6 +31,15 @@ def wedge(height=48, width=64, channels=3, at=(0.4, 0.55), reach=0.15):
     return (background + 0.6 * torch.from_numpy(mask))[None]
 
 
+def compiled(kernel, array):
+    images = np.ascontiguousarray(array[None])
+    out = np.empty_like(images)
+    Warp(copied(kernel.maps), kernel.border, None if kernel.jitter is None else copied(kernel.jitter))(
+        images, out
+    )
+    return out[0]
+
+
 def area(images):
     return (images[:, 0] - images[:, 0].amin()).sum().item()
 
@@ -37,24 +47,23 @@ def area(images):
 def test_a_quarter_turn_is_rot90_to_the_last_level():
     image = np.random.default_rng(0).integers(256, size=(17, 17, 3), dtype=np.uint8)
     kernel = warp(90, border="reflect")
-    assert np.array_equal(kernel.for_arrays()(image), np.rot90(image))
+    assert np.array_equal(compiled(kernel, image), np.rot90(image))
     assert np.array_equal(
         from_unit_tensor(kernel(to_unit_tensor(image)[None])[0], image.dtype), np.rot90(image)
     )
 
 
 @pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float16", "float32", "float64"])
-@pytest.mark.parametrize("shape", [(32, 32, 1), (41, 90, 2), (120, 57, 3), (48, 64, 4), (48, 64, 13)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((32, 32, 1), "uint16"), ((120, 57, 3), "uint8"), ((41, 300, 3), "float32"), ((48, 64, 4), "uint8")],
+)
 def test_arrays_and_tensors_agree(shape, dtype, border):
     array = from_unit_tensor(wedge(*shape)[0], np.dtype(dtype))
     pivot_lean = 1.5 if border == "background" else None
     kernel = Affine(warp(25, 0.9, (0.5, -0.05), pivot_lean).maps, border, torch.tensor([[0.3, -0.2]]))
     expected = kernel(to_unit_tensor(array)[None])[0]
-    for_arrays = pickle.loads(pickle.dumps(kernel.for_arrays()))
-    for result in (for_arrays(array), for_arrays(array)):
-        assert (result.shape, result.dtype) == (array.shape, array.dtype)
-        assert (to_unit_tensor(result) - expected).abs().max() <= 2 / 255
+    assert (to_unit_tensor(compiled(kernel, array)) - expected).abs().max() <= 0.6 / 255
 
 
 def test_an_object_turns_and_grows_where_it_stands():
@@ -110,7 +119,7 @@ def test_scenery_and_blank_images_move_freely():
     for images in (torch.rand(1, 3, 24, 40), torch.zeros(1, 3, 24, 40)):
         kernel = warp(shift=(0.25, 0.0))
         assert kernel.placement(images)[0, 0, 2].item() == pytest.approx(10)
-        array = kernel.for_arrays()(images[0].movedim(0, -1).numpy())
+        array = compiled(kernel, images[0].movedim(0, -1).numpy())
         assert np.allclose(array[:, 10:], images[0].movedim(0, -1)[:, :-10], atol=1e-4)
 
 

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import cv2
 import numpy as np
 import torch
 
@@ -54,5 +53,4 @@ class Repeated(torch.utils.data.Dataset):
         return {
             "image": result["image"],
             "value": result["factors"]["matrix"],
-            "threads": cv2.getNumThreads(),
         }

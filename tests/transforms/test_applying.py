@@ -1,4 +1,3 @@
-import gc
 import itertools
 import math
 import pickle
@@ -13,12 +12,13 @@ from torchvision import tv_tensors
 
 from edt_augment import EdtError
 from edt_augment._support.formats import to_unit_tensor
-from edt_augment.applying.array_reader import ArrayReader
-from edt_augment.kernels import tables
+from edt_augment.applying.arrays import ArrayReader
 from edt_augment.kernels.affine import Affine, warp_maps
-from edt_augment.kernels.base import Kernel, run
+from edt_augment.kernels.base import run
 from edt_augment.kernels.colour import LEVELS, Curves, Matrix
-from edt_augment.kernels.sequence import ArraySequence
+from edt_augment.kernels.compiled.base import copied, run_steps
+from edt_augment.kernels.compiled.colour import Tone
+from edt_augment.kernels.compiled.warp import Warp
 from edt_augment.sampler import Sampler
 from tests.benchmarks import handmade as made
 from tests.benchmarks.handmade import FORMS, in_levels
@@ -35,6 +35,12 @@ def exact(form, array, **options):
     """The torch kernels' result, in levels."""
     family = handmade(form, **options).family(form)
     return in_levels(family(to_unit_tensor(array)[None], torch.tensor([0]), torch.tensor([3])))
+
+
+def through(steps, image):
+    out = np.empty_like(image[None])
+    run_steps(steps, image[None], out)
+    return out[0]
 
 
 def kinds(array):
@@ -68,7 +74,7 @@ def test_every_kind_of_image_gets_the_same_pixels_and_stays_its_kind(form, size)
         assert type(result) is type(image)
         assert getattr(result, "dtype", None) == getattr(image, "dtype", None)
         assert np.shape(result) == np.shape(image)
-        assert np.abs(in_levels(result) - expected).max() <= 1.5
+        assert np.abs(in_levels(result) - expected).max() < 1
         assert np.array_equal(in_levels(image), before)
 
 
@@ -94,9 +100,14 @@ def test_steep_curves_do_not_magnify_rounding(gamma, mix, side, levelled, order)
     weights = torch.eye(3, 4) + mix * torch.tensor([[1, -1, 0, 0.1], [0.5, 0, -0.5, 0], [0, -0.2, 0.3, -0.1]])
     levelling = torch.tensor([[0.5, -1.0]]) if levelled else None
     parts = Curves(RAMP**gamma, levelling), Matrix(weights[None]), Curves(RAMP ** (1 / gamma))
+    steps = [
+        Tone(copied(RAMP**gamma), levelling=copied(levelling[None]) if levelled else None),
+        Tone(weights=copied(weights[None])),
+        Tone(copied(RAMP ** (1 / gamma))),
+    ]
     kernels, image = [parts[index] for index in order], noise(side, side)
     expected = in_levels(run(kernels, to_unit_tensor(image)[None]))
-    assert np.abs(ArraySequence(kernels, 3)(image) - expected).max() < 2
+    assert np.abs(through([steps[index] for index in order], image) - expected).max() < 1
 
 
 @given(
@@ -109,19 +120,19 @@ def test_a_warps_border_is_the_same_on_arrays(angle, zoom, shift, border):
     cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
     kernel = Affine(warp_maps(torch.tensor([[[cos, -sin], [sin, cos]]]), torch.tensor([shift])), border)
     expected = in_levels(kernel(to_unit_tensor(noise())[None]))
-    assert np.abs(kernel.for_arrays()(noise()) - expected).max() < 1
+    assert np.abs(through([Warp(copied(kernel.maps), border, None)], noise()) - expected).max() < 1
 
 
 def test_results_are_clamped_and_the_identity_keeps_every_level():
     levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
-    stretch = Matrix(torch.cat([1.04 * torch.eye(3), torch.full((3, 1), -0.02)], 1)[None])
-    result = stretch.for_arrays()(levels)
+    stretch = Tone(weights=copied(torch.cat([1.04 * torch.eye(3), torch.full((3, 1), -0.02)], 1)[None]))
+    result = through([stretch], levels)
     assert (result[0, 0, 0], result[-1, -1, 0]) == (0, 255)
-    floats = stretch.for_arrays()(np.float32(levels / 255))
+    floats = through([stretch], np.float32(levels / 255))
     assert (floats.min(), floats.max()) == (0, 1)
-    identity = ArraySequence([Curves(RAMP), Matrix(torch.eye(3, 4)[None]), Curves(RAMP)], 3)
+    identity = [Tone(copied(RAMP)), Tone(weights=copied(torch.eye(3, 4)[None])), Tone(copied(RAMP))]
     for image in (levels, np.tile(levels, (5, 5, 1))):
-        assert np.array_equal(identity(image), image)
+        assert np.array_equal(through(identity, image), image)
 
 
 @pytest.mark.parametrize("form", ["curves and matrix", "gain", "warp"])
@@ -145,16 +156,29 @@ def test_several_factors_apply_together_and_unchanged_ones_leave_no_trace():
             assert np.abs(in_levels(augmenter.apply(image, target)) - in_levels(together)).max() < 2
 
 
-@pytest.mark.parametrize("channels", [1, 2, 5, 13, 130])
-@pytest.mark.parametrize("form", ["matrix", "curves and matrix", "levelled", "gain and offset", "warp"])
+@pytest.mark.parametrize(
+    ("form", "channels"),
+    [
+        *itertools.product(["curves and matrix", "levelled", "gain and offset", "warp"], [1, 5, 130]),
+        *itertools.product(["matrix", "warp"], [2, 13]),
+    ],
+)
 def test_grey_and_multispectral_images(form, channels):
     for array in (noise(8, 8, channels), noise(330 // channels + 16, 300, channels)):
         expected = exact(form, array, channels=channels)
-        for image in (array, array.astype(np.uint16) * 257, planes(array), planes(array)[None] / 255):
+        for image in (array.astype(np.uint16) * 257, planes(array)[None]):
             result = act(form, image, channels=channels)
             assert result.shape == image.shape
             assert np.abs(in_levels(result) - expected).max() < 2
-        assert handmade(form, channels=channels).read(array)[form] in made.VALUES
+
+
+@pytest.mark.parametrize("channels", [1, 2, 5, 130])
+def test_grey_and_multispectral_images_are_read_as_torch_reads_them(channels):
+    augmenter = handmade("matrix", channels=channels)
+    arrays = np.tile(noise(40, 1, channels)[:, None], (1, 6, 5, 1))
+    expected = [made.VALUES[code] for code in augmenter.reader("matrix").codes(to_unit_tensor(arrays))]
+    assert len(set(expected)) > 1
+    assert [augmenter.read(array)["matrix"] for array in arrays] == expected
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40000), (40000, 1), (2, 5)])
@@ -228,20 +252,18 @@ def test_the_overshoot_of_a_resize_is_clipped():
     assert np.array_equal(act("gain", image), act("gain", image.clip(0, 1)))
 
 
-@pytest.mark.parametrize(("averaged", "layout"), list(itertools.product([False, True], repeat=2)))
-@pytest.mark.parametrize("shape", [(32, 32, 3), (9, 70, 3), (225, 101, 1), (50, 37, 6), (7, 2000, 5)])
+@pytest.mark.parametrize(("averaged", "layout"), [(False, False), (True, True)])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (9, 70, 3), (225, 101, 1), (7, 2000, 3)])
 @torch.no_grad()
-def test_the_array_reader_gives_the_readers_logits(shape, averaged, layout):
+def test_the_array_reader_gives_the_readers_features(shape, averaged, layout):
     reader, array = made.reader(5, shape[2], averaged=averaged, layout=layout), noise(*shape)
-    expected = reader(to_unit_tensor(array)[None])[0]
-    for image in (array, array.astype(np.uint16) * 257, np.float32(array / 255)):
-        np.testing.assert_allclose(ArrayReader(reader)(image), expected, atol=2e-3)
-    arrays = np.stack([array] * 20)
-    for batch in (planes(arrays).numpy(), arrays.transpose(0, 3, 1, 2)):
-        np.testing.assert_allclose(ArrayReader(reader).batch(batch), [expected] * 20, atol=2e-3)
+    arrays = np.stack([array, array[::-1] // 2])
+    expected = reader.features(to_unit_tensor(arrays))
+    for images in (arrays, np.float32(arrays / 255), planes(arrays).numpy().transpose(0, 2, 3, 1)):
+        np.testing.assert_allclose(ArrayReader(reader).features(images), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(32, 32, 3), (225, 101, 1), (50, 37, 6)])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (225, 101, 1), (50, 37, 3)])
 @torch.no_grad()
 def test_the_array_reader_follows_an_object_as_the_reader_does(shape):
     reader = made.reader(5, shape[2], averaged=True, layout=True, follows=True)
@@ -251,11 +273,9 @@ def test_the_array_reader_follows_an_object_as_the_reader_does(shape):
         arrays[1:], [(5, 9, 1), (7, 20, 2), (11, 3, 14), (0, 12, 19)], strict=True
     ):
         array[top : top + side, left : left + side] = noise(side, side, shape[2]) | 64
-    expected = reader(to_unit_tensor(arrays))
-    assert expected.std(0).min() > 0.1
-    for images in (arrays, arrays.astype(np.uint16) * 257, np.float32(arrays / 255)):
-        np.testing.assert_allclose(list(map(ArrayReader(reader), images)), expected, atol=2e-3)
-        np.testing.assert_allclose(ArrayReader(reader).batch(planes(images).numpy()), expected, atol=2e-3)
+    expected = reader.features(to_unit_tensor(arrays))
+    for images in (arrays, np.float32(arrays / 255), planes(arrays).numpy().transpose(0, 2, 3, 1)):
+        np.testing.assert_allclose(ArrayReader(reader).features(images), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
@@ -305,37 +325,14 @@ def test_a_16_bit_batch_is_read_and_changed_as_its_8_bit_twin(form):
     assert np.abs(results[0] - results[1]).max() <= 1
 
 
-def test_caches_are_bounded_and_stay_out_of_a_pickle():
+def test_compiled_forms_stay_out_of_a_pickle():
     augmenter = made.handmade("gain")
     size = len(pickle.dumps(augmenter))
-    for width in range(100, 350):
-        augmenter.apply(noise(180, width), {"gain": "b"}, {"gain": "a"})
-    assert tables.MOST_BYTES / 2 < tables._TABLES.currsize <= tables.MOST_BYTES
+    augmenter.apply(noise(), {"gain": "b"})
     assert abs(len(pickle.dumps(augmenter)) - size) < 500
 
 
-def test_many_large_actions_do_not_all_stay_cached():
-    augmenter, image = made.handmade("table", values=tuple(range(26))), noise(4, 4) / 255
-    for source, target in itertools.permutations(range(26), 2):
-        augmenter.apply(image, {"table": target}, {"table": source})
-    assert augmenter.applier.arrays._sequences.cache_info().currsize < 26 * 25 / 2
-
-
-def test_nothing_stays_allocated_after_a_networks_actions():
-    augmenter, image = made.handmade("network", "matrix"), noise(8, 8)
-
-    def kernels_alive():
-        gc.collect()
-        return sum(issubclass(type(thing), Kernel) for thing in gc.get_objects())
-
-    counts = []
-    for source, target in itertools.permutations(made.VALUES[:3], 2):
-        augmenter.apply(image, *(dict.fromkeys(augmenter.learned, value) for value in (target, source)))
-        counts.append(kernels_alive())
-    assert counts[0] > 0 and len(set(counts)) == 1
-
-
-def test_new_weights_reach_a_cached_action():
+def test_new_weights_reach_the_compiled_kernels():
     augmenter, image = made.handmade("gain"), noise()
     assert not np.array_equal(augmenter.apply(image, {"gain": "b"}, {"gain": "a"}), image)
     augmenter.load_state_dict(

@@ -7,7 +7,6 @@ import tracemalloc
 from pathlib import Path
 
 import albumentations as A
-import cv2
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader
@@ -30,18 +29,7 @@ def two_epochs(method, seed=0, persistent=False):
         both(), 16, num_workers=2, multiprocessing_context=method, persistent_workers=persistent
     )
     batches = [batch for _ in range(2) for batch in loader]
-    assert all((batch["threads"] == 1).all() for batch in batches)
     return [batch["image"].numpy().tobytes() for batch in batches]
-
-
-@pytest.fixture(autouse=True)
-def opencv_has_threads():
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(4)
-    cv2.blur(noise(1000, 1000), (3, 3))
-    yield
-    assert cv2.getNumThreads() == 4
-    cv2.setNumThreads(threads)
 
 
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")

@@ -7,7 +7,6 @@ from torch import Tensor
 from edt_augment._support.precision import full_precision
 from edt_augment.families.unet.network import ALL_ROWS, coordinates
 from edt_augment.kernels.subject import locate
-from edt_augment.kernels.tables import interpolation_weights
 
 # Half the side of the window about an object, in the object's root mean square radii.
 REACH = 2.6
@@ -29,7 +28,8 @@ class ImageFrame:
         """A (B, K, h, w) field over the frame, at each pixel in some `rows` of the image."""
         if rows == ALL_ROWS:
             return resized(field, self.image_size)
-        down = torch.from_numpy(interpolation_weights(field.shape[2], self.image_size[0], True)[rows])
+        each_row = torch.eye(field.shape[2], dtype=field.dtype)[None]
+        down = F.interpolate(each_row, self.image_size[0], mode="linear")[0].T[rows]
         near = down.any(0)
         with full_precision(field.device):
             return down[:, near] @ resized(field[:, :, near], (int(near.sum()), self.image_size[1]))

@@ -75,8 +75,8 @@ class ActionEmbedding(nn.Module):
         # Sums rather than matrix products, which autocast would round.
         along_x, along_y, shift = (change * self.affine).sum(1).view(-1, 3, 2, 1, 1).unbind(1)
         x, y = (
-            torch.linspace(-1, 1, BENDS, device=change.device),
-            torch.linspace(-1, 1, BENDS, device=change.device)[:, None],
+            torch.linspace(-1, 1, BENDS, dtype=change.dtype, device=change.device),
+            torch.linspace(-1, 1, BENDS, dtype=change.dtype, device=change.device)[:, None],
         )
         bends = (change * self.bends).sum(1).view(-1, 2, BENDS, BENDS)
         return mixed + self.refine(F.silu(mixed)), 0.5 * (along_x * x + along_y * y + shift + bends)
@@ -99,7 +99,7 @@ class Stage(nn.Module):
 
 def coordinates(height: int, width: int, device: torch.device, rows: slice = ALL_ROWS) -> Tensor:
     """(2, H, W) x and y of the pixels' centres, from -1 at one edge to 1 at the other."""
-    x, y = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in (width, height))
+    x, y = ((2 * torch.arange(side, device=device).float() + 1) / side - 1 for side in (width, height))
     return torch.stack(torch.meshgrid(x, y[rows], indexing="xy"))
 
 

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from functools import cache
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,7 +17,6 @@ from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import Fitter
 from edt_augment.fitting.many_values import EVERY_VALUE, Rows, acting_with, for_values_in_use
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
-from edt_augment.kernels.tables import interpolation_weights
 
 LAW_WEIGHT = 0.3
 CURVE_PRIOR = 0.3
@@ -223,5 +221,5 @@ def _at_table_nodes(grid: Tensor) -> Tensor:
 
 @cache
 def _trilinear_weights(side: int) -> Tensor:
-    along_one = interpolation_weights(side, TABLE_SIDE).T
-    return torch.from_numpy(np.kron(np.kron(along_one, along_one), along_one))
+    along_one = F.interpolate(torch.eye(side)[None], TABLE_SIDE, mode="linear", align_corners=True)[0]
+    return along_one.kron(along_one).kron(along_one)

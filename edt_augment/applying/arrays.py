@@ -1,0 +1,97 @@
+"""An augmenter's actions and readers on (B, H, W, C) arrays, through the compiled kernels."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from edt_augment._support.formats import FLOAT32
+from edt_augment._support.precision import full_precision
+from edt_augment.families import Family
+from edt_augment.kernels.compiled.base import InTorch, Step, Steps, copied, run_steps
+from edt_augment.kernels.compiled.reading import classify, colour_features, object_features
+from edt_augment.kernels.compiled.subject import locate
+from edt_augment.model.actions import Actions
+from edt_augment.model.reader import Reader
+
+# The loops are unrolled over the channels, and so compile slowly for more.
+MOST_CHANNELS = 16
+
+# One factor's action: its axis, and (B,) source codes, target codes and noise.
+Change = tuple[int, np.ndarray, np.ndarray, np.ndarray | None]
+
+
+class ArrayActions:
+    """
+    Attributes:
+        in_torch: the axes that have a part with no compiled form.
+        warps: the axes whose actions have a placement.
+    """
+
+    def __init__(self, actions: Actions) -> None:
+        self.readers = {axis: ArrayReader(actions.reader(axis)) for axis in actions.axes}
+        code = torch.zeros(1, dtype=torch.long)
+        self.warps = {
+            a for a in actions.axes if any(k.is_warp for k in actions.family(a).kernels(code, code))
+        }
+        self.in_torch: set[int] = set()
+        self._parts: dict[int, list[Steps]] = {axis: [] for axis in actions.axes}
+        for axis, parts in self._parts.items():
+            for family in actions.family(axis).parts:
+                steps = family.compiled()
+                parts.append(steps or partial(_in_torch, family))
+                if steps is None:
+                    self.in_torch.add(axis)
+
+    def read(self, images: np.ndarray, axis: int) -> np.ndarray:
+        reader = self.readers[axis]
+        return reader.codes(reader.features(images))
+
+    def change(self, images: np.ndarray, out: np.ndarray, changes: list[Change]) -> None:
+        """Make one or more changes, which are in the order of application."""
+        steps = []
+        for axis, source, target, noise in changes:
+            for part in self._parts[axis]:
+                steps += part(source, target, noise)
+        run_steps(steps, images, out)
+
+
+def _in_torch(family: Family, *columns: np.ndarray | None) -> list[Step]:
+    with torch.no_grad(), full_precision(torch.device("cpu")):
+        source, target, noise = (each if each is None else torch.tensor(each) for each in columns)
+        return [InTorch(family.kernels(source, target, noise))]  # type: ignore[arg-type]
+
+
+def suits_loops(height: int, width: int, channels: int) -> bool:
+    """The loops interpolate between two rows and two columns, and count in 32 bits."""
+    return height > 1 and width > 1 and channels <= MOST_CHANNELS and height * width * channels < 1 << 30
+
+
+class ArrayReader:
+    """A copy of a `Reader`."""
+
+    def __init__(self, reader: Reader) -> None:
+        state = {name: copied(value) for name, value in reader.state_dict().items()}
+        self._follows, self._glimpse = reader.follows, (reader.side, reader.averaged, reader.layout)
+        self._hinges = np.hstack([state["hinge_weight"], state["hinge_bias"]])
+        self._sizes = reader.hidden.in_features, reader.hidden.out_features, state["centres"].shape[1]
+        self._layers = (
+            np.column_stack([state["hidden.weight"], state["hidden.bias"]]),
+            np.column_stack([state["output.weight"], state["output.bias"]]),
+            np.dstack([state["projection"], -state["centres"]]),
+            float(state["margin"]),
+        )
+
+    def features(self, images: np.ndarray) -> np.ndarray:
+        features = np.empty((len(images), self._sizes[0]), FLOAT32)
+        if self._follows:
+            subject = locate(images)
+            object_features(subject.weights[..., None], features, subject.pose, options=self._glimpse[:1])
+        else:
+            colour_features(images, features, self._hinges, options=self._glimpse)
+        return features
+
+    def codes(self, features: np.ndarray, frames: int = 1) -> np.ndarray:
+        codes = np.empty(len(features) // frames, np.int64)
+        classify(features.reshape(len(codes), frames, -1, 1), codes, *self._layers, options=self._sizes)
+        return codes

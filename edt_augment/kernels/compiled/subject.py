@@ -1,0 +1,106 @@
+"""Finding the object in an image with a plain background, as `kernels.subject.locate` does."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, int32
+
+from edt_augment.kernels.compiled.colour import plane_of
+from edt_augment.kernels.compiled.jit import specialised
+from edt_augment.kernels.compiled.machine import clip, item, stack, white
+from edt_augment.kernels.subject import FAINT, PIXEL_SPREAD
+
+
+class Subject(NamedTuple):
+    """
+    Attributes:
+        weights: (B, H, W), in any unit.
+        pose: (B, 5) the centroid's x and y, the lean's x and y, and the radius.
+        background: (B, C) in [0, 1].
+        ends: (B, H, 2) the object's first and last column in each row; -1 in rows without it.
+    """
+
+    weights: np.ndarray
+    pose: np.ndarray
+    background: np.ndarray
+    ends: np.ndarray
+
+
+def locate(images: np.ndarray) -> Subject:
+    count, height, width, channels = images.shape
+    shapes = (count, height, width), (count, 5), (count, channels), (count, height, 2)
+    subject = Subject(*[np.empty(shape, float32) for shape in shapes])
+    _locate(images, *subject)
+    return subject
+
+
+@specialised
+def _locate(channels, step):
+    def loop(images, all_weights, poses, backgrounds, all_ends):
+        height, width, plane = *images.shape[1:3], plane_of(images, step)
+        pixels, background = height * width, stack(float32, channels)
+        room = np.empty((2, width), float32)
+        by_column, nearness = item(room, 0), item(room, 1)
+        for b in range(len(images)):
+            image, weights, pose, ends = (
+                item(images, b),
+                item(all_weights, b),
+                item(poses, b),
+                item(all_ends, b),
+            )
+            for c in range(channels):
+                darkest = second = white(image)
+                for corner in (0, width - 1, pixels - width, pixels - 1):
+                    level = float32(image[corner * step + c * plane])
+                    darkest, second = clip(level, 0, darkest), clip(level, darkest, second)
+                background[c], item(backgrounds, b)[c] = second, second / white(image)
+            # Floats that are not negative are ordered as their bits, whose maximum can be vectorised.
+            greatest = int32(0)
+            for i in range(pixels):
+                contrast = float32(0)
+                for c in range(channels):
+                    contrast += abs(float32(image[i * step + c * plane]) - background[c])
+                weights[i], greatest = contrast, max(greatest, float32(contrast).view(int32))
+            faint = float32(FAINT) * int32(greatest).view(float32)
+            for x in range(width):
+                by_column[x] = 0
+            mass = sum_x = sum_y = squares = 0.0
+            for y in range(height):
+                row, first, last = float32(0), 0, width - 1
+                for x in range(width):
+                    weight = weights[y * width + x] = clip(weights[y * width + x] - faint, 0, np.inf)
+                    by_column[x] += weight
+                    row += weight
+                while row > 0 and weights[y * width + first] == 0:
+                    first += 1
+                while row > 0 and weights[y * width + last] == 0:
+                    last -= 1
+                ends[2 * y], ends[2 * y + 1] = first if row > 0 else -1, last
+                down = y - (height - 1) / 2
+                mass, sum_y, squares = mass + row, sum_y + row * down, squares + row * down * down
+            for x in range(width):
+                across = x - (width - 1) / 2
+                sum_x, squares = sum_x + by_column[x] * across, squares + by_column[x] * across * across
+            mass += 1e-12
+            pose[0], pose[1] = sum_x / mass, sum_y / mass
+            spread = squares / mass - (sum_x * sum_x + sum_y * sum_y) / (mass * mass) + PIXEL_SPREAD
+            centre_x, centre_y = pose[0] + float32((width - 1) / 2), pose[1] + (height - 1) / 2
+            for x in range(width):
+                nearness[x] = math.exp(-2 / spread * (x - centre_x) * (x - centre_x)) if by_column[x] else 0
+            mass, sum_x, sum_y = 1e-9 * channels * white(image), 0.0, 0.0
+            for y in range(height):
+                if ends[2 * y] >= 0:
+                    row = moment = float32(0)
+                    for x in range(width):
+                        row += weights[y * width + x] * nearness[x]
+                        moment += weights[y * width + x] * nearness[x] * (float32(int32(x)) - centre_x)
+                    near = math.exp(-2 / spread * (y - centre_y) * (y - centre_y))
+                    mass, sum_x, sum_y = (
+                        mass + near * row,
+                        sum_x + near * moment,
+                        sum_y + near * row * (y - centre_y),
+                    )
+            pose[2], pose[3], pose[4] = sum_x / mass, sum_y / mass, math.sqrt(spread)
+
+    return loop
