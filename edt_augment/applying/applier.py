@@ -104,7 +104,7 @@ class Applier(BatchApplier):
 
     def placement(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> Placement | None:
         """Where `apply` puts one image's pixels; None if they stay."""
-        if self.arrays.warps.isdisjoint(target):
+        if self.arrays.warps.isdisjoint(target) and self.arrays.in_torch.isdisjoint(target):
             return None
         images = _as_tensor(to_array(image))
         targets, sources, noises = self._columns(images, target, source, noise)

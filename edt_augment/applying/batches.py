@@ -88,12 +88,20 @@ class BatchApplier:
     def place_batch(
         self, images: Tensor, target: Columns, source: Columns, noise: Columns | None = None
     ) -> Placement | None:
-        """Where `apply_batch` puts each image's pixels; None if they stay."""
+        """Where `apply_batch` puts each image's pixels; None if they stay. It refuses what is no warp."""
         with full_precision(images.device):
-            kernels = self._kernels(images.device, target, source, noise)
-            if not any(kernel.is_warp for kernel in kernels):
-                return None
-            return placements(kernels, self._unit(images.detach())[:, : self.channels])
+            unit, kernels = self._unit(images.detach())[:, : self.channels], []
+            for axis in self.actions.axes:
+                if axis in target:
+                    own = self._kernels(images.device, {axis: target[axis]}, source, noise)
+                    if any((bent := kernel.bends(unit)) is not None and bent.any() for kernel in own):
+                        raise EdtError(
+                            f"The network for {self.actions.family(axis).factor.name!r} moves parts of the "
+                            "image, and masks, boxes and keypoints cannot follow. Leave that factor out "
+                            "with factors=, or transform the image without them."
+                        )
+                    kernels += own
+            return placements(kernels, unit)
 
     def _kernels(
         self, device: torch.device, target: Columns, source: Columns, noise: Columns | None

@@ -30,6 +30,10 @@ class Kernel(ABC):
         """
         return None
 
+    def bends(self, images: Tensor) -> Tensor | None:
+        """(B,) whether it moves an image's pixels in a way that no `placement` describes. None for never."""
+        return None
+
     def only(self, chosen: Tensor) -> "Kernel":
         """The kernel that leaves all but the (B,) `chosen` images alone. A warp must give its own."""
         return _Only(self, chosen)
@@ -47,6 +51,10 @@ class _Only(Kernel):
 
     def __call__(self, images: Tensor) -> Tensor:
         return torch.where(self.chosen[:, None, None, None], self.kernel(images), images)
+
+    def bends(self, images: Tensor) -> Tensor | None:
+        bent = self.kernel.bends(images)
+        return None if bent is None else bent & self.chosen
 
 
 def folded(kernels: Iterable[Foldable]) -> list[Foldable]:

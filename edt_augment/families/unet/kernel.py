@@ -78,6 +78,17 @@ class UNetPass(Kernel):
             return self if torch.equal(following.source, following.target) else None
         return None
 
+    def bends(self, images: Tensor) -> Tensor | None:
+        if not self.moves:
+            return None
+        frame = self.frame(images, self.size)
+        flow, _ = self.network(frame.look(images), self.source, self.target, True)
+        across, down = frame.spread_flow(flow).abs().amax((2, 3)).unbind(1)
+        # The flow's unit is half a side. Under half a pixel, a mask that followed it would stay as it is.
+        return (torch.maximum(across * images.shape[3], down * images.shape[2]) > 1) & (
+            self.source != self.target
+        )
+
     def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:
         return self._editor(images, source, target)(ALL_ROWS)
 
