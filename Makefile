@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := .venv-floors
+CORE_TESTS := tests/data tests/kernels tests/transforms tests/test_filled.py tests/test_storage.py \
+	tests/commands/test_fill.py tests/training_hooks/test_trainer.py
 
-.PHONY: demo test bench lint
+.PHONY: demo test test-floors bench lint
 
 # Each stamp stands for one set of extras, installed into .venv.
 $(BIN)/python:
@@ -21,6 +24,18 @@ $(BIN)/python:
 		albumentationsx==2.5.1 albucore==0.2.21 numkong
 	touch $@
 
+# Every dependency at its floor in setup.cfg, except torch and torchvision, which are linked from .venv.
+# The tests also use pandas and pyarrow, whose later versions need NumPy 2.
+$(FLOORS)/ready: setup.cfg .venv/has-dev
+	$(BIN)/python -m venv --clear $(FLOORS)
+	sed -n '/^ *torch/d; s/^  *\([a-z0-9-]*\)>=/\1==/p' setup.cfg > $(FLOORS)/pins.txt
+	find $(abspath $(BIN)/..)/lib/*/site-packages -maxdepth 1 \
+		\( -name 'torch*' -o -name functorch -o -name 'triton*' -o -name 'nvidia*' -o -name 'cuda*' \) \
+		-exec ln -s {} $(FLOORS)/lib/*/site-packages ';'
+	$(FLOORS)/bin/pip install --quiet --no-compile --requirement $(FLOORS)/pins.txt \
+		hypothesis pytest pytest-xdist xlsxwriter 'pandas<3' 'pyarrow<25'
+	touch $@
+
 demo: .venv/has-core
 	rm -rf runs/demo
 	$(BIN)/python -c "from edt_augment.demo import write_demo; write_demo('runs/demo')"
@@ -31,6 +46,9 @@ demo: .venv/has-core
 test: .venv/has-dev .venv/has-albumentationsx
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 	PYTHONPATH=.venv/albumentationsx $(BIN)/pytest --quiet tests/transforms/test_albumentations.py
+
+test-floors: $(FLOORS)/ready
+	PYTHONPATH=$(CURDIR) $(FLOORS)/bin/pytest --quiet --numprocesses 2 --dist loadfile $(CORE_TESTS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

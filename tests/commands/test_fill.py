@@ -180,6 +180,11 @@ def test_bands_and_depth_survive_from_images_inside_the_manifest(capsys):
     assert all((each.shape, each.dtype) == (image.shape, np.uint16) for each in generated)
 
 
+def test_missing_arguments_are_named(capsys):
+    status, _, error = run(main, capsys, "train.csv", "colour.edt")
+    assert status == 2 and "--out" in error
+
+
 def test_swapped_arguments_are_named(capsys):
     assert "Give the data first" in run(main, capsys, "colour.edt", "train.csv", "--out", "filled")[2]
 
