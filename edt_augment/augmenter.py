@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError, listing
@@ -12,10 +13,8 @@ from edt_augment.applying import Applier
 from edt_augment.families import Family
 from edt_augment.model import storage
 from edt_augment.model.actions import Actions
+from edt_augment.model.orbit import LearnedOrbit
 from edt_augment.model.reader import Reader
-
-if TYPE_CHECKING:
-    from edt_augment.invariance.orbit import LearnedOrbit
 
 Image = TypeVar("Image")
 
@@ -106,11 +105,11 @@ class Augmenter:
         codes = self.applier.read(image)
         return {self.factors[axis].name: _values(self.factors[axis], codes[axis]) for axis in sorted(codes)}
 
-    def orbit(self, name: str) -> "LearnedOrbit":
+    def orbit(self, name: str) -> LearnedOrbit:
         """The factor's actions as a group for `GInvariantHead.swap`."""
-        from edt_augment.invariance.orbit import LearnedOrbit
-
-        return LearnedOrbit(self, name)
+        # The commonest value is the one that the family knows best.
+        commonest = np.bincount(self.grid.seen[:, self.grid.axis(name)], self.grid.counts).argmax()
+        return LearnedOrbit(self.family(name), self.reader(name), int(commonest))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.edt` file atomically, replacing any at `path`."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError, unknown
-from edt_augment.invariance.cg_layers import CGLayer
+from edt_augment.invariance import CGLayer
 
 
 class CGPenalty(nn.Module):
@@ -56,7 +56,7 @@ class CGPenalty(nn.Module):
     def cost(self, norms: Tensor, levels: Sequence[int]) -> Tensor:
         """One layer's penalty, before `strength`, from its blocks' norms and their falling levels."""
         top, *lower = norms.split(list(Counter(levels).values()))
-        # Stays on the graph even where there is only a top block.
+        # A zero that has a gradient, so that backward() works for a layer with only one level.
         cost = 0 * self._used(top).sum()
         above = len(top)
         for level in lower:

@@ -59,20 +59,35 @@ class OrbitBasis(Basis):
 
 
 class DenseBasis(Basis):
-    """Explicit vectors. They go into the `state_dict`, as a solver's choice varies between machines."""
+    """Explicit vectors. They go into the `state_dict`, as a solver's choice varies between machines.
+
+    The buffer is float32, since MPS has no float64. `exact` keeps every digit, on the CPU.
+    """
 
     vectors: Tensor
 
     def __init__(self, vectors: np.ndarray) -> None:
         super().__init__()
         self.size, self.dim = vectors.shape
-        self.register_buffer("vectors", torch.from_numpy(np.ascontiguousarray(vectors)))
+        self.exact = torch.from_numpy(np.ascontiguousarray(vectors))
+        self.register_buffer("vectors", self.exact.float())
+        self.register_load_state_dict_post_hook(_follow_loaded)
+
+    def _like(self, tensor: Tensor) -> Tensor:
+        return (self.exact if tensor.dtype == torch.float64 else self.vectors).to(tensor)
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        return coefficients @ self.vectors.to(coefficients.dtype).T
+        return coefficients @ self._like(coefficients).T
 
     def project(self, inputs: Tensor) -> Tensor:
-        return inputs @ self.vectors.to(inputs.dtype)
+        return inputs @ self._like(inputs)
+
+
+def _follow_loaded(basis: DenseBasis, _: object) -> None:
+    """Vectors that another machine's solver chose replace this one's."""
+    loaded = basis.vectors.cpu().double()
+    if not torch.allclose(loaded, basis.exact, atol=1e-6):
+        basis.exact = loaded
 
 
 def orbit_numbers(permutations: Iterable[np.ndarray], size: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group, as_group, common_degree
-from edt_augment.invariance.orbit import check_view_count
+from edt_augment.model.orbit import check_view_count
 
 MAX_CANDIDATES = 8
 Item = TypeVar("Item")

@@ -5,6 +5,7 @@ Their tables are not buffers: `half()` would round those, `to_empty` wipe them, 
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from edt_augment._support.errors import EdtError
 from edt_augment._support.precision import full_precision
 from edt_augment.invariance.group import SMALLEST_IMAGE, Group, as_group
-from edt_augment.invariance.orbit import Orbit
+from edt_augment.model.orbit import LearnedOrbit, Orbit
 
 
 class GroupOrbit(Orbit):
@@ -21,7 +22,10 @@ class GroupOrbit(Orbit):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group.order)
-        self.group = group
+        self.group, self.permutes = group, group.is_permutation
+
+    def settings(self) -> dict[str, Any]:
+        return {"group": "+".join(self.group.names) or self.group.generators.tolist()}
 
     @abstractmethod
     def take(self, images: Tensor, numbers: Tensor, turned: bool = False) -> Tensor:
@@ -51,8 +55,8 @@ class GroupOrbit(Orbit):
 def _template(length: int, slope: float, seed: int, device: torch.device) -> Tensor:
     """Weights along one axis. A trained canonical model relies on the poses that they choose.
 
-    The slope decides, so that similar images get similar poses. The irregular ripple separates views that
-    differ only a little. Identical views tie, and then the choice does not matter.
+    They are a ramp, so that similar images get similar poses, plus a small irregular ripple that breaks
+    ties between different views.
     """
     dtype = torch.float32 if device.type == "mps" else torch.float64
     steps = torch.arange(length, dtype=dtype, device=device)
@@ -78,6 +82,9 @@ class NamedOrbit(GroupOrbit):
         if self._rgb and images.shape[1] != 3:
             raise EdtError(f"'rgb' needs three channels, got {images.shape[1]}. Leave it out of the group.")
         return self._rgb
+
+    def moves_pixels(self, images: Tensor) -> bool:
+        return any(map(any, self._moves))
 
     def by_shape(self, images: Tensor) -> list[list[int]]:
         if not self._turns or images.shape[2] == images.shape[3]:
@@ -130,21 +137,13 @@ class CustomOrbit(GroupOrbit):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
-        if group.is_permutation:
-            self.permutations = torch.from_numpy(group.elements)
-        else:
-            self._matrices = torch.from_numpy(group.elements)
+        self._elements = torch.from_numpy(group.elements)
 
-    @property
-    def _permutes(self) -> bool:
-        return hasattr(self, "permutations")
-
-    @property
-    def _elements(self) -> Tensor:
-        return self.permutations if self._permutes else self._matrices
+    def moves_pixels(self, images: Tensor) -> bool:
+        return self._elements.shape[1] != images.shape[1]
 
     def recolours(self, images: Tensor) -> bool:
-        return not self._permutes or self._vectors(images).shape[2] != images.shape[2] * images.shape[3]
+        return not self.permutes or self._vectors(images).shape[2] != images.shape[2] * images.shape[3]
 
     def _vectors(self, images: Tensor) -> Tensor:
         """(B, before, degree, after), with the axis that the group acts on in third place."""
@@ -162,12 +161,12 @@ class CustomOrbit(GroupOrbit):
         )
 
     def _elements_for(self, images: Tensor) -> Tensor:
-        return self._elements.to(images.device, None if self._permutes else images.dtype, non_blocking=True)
+        return self._elements.to(images.device, None if self.permutes else images.dtype, non_blocking=True)
 
     def _act(self, elements: Tensor, images: Tensor) -> Tensor:
         """The images under one element each, or under a single one."""
         vectors = self._vectors(images)
-        if self._permutes:
+        if self.permutes:
             moved = vectors.gather(2, elements.long()[:, None, :, None].expand_as(vectors))
         else:
             with full_precision(images.device):
@@ -187,9 +186,9 @@ class CustomOrbit(GroupOrbit):
         template = self._vectors(template.reshape(1, channels, height, width))
         flat, scores = images.flatten(1).to(template.dtype), []
         for element in self._elements_for(template).unbind():
-            # (T x)·w is x·(Tᵀ w), and there is only one w to move.
+            # (T x)·w equals x·(Tᵀ w), and moving the one template is cheaper than moving every image.
             moved = (
-                template.index_copy(2, element.long(), template) if self._permutes else element.T @ template
+                template.index_copy(2, element.long(), template) if self.permutes else element.T @ template
             )
             scores.append(flat @ moved.flatten())
         return torch.stack(scores, 1)[:, numbers]
@@ -202,3 +201,10 @@ def group_orbit(group: Group | str) -> GroupOrbit:
 
 def as_orbit(group: Group | Orbit | str) -> Orbit:
     return group if isinstance(group, Orbit) else group_orbit(group)
+
+
+def rebuild_orbit(group: str | list | None = None, **learned: Any) -> Orbit:
+    """The orbit with these `settings`."""
+    if group is None:
+        return LearnedOrbit.rebuild(**learned)
+    return group_orbit(group if isinstance(group, str) else Group(group))

@@ -1,24 +1,20 @@
-"""The head that pools a backbone's outputs over the orbit of its input."""
+"""Making a user's model invariant."""
 
 from copy import deepcopy
-from typing import Literal, get_args
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from edt_augment._support.errors import EdtError, unknown
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
-from edt_augment.invariance.model import InvariantModel, OrbitOutputs
-from edt_augment.invariance.orbit import Orbit
+from edt_augment.invariance.model import InvariantModel
+from edt_augment.invariance.pooling import OrbitPool, Pool
+from edt_augment.model.orbit import Orbit
 from edt_augment.swapping import Normalisation, Statistic, SwappedModel, check_swappable
 from edt_augment.swapping.backbone import class_count, feature_width, reset_classifier, unwrapped
 
-Pool = Literal["mean", "attention", "canonical"]
-POOLS: tuple[Pool, ...] = get_args(Pool)
 
-
-class GInvariantHead(nn.Module):
+class GInvariantHead(OrbitPool):
     """Pools a model's outputs over the orbit of its input, so that the group cannot change the answer.
 
     >>> import timm
@@ -28,28 +24,6 @@ class GInvariantHead(nn.Module):
 
     Use `swap`. A backbone is not equivariant, so a head that sees only one view cannot be invariant.
     """
-
-    def __init__(
-        self,
-        in_features: int | None = None,
-        num_classes: int | None = None,
-        group: Group | Orbit | str = "rot90+hflip",
-        pool: Pool = "mean",
-    ) -> None:
-        super().__init__()
-        if pool not in POOLS:
-            raise unknown("pool", pool, POOLS)
-        self.in_features, self.num_classes, self.pool = in_features, num_classes, pool
-        self.orbit = as_orbit(group)
-        self.attention = None
-        if pool == "attention":
-            if in_features is None:
-                raise EdtError(
-                    "pool='attention' reads the pre-logits of a timm model given to GInvariantHead.swap, "
-                    "and this model has no forward_head. Use pool='mean' or 'canonical'."
-                )
-            # Zero weights make it the mean until it is trained, which keeps a pretrained model's predictions.
-            self.attention = nn.Parameter(torch.zeros(1, in_features))
 
     @classmethod
     def swap(
@@ -73,7 +47,8 @@ class GInvariantHead(nn.Module):
                 pass, on a pose that depends only on the orbit.
             num_classes: a number other than the model's gives a new classifier; 0 gives features.
             mean, std: how the inputs are normalised, which matters to groups that change colour. By default
-                as the model's timm data config says. For images in [0, 1], pass `mean=0, std=1`.
+                as the model's timm data config says; images plainly unlike that are refused.
+                For images in [0, 1], pass `mean=0, std=1`.
             chunk_size: the most views to send through the backbone at once.
         """
         check_swappable(model)
@@ -93,29 +68,3 @@ class GInvariantHead(nn.Module):
             reset_classifier(backbone, num_classes)
         head = cls(feature_width(backbone), class_count(backbone), deepcopy(orbit), pool)
         return InvariantModel(backbone, head, Normalisation.of(model, mean, std), chunk_size)
-
-    @property
-    def views(self) -> int:
-        """How many views of each image go through the backbone."""
-        return 1 if self.pool == "canonical" else self.orbit.size
-
-    def forward(self, outputs: OrbitOutputs, *_: object, **__: object) -> Tensor:
-        # timm passes its own heads more arguments, which must not keep a user from this message.
-        if not isinstance(outputs, OrbitOutputs):
-            raise EdtError(
-                "A GInvariantHead assigned by hand sees one view of each image, so it cannot be invariant. "
-                "Use model = GInvariantHead.swap(model, group=...)."
-            )
-        values, features = outputs
-        if self.attention is None or features is None:
-            return values.mean(1)
-        if features.shape[-1] != self.in_features:
-            raise EdtError(
-                f"The model's pre-logits are {features.shape[-1]} wide, but it declares {self.in_features}. "
-                "Correct its head_hidden_size, or use pool='mean'."
-            )
-        weights = (features @ self.attention.T * features.shape[-1] ** -0.5).softmax(1)
-        return (weights * values).sum(1).to(values.dtype)
-
-    def extra_repr(self) -> str:
-        return f"pool={self.pool!r}, in_features={self.in_features}, num_classes={self.num_classes}"

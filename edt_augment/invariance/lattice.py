@@ -93,11 +93,11 @@ class Lattice(DenseBasis):
         return cls(parts)
 
     def solve(self, weights: Tensor) -> Tensor:
-        """The coefficients of (..., size) weights. Blocks need not be orthogonal, so it must solve."""
-        vectors = self.vectors.double()
+        """The coefficients of (..., size) weights. Unlike `project`, it allows for oblique blocks."""
+        vectors, rows = self.exact, weights.cpu().double().reshape(-1, self.size)
         # There can be more vectors than coordinates; this is the solution of least norm.
-        duals = torch.linalg.solve(vectors @ vectors.T, weights.double().reshape(-1, self.size), left=False)
-        return (duals @ vectors).reshape(*weights.shape[:-1], self.dim).to(weights.dtype)
+        duals = torch.linalg.solve(vectors @ vectors.T, rows, left=False)
+        return (duals @ vectors).reshape(*weights.shape[:-1], self.dim).to(weights)
 
 
 class _Piece:

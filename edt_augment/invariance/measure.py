@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import as_orbit
-from edt_augment.invariance.orbit import Orbit
+from edt_augment.invariance.inputs import to_undo
+from edt_augment.model.orbit import Orbit
 from edt_augment.swapping import Normalisation, Statistic
 from edt_augment.swapping.backbone import evaluating
 
@@ -38,7 +39,7 @@ def invariance_error(
     with evaluating(model):
         for item in [images] if isinstance(images, Tensor) else images:
             batch = item[0] if isinstance(item, tuple | list) else item
-            normalisation = orbit.to_undo(statistics, batch)
+            normalisation = to_undo(statistics, orbit, batch)
             batch = batch.to(device)
             if not len(batch):
                 continue

@@ -1,27 +1,23 @@
 """A backbone that is shown each input's orbit, behind timm's interface."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from edt_augment._support.errors import EdtError
-from edt_augment.invariance.orbit import check_images
+from edt_augment.invariance.group_orbits import rebuild_orbit
+from edt_augment.invariance.inputs import Batch, Inputs, to_undo
+from edt_augment.invariance.pooling import OrbitOutputs, OrbitPool, Pool
 from edt_augment.swapping import Normalisation, SwappedModel
-from edt_augment.swapping.backbone import feature_width, is_traced, takes_portrait
+from edt_augment.swapping.backbone import class_count, feature_width, is_traced, takes_portrait
 
-# Past this many pixels a pass, a CPU spends its time fetching memory.
+# A CPU runs passes of this many pixels faster than larger ones, which overflow its cache.
 CPU_PIXELS = 1 << 18
-
-
-class OrbitOutputs(NamedTuple):
-    """(B, views, D) values to pool and, for attention, the pre-logits that weigh them."""
-
-    values: Tensor
-    features: Tensor | None
 
 
 class TurnedFeatures(NamedTuple):
@@ -39,11 +35,7 @@ class InvariantModel(SwappedModel):
     """
 
     def __init__(
-        self,
-        backbone: nn.Module,
-        head: nn.Module,
-        normalisation: Normalisation,
-        chunk_size: int | None,
+        self, backbone: nn.Module, head: OrbitPool, normalisation: Normalisation, chunk_size: int | None
     ) -> None:
         super().__init__(backbone, head)
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < 1):
@@ -53,14 +45,46 @@ class InvariantModel(SwappedModel):
         if hasattr(self, "pretrained_cfg"):
             self.pretrained_cfg.update(mean=normalisation.mean, std=normalisation.std)
 
-    def forward(self, x: Tensor) -> Tensor:
-        check_images(x)
+    def settings(self) -> dict[str, Any]:
+        return {
+            "orbit": self.head.orbit.settings(),
+            "pool": self.head.pool,
+            "normalisation": astuple(self.normalisation),
+            "chunk_size": self.chunk_size,
+        }
+
+    @classmethod
+    def rebuild(
+        cls, backbone: nn.Module, orbit: dict, pool: Pool, normalisation: list, chunk_size: int | None
+    ) -> Self:
+        head = OrbitPool(feature_width(backbone), class_count(backbone), rebuild_orbit(**orbit), pool)
+        mean, std, assumed = normalisation
+        return cls(backbone, head, Normalisation(tuple(mean), tuple(std), assumed), chunk_size)
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Further inputs go to the backbone, those with a row for each image repeated for its views."""
+        normalisation = to_undo(self.normalisation, self.head.orbit, x)
+        inputs = Inputs(self.head.orbit, x, args, kwargs)
+        views, outputs = partial(self._views, normalisation), partial(self._outputs, inputs)
         limit = self._views_per_pass(x)
         if limit is None:
-            return self._pool([self._outputs(views) for views in self._views(x)])
+            return self._pool([outputs(part) for part in views(inputs.batch)])
+
+        def pooled(outputs: Callable[[Batch], OrbitOutputs], batch: Batch) -> Tensor:
+            passes = [[outputs(rows) for rows in _split(part, limit)] for part in views(batch)]
+            return self._pool([_joined(parts, 0) for parts in passes])
+
+        # Chunks would save no memory if their activations were kept, or all recomputed together.
+        if not (self.chunk_size and torch.is_grad_enabled()):
+            run = partial(pooled, outputs)
+        elif limit < self.head.views:
+            run = partial(pooled, partial(checkpoint, outputs, use_reentrant=False))
+        else:
+            run = partial(checkpoint, pooled, outputs, use_reentrant=False)
         # Whole orbits stay together where they fit, so that no pose gets batch statistics of its own.
-        chunks = -(-len(x) // max(limit // self.head.views, 1))
-        return torch.cat([self._chunk(images, limit) for images in x.tensor_split(max(chunks, 1))])
+        count = max(-(-len(x) // max(limit // self.head.views, 1)), 1)
+        chunks = zip(*(rows.tensor_split(count) for rows in inputs.batch), strict=True)
+        return torch.cat([run(chunk) for chunk in chunks])
 
     def _views_per_pass(self, images: Tensor) -> int | None:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
@@ -72,29 +96,17 @@ class InvariantModel(SwappedModel):
     def _infers_on_cpu(self, images: Tensor) -> bool:
         return not self.training and images.device.type == "cpu" and not is_traced()
 
-    def _chunk(self, images: Tensor, limit: int) -> Tensor:
-        def pooled(images: Tensor, outputs: Callable[[Tensor], OrbitOutputs]) -> Tensor:
-            passes = [[outputs(part) for part in views.split(limit)] for views in self._views(images)]
-            return self._pool([_joined(parts, 0) for parts in passes])
-
-        if not (self.chunk_size and torch.is_grad_enabled()):
-            return pooled(images, self._outputs)
-        # Chunks would save nothing if their activations were kept, or all recomputed together.
-        if limit < self.head.views:
-            return pooled(images, partial(checkpoint, self._outputs, use_reentrant=False))
-        return checkpoint(partial(pooled, outputs=self._outputs), images, use_reentrant=False)
-
-    def _views(self, images: Tensor) -> list[Tensor]:
-        """What the backbone is shown: one (B * views, C, H, W) batch per shape, image by image."""
-        orbit = self.head.orbit
-        normalisation = orbit.to_undo(self.normalisation, images)
+    def _views(self, normalisation: Normalisation, batch: Batch) -> list[Batch]:
+        """What the backbone is shown: B * views rows, image by image, in one batch for each shape."""
+        orbit, (images, *others) = self.head.orbit, batch
         plain = normalisation.undo(images)
         if self.head.pool == "canonical":
             square = images.shape[2] == images.shape[3]
             parts = [orbit.single(plain) if square else orbit.single(plain, takes_portrait(self.backbone))]
         else:
             parts = [part.flatten(0, 1) for part in orbit(plain)]
-        return [normalisation.apply(self._laid_out(part)) for part in parts]
+        others = [rows.repeat_interleave(self.head.views // len(parts), 0) for rows in others]
+        return [[normalisation.apply(self._laid_out(part)), *others] for part in parts]
 
     def _laid_out(self, views: Tensor) -> Tensor:
         """Channels last, which is faster on a CPU once there are enough pixels to repay the reordering."""
@@ -104,10 +116,10 @@ class InvariantModel(SwappedModel):
             return views.contiguous(memory_format=torch.channels_last)
         return views
 
-    def _outputs(self, views: Tensor) -> OrbitOutputs:
+    def _outputs(self, inputs: Inputs, views: Batch) -> OrbitOutputs:
         if self.head.pool == "attention":
-            return self._head_outputs(self._run(self.backbone.forward_features, views), pre_logits=False)
-        return OrbitOutputs(_vectors(self._run(self.backbone, views)), None)
+            return self._head_outputs(_run(inputs, self.backbone.forward_features, views), pre_logits=False)
+        return OrbitOutputs(_vectors(_run(inputs, self.backbone, views)), None)
 
     def _head_outputs(self, features: Any, pre_logits: bool) -> OrbitOutputs:
         values = _vectors(self.backbone.forward_head(features, pre_logits=pre_logits))
@@ -115,19 +127,6 @@ class InvariantModel(SwappedModel):
             return OrbitOutputs(values, None)
         weigh_by = values if pre_logits else _vectors(self.backbone.forward_head(features, pre_logits=True))
         return OrbitOutputs(values, weigh_by)
-
-    def _run(self, function: Callable[[Tensor], Any], views: Tensor) -> Any:
-        try:
-            return function(views)
-        except (AssertionError, RuntimeError) as error:
-            about_size = any(word in str(error).lower() for word in ("size", "shape", "height", "width"))
-            if isinstance(error, torch.OutOfMemoryError) or not about_size:
-                raise
-            raise EdtError(
-                f"The backbone cannot take a view of shape {tuple(views.shape[1:])}: {error}\n"
-                "Give it images of a size and a number of channels that it takes. With 'rot90' it must also "
-                "take that size turned, unless pool='canonical'."
-            ) from error
 
     def _pool(self, parts: list[OrbitOutputs]) -> Tensor:
         views = self.head.views // len(parts)
@@ -140,9 +139,12 @@ class InvariantModel(SwappedModel):
         ]
         return self.head(_joined(by_image, 1))
 
-    def forward_features(self, x: Tensor) -> Any:
+    def forward_features(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The backbone's unpooled features of every view, in one pass. They are not yet invariant."""
-        parts = [self._run(self.backbone.forward_features, views) for views in self._views(x)]
+        normalisation = to_undo(self.normalisation, self.head.orbit, x)
+        inputs = Inputs(self.head.orbit, x, args, kwargs)
+        views = self._views(normalisation, inputs.batch)
+        parts = [_run(inputs, self.backbone.forward_features, part) for part in views]
         return parts[0] if len(parts) == 1 else TurnedFeatures(*parts)
 
     def forward_head(self, x: Any, pre_logits: bool = False) -> Tensor:
@@ -156,6 +158,24 @@ class InvariantModel(SwappedModel):
         if width != head.in_features:
             self.attach(type(head)(width, num_classes, head.orbit, head.pool))
         self.head.num_classes = num_classes
+
+
+def _run(inputs: Inputs, function: Callable[..., Any], views: Batch) -> Any:
+    try:
+        return inputs.call(function, views)
+    except (AssertionError, RuntimeError) as error:
+        about_size = any(word in str(error).lower() for word in ("size", "shape", "height", "width"))
+        if isinstance(error, torch.OutOfMemoryError) or not about_size:
+            raise
+        raise EdtError(
+            f"The backbone cannot take a view of shape {tuple(views[0].shape[1:])}: {error}\n"
+            "Give it images of a size and a number of channels that it takes. With 'rot90' it must also "
+            "take that size turned, unless pool='canonical'."
+        ) from error
+
+
+def _split(batch: Batch, size: int) -> list[Batch]:
+    return list(zip(*(rows.split(size) for rows in batch), strict=True))
 
 
 def _vectors(output: Any) -> Tensor:

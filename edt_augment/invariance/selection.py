@@ -69,7 +69,7 @@ def select_invariance(
 
     names = rows[chosen].invariances
     group = options[names]
-    swapped = GInvariantHead.swap(trial.network.eval(), group, mean=normalisation.mean, std=normalisation.std)
+    swapped = GInvariantHead.swap(trial.network.eval(), group, mean=mean, std=std)
     selection = Selection(names, group, swapped, float(correct.mean()), tuple(rows))
     if verbose:
         print(selection)

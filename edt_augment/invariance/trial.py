@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.schedule import rate_share
 from edt_augment.invariance.group import Group
 from edt_augment.invariance.group_orbits import group_orbit
-from edt_augment.invariance.orbit import check_images
+from edt_augment.invariance.inputs import check_images, to_undo
 from edt_augment.swapping import Normalisation
 from edt_augment.swapping.backbone import class_count, evaluating, linear_classifier, reset_classifier
 
@@ -26,6 +27,7 @@ class Trial:
         self, network: nn.Module, groups: list[Group], normalisation: Normalisation, loader: Loader
     ) -> None:
         self.network, self.normalisation = network, normalisation
+        self._undone = Normalisation()
         if not class_count(network):
             raise EdtError("The model has no classifier. Set its num_classes, or end it in a Linear.")
         self.device = next(network.parameters()).device
@@ -43,7 +45,7 @@ class Trial:
         """Start each group's classifier from the present one numbered in `sources`, if that is linear."""
         self.groups, self.orbit = groups, group_orbit(groups[0])
         members = [np.ones(self.orbit.size, bool), *(group.contains(groups[0]) for group in groups[1:])]
-        flags = torch.tensor(np.stack(members), device=self.device)
+        flags = torch.tensor(np.stack(members), dtype=torch.float32, device=self.device)
         # (groups, views): each row averages over one group's orbit.
         self.averages = flags / flags.sum(1, keepdim=True)
         old = linear_classifier(self.network)
@@ -62,7 +64,8 @@ class Trial:
                     f"The model has {self.classes} outputs, but the labels run from {int(labels.min())} to "
                     f"{int(labels.max())}. Number the classes from 0, and set num_classes to match."
                 )
-            yield self.orbit.to_undo(self.normalisation, images).undo(images), labels
+            self._undone = to_undo(self.normalisation, self.orbit, images)
+            yield self._undone.undo(images), labels
 
     def _outputs(self, images: Tensor, width: int | None = None) -> Tensor:
         outputs = self.network(images)
@@ -75,7 +78,7 @@ class Trial:
 
     def _logits(self, views: Tensor) -> Tensor:
         """(B, groups, classes)."""
-        views = self.orbit.to_undo(self.normalisation, views).apply(views)
+        views = self._undone.apply(views)
         return self._outputs(views, len(self.groups) * self.classes).float().unflatten(1, (-1, self.classes))
 
     def _loss(self, images: Tensor, labels: Tensor, fewest: int) -> Tensor:
@@ -89,7 +92,7 @@ class Trial:
                 logits = self._logits(self.orbit.take(images[rows], numbers[rows], bool(turned)))
                 targets = labels[rows, None].expand(-1, len(self.groups))
                 losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
-                # With these weights each classifier sees its own group's views evenly.
+                # Views are drawn unevenly. These weights make each classifier's loss a mean over its group.
                 loss = loss + (losses * (self.averages / chances).T[numbers[rows]]).sum()
         return loss / (len(images) * len(self.groups))
 
@@ -100,9 +103,9 @@ class Trial:
         epochs = (batch for _ in range(steps) for batch in self._batches(loader))
         batch_size = 0
         for step, (images, labels) in enumerate(islice(epochs, steps)):
-            progress, batch_size = (step + 0.5) / steps, max(batch_size, len(images))
-            optimiser.param_groups[0]["lr"] = lr * min(progress / 0.1, (1 - progress) / 0.9)
-            # Batch normalisation may refuse a lone image, so one is left out unless they all come alone.
+            batch_size = max(batch_size, len(images))
+            optimiser.param_groups[0]["lr"] = lr * rate_share(step, steps)
+            # Batch normalisation may refuse a lone image, so that is skipped, unless the batch size is 1.
             loss = self._loss(images, labels, fewest=min(batch_size, 2))
             if loss.requires_grad:
                 loss.backward()

@@ -9,11 +9,13 @@ from torch import nn
 
 from edt_augment._support.errors import EdtError
 from edt_augment.swapping.backbone import reset_classifier, unswapped
+from edt_augment.swapping.hub import ARCHITECTURE, KINDS, register
 
 PREFIX = "backbone."
 # Methods that would bypass the head, such as forward_intermediates, are left out on purpose.
 _DELEGATED = frozenset(
     {
+        "_traits",
         "embed_dim",
         "feature_info",
         "get_classifier",
@@ -41,6 +43,9 @@ class SwappedModel(nn.Module):
     A subclass gives `forward`, `forward_features` and `forward_head`, and keeps its weights in the head.
     """
 
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__] = cls
+
     def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.backbone: Any = backbone
@@ -61,6 +66,35 @@ class SwappedModel(nn.Module):
         for key in ("classifier", "first_conv"):
             if names := config.get(key):
                 config[key] = PREFIX + names if isinstance(names, str) else tuple(PREFIX + n for n in names)
+        if "architecture" in config:
+            config["architecture"] = ARCHITECTURE + config["architecture"].removeprefix(ARCHITECTURE)
+            register()
+
+    def settings(self) -> dict[str, Any]:
+        """What `rebuild` needs, as JSON data. Weights are not among it."""
+        raise NotImplementedError
+
+    @classmethod
+    def rebuild(cls, backbone: nn.Module, *args: Any, **settings: Any) -> Self:
+        """A model that takes the `state_dict` of the one whose `settings` these are."""
+        raise NotImplementedError
+
+    def _heads(self) -> list[tuple[str, dict[str, Any]]]:
+        inner = self.backbone._heads() if isinstance(self.backbone, SwappedModel) else []
+        return [*inner, (type(self).__name__, self.settings())]
+
+    @property
+    def _model_args(self) -> dict[str, Any]:
+        """What timm saves beside the weights, and later hands to our builder."""
+        from timm.models import get_model_args
+
+        plain: Any = self.unswapped
+        swapped = {"architecture": plain.pretrained_cfg["architecture"], "heads": self._heads()}
+        return get_model_args(plain) | {"swapped": swapped}
+
+    @_model_args.setter
+    def _model_args(self, _: dict[str, Any]) -> None:
+        """timm records its arguments on each model that it creates. The backbone already holds them."""
 
     @property
     def unswapped(self) -> nn.Module:
@@ -113,7 +147,7 @@ class SwappedModel(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         head = self.__dict__.get("_modules", {}).get("head")
-        foreign = head is not None and isinstance(value, nn.Module) and not isinstance(value, type(head))
+        foreign = head is not None and isinstance(value, nn.Module) and type(value) is not type(head)
         # `model.fc = Linear(...)` would never be used, and `model.head = ...` would undo the swap.
         if foreign and name != "backbone" and (name == "head" or name in self.unswapped._modules):
             raise EdtError(

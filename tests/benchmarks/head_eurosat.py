@@ -17,7 +17,7 @@ from torch import nn
 
 from edt_augment.invariance import GInvariantHead
 from edt_augment.invariance.group_orbits import NamedOrbit
-from edt_augment.invariance.model import OrbitOutputs
+from edt_augment.invariance.pooling import OrbitOutputs
 from tests.benchmarks.public_data import eurosat
 
 GROUP = "rot90+hflip"

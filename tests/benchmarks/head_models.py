@@ -6,7 +6,7 @@ import timm
 import torch
 
 from edt_augment.invariance import GInvariantHead
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 
 # The smallest workable side of each, and whether the model must be built for it.
 MODELS = {

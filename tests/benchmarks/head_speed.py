@@ -9,7 +9,7 @@ import torch
 import ttach
 
 from edt_augment.invariance import GInvariantHead
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 
 # Batch, side and rounds.
 CASES = ((1, 64, 15), (32, 64, 7), (1, 224, 7), (4, 224, 5))

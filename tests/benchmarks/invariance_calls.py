@@ -26,7 +26,7 @@ from edt_augment.invariance import (
     reynolds,
     select_invariance,
 )
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 
 D4, ALL = "rot90+hflip", "rot90+hflip+rgb"
 

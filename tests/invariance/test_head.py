@@ -6,7 +6,7 @@ from torch import nn
 
 from edt_augment import EdtError
 from edt_augment.invariance import GInvariantHead, Group, invariance_error
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 from tests.benchmarks.head_models import MODELS, awkward_images, change, noisy_model, noisy_swap
 
 D4, ALL_48 = "rot90+hflip", "rot90+hflip+rgb"

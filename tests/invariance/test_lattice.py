@@ -45,9 +45,9 @@ def test_each_block_is_fixed_by_its_own_groups_and_no_other(as_matrices):
     groups = {name: Group.named(name, (3, 5, 5)) for name in NAMES.values()}
     chosen = {name: Group(np.eye(75)[g.generators]) for name, g in groups.items()} if as_matrices else groups
     lattice = Lattice.of(chosen)
-    torch.testing.assert_close(lattice.vectors.T @ lattice.vectors, torch.eye(75).double())
+    torch.testing.assert_close(lattice.matrix().T @ lattice.matrix(), torch.eye(75).double())
     for block in lattice.blocks:
-        weights = lattice.vectors[:, block.columns] @ torch.randn(block.dim).double()
+        weights = lattice.matrix()[:, block.columns] @ torch.randn(block.dim).double()
         fixing = {
             name
             for name, g in groups.items()
@@ -61,10 +61,10 @@ def test_the_sequence_lattice_is_the_general_one_in_closed_form():
     general = Lattice.of({f"{i}{j}": Group.symmetric(4, [i, j]) for j in range(4) for i in range(j)})
     for lattice in (closed, general):
         assert [(block.level, block.dim) for block in lattice.blocks] == [(6, 1), (3, 1), (3, 1), (3, 1)]
-        assert abs(float(lattice.vectors[:, 1] @ lattice.vectors[:, 2])) == pytest.approx(1 / 3)
+        assert abs(float(lattice.matrix()[:, 1] @ lattice.matrix()[:, 2])) == pytest.approx(1 / 3)
         weights = torch.randn(4).double()
         torch.testing.assert_close(lattice(lattice.solve(weights)), weights)
-    assert float(closed.vectors[:, 1] @ closed.vectors[:, 2]) == pytest.approx(-1 / 3)
+    assert float(closed.matrix()[:, 1] @ closed.matrix()[:, 2]) == pytest.approx(-1 / 3)
 
 
 @given(st.lists(st.permutations(range(6)), min_size=1, max_size=4))
@@ -73,7 +73,7 @@ def test_any_candidates_span_all_weights_by_orbits_and_by_eigenvectors(permutati
     dense = Lattice.of({str(i): Group([np.eye(6)[p]]) for i, p in enumerate(permutations)})
     assert lattice.blocks == dense.blocks
     weights = torch.randn(2, 3, 6).double()
-    torch.testing.assert_close(lattice.solve(weights), weights @ torch.linalg.pinv(lattice.vectors).T)
+    torch.testing.assert_close(lattice.solve(weights), weights @ torch.linalg.pinv(lattice.matrix()).T)
     torch.testing.assert_close(lattice(lattice.solve(weights)), weights)
 
 

@@ -14,7 +14,7 @@ from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
 
 from edt_augment.invariance import GInvariantHead, Group, invariance_error
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 from tests.benchmarks.head_models import awkward_images, noisy_model, noisy_swap
 from tests.invariance import stored
 
@@ -108,7 +108,7 @@ def test_building_on_the_meta_device(group):
 
 @pytest.mark.parametrize("wrap", [ModelEmaV3, torch.nn.DataParallel])
 def test_the_normalisation_is_found_inside_wrappers(wrap):
-    model, images = noisy_model("test_resnet"), torch.rand(2, 3, 32, 32)
+    model, images = noisy_model("test_resnet"), torch.randn(2, 3, 32, 32)
     statistics = {"mean": (0.1, 0.5, 0.3), "std": (0.2, 0.6, 0.4)}
     model.pretrained_cfg |= statistics
     assert invariance_error(wrap(GInvariantHead.swap(model, "rgb")), images, "rgb") < 1e-5

@@ -10,7 +10,7 @@ import torch
 import edt_augment as edt
 from edt_augment.demo import COLOURS, demo_data, draw
 from edt_augment.invariance import GInvariantHead, invariance_error
-from edt_augment.invariance.head import POOLS
+from edt_augment.invariance.pooling import POOLS
 from tests.benchmarks.head_models import noisy_model, noisy_swap
 
 

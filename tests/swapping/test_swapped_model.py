@@ -1,18 +1,24 @@
 """What the base class gives to any head, alone and around the invariant one."""
 
 import copy
+import json
 import pickle
+from pathlib import Path
 
+import numpy as np
 import pytest
+import timm
 import torch
 from timm.data import resolve_model_data_config
+from timm.models._hub import save_for_hf
 from timm.optim import create_optimizer_v2
 from torch import nn
 
-from edt_augment import EdtError, GInvariantHead, invariance_error
+import edt_augment as edt
+from edt_augment import EdtError, GInvariantHead, Group, invariance_error
 from edt_augment.swapping import SwappedModel
 from edt_augment.swapping.backbone import class_count, feature_width
-from tests.benchmarks.head_models import noisy_model
+from tests.benchmarks.head_models import noisy_model, noisy_swap
 
 
 class Probed(SwappedModel):
@@ -20,6 +26,13 @@ class Probed(SwappedModel):
 
     def __init__(self, backbone):
         super().__init__(backbone, nn.Sequential(nn.Linear(feature_width(backbone), class_count(backbone))))
+
+    def settings(self):
+        return {}
+
+    @classmethod
+    def rebuild(cls, backbone):
+        return cls(backbone)
 
     def forward(self, x):
         return self.forward_head(self.forward_features(x))
@@ -83,3 +96,57 @@ def test_the_guards_name_the_whole_path():
     for name in ("fc", "head"):
         with pytest.raises(EdtError, match="reset_classifier"):
             setattr(model, name, nn.Linear(96, 2))
+
+
+def reloaded(model, folder, **options):
+    save_for_hf(model, folder, safe_serialization=True)
+    return timm.create_model(f"local-dir:{folder}", pretrained=True, **options).eval()
+
+
+@pytest.mark.parametrize(
+    ("name", "group", "pool"),
+    [
+        ("test_resnet", "rot90+rgb", "mean"),
+        ("test_vit", "hflip", "attention"),
+        ("test_convnext", Group.cyclic(3), "canonical"),
+        ("test_resnet", Group([2 / 3 - np.eye(3)]), "mean"),
+        ("test_resnet", "learned", "canonical"),
+    ],
+)
+def test_timm_saves_and_loads_the_whole_model(name, group, pool, tmp_path):
+    if group == "learned":
+        augmenter = edt.load(Path(__file__).parents[1] / "files" / "version-1.edt")
+        group = augmenter.orbit(augmenter.learned[-1])
+    model = noisy_swap(noisy_model(name), group, pool, mean=(0.1, 0.5, 0.3), std=(0.2, 0.6, 0.4))
+    images = torch.rand(2, 3, 32, 32)
+    once = reloaded(model, tmp_path / "once")
+    for loaded in (once, reloaded(once, tmp_path / "twice")):
+        assert torch.equal(loaded(images), model(images))
+        assert resolve_model_data_config(loaded) == resolve_model_data_config(model)
+        assert loaded.get_submodule(loaded.pretrained_cfg["classifier"]) is loaded.get_classifier()
+
+
+@either_order
+def test_timm_saves_and_loads_two_heads(order, tmp_path):
+    model, images = both(noisy_model("test_resnet"), order), torch.rand(2, 3, 32, 32)
+    assert torch.equal(reloaded(model, tmp_path)(images), model(images))
+
+
+def test_a_saved_model_keeps_later_changes_and_takes_new_classes(tmp_path):
+    model, images = GInvariantHead.swap(noisy_model("test_resnet")), torch.rand(2, 3, 32, 32)
+    model.reset_classifier(3, "max")
+    assert torch.equal(reloaded(model, tmp_path)(images), model(images))
+    wider = reloaded(model, tmp_path, num_classes=7)
+    assert wider(images).shape == (2, 7)
+    assert torch.equal(wider.backbone.conv1[0].weight, model.backbone.conv1[0].weight)
+
+
+def test_a_saved_model_never_loads_without_its_head(tmp_path):
+    reloaded(GInvariantHead.swap(noisy_model("test_resnet")), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert config["architecture"] == "edt_augment.test_resnet"
+    # As a timm that records no arguments would have saved it.
+    del config["model_args"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(EdtError, match="repeat the swap"):
+        timm.create_model(f"local-dir:{tmp_path}", pretrained=True)

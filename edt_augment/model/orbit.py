@@ -1,21 +1,21 @@
 """Orbits: the views of an image that a model is made to treat alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING, Self
+from dataclasses import asdict
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from edt_augment._support.errors import EdtError
 from edt_augment._support.precision import full_precision
-from edt_augment.swapping import Normalisation
-
-if TYPE_CHECKING:
-    from edt_augment.augmenter import Augmenter
+from edt_augment.algebra import Factor
+from edt_augment.families import FAMILIES, Family
+from edt_augment.families.chain import Chain
+from edt_augment.model.reader import Reader
 
 MAX_VIEWS = 1024
 
@@ -28,19 +28,11 @@ def check_view_count(views: int) -> None:
         )
 
 
-def check_images(images: Tensor) -> None:
-    if not isinstance(images, Tensor) or not images.is_floating_point():
-        got = images.dtype if isinstance(images, Tensor) else type(images).__name__
-        raise TypeError(f"Expected a float tensor of images, ready for the model, got {got}.")
-    if images.ndim != 4:
-        raise EdtError(
-            f"Expected a (B, C, H, W) batch of images, got shape {tuple(images.shape)}. "
-            "The result of GInvariantHead.swap is a whole model, not a layer."
-        )
-
-
 class Orbit(nn.Module, ABC):
     """Makes the `size` views of (B, C, H, W) images."""
+
+    # Whether a view only rearranges the image's values.
+    permutes = False
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -51,10 +43,12 @@ class Orbit(nn.Module, ABC):
         """Whether it must be given these images as they were before their per-channel normalisation."""
         return True
 
-    def to_undo(self, normalisation: Normalisation, images: Tensor) -> Normalisation:
-        """What to undo before making views of these images, and to apply again afterwards."""
-        check_images(images)
-        return normalisation if self.recolours(images) else Normalisation()
+    def moves_pixels(self, images: Tensor) -> bool:
+        return True
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """What builds it again, as JSON data."""
 
     @abstractmethod
     def views(self, images: Tensor) -> Iterator[Tensor]:
@@ -88,16 +82,45 @@ class LearnedOrbit(Orbit):
     measure what remains with `invariance_error`.
     """
 
-    def __init__(self, augmenter: "Augmenter", name: str) -> None:
-        family = augmenter.family(name)
+    def __init__(self, family: Family, reader: Reader, home: int) -> None:
+        """`home` is the code of the value that `single` gives every image."""
         super().__init__(len(family.factor))
-        self.name = name
-        self.family = deepcopy(family)
-        self.reader = deepcopy(augmenter.reader(name))
-        # The commonest value is the one that the family knows best.
-        codes = augmenter.grid.seen[:, augmenter.grid.axis(name)]
-        self.home = int(np.bincount(codes, augmenter.grid.counts).argmax())
+        self.name, self.home = family.factor.name, home
+        self.family = deepcopy(family).float()
+        self.reader = deepcopy(reader).float()
+        # safetensors, and so timm's save_for_hf, refuses a U-Net's channels-last weights.
+        for weight in self.parameters():
+            weight.data = weight.data.contiguous()
         self.requires_grad_(False).eval()
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "factor": asdict(self.family.factor),
+            "channels": self.family.channels,
+            "families": [(part.name, part.settings) for part in self.family.parts],
+            "reader": self.reader.settings,
+            "home": self.home,
+        }
+
+    @classmethod
+    def rebuild(cls, factor: dict, channels: int, families: list, reader: dict, home: int) -> Self:
+        """The orbit with these `settings`, ready for its weights."""
+        known = Factor(**factor | {"values": tuple(factor["values"])})
+        parts = [FAMILIES[name](known, channels, **settings) for name, settings in families]
+        family = parts[0] if len(parts) == 1 else Chain(parts)
+        return cls(family, Reader(len(known), channels, **reader), home)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follows the model to a device, but not to another dtype: 16 bits would misplace a warp."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(moved, recurse)
+
+    def moves_pixels(self, images: Tensor) -> bool:
+        return not self.family.pointwise
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -114,7 +137,7 @@ class LearnedOrbit(Orbit):
                 f"{self.name!r} was learned on {self.family.channels}-channel images, got {images.shape[1]} "
                 "channels. Convert the images, or fit on images like these."
             )
-        clean = images.to(self.reader.hinge_weight.dtype).clamp(0, 1)
+        clean = images.float().clamp(0, 1)
         with full_precision(images.device):
             source = self.reader(clean.detach()).argmax(1)
         # They must not start to train when the whole model is unfrozen.
