@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from edt_augment._support.formats import to_unit
 from edt_augment.algebra import row_ids
@@ -39,6 +40,18 @@ class Batch:
         return list(
             self.domains.argsort(stable=True).split(self.domains.unique(return_counts=True)[1].tolist())
         )
+
+    def cropped(self, least_area: float, flip: bool) -> "Batch":
+        """Each image randomly cropped, resized back and, with `flip`, mirrored half of the time."""
+        if least_area == 1 and not flip:
+            return self
+        area, across, down, coin = torch.rand(4, len(self.images), device=self.images.device)
+        side = (least_area + (1 - least_area) * area).sqrt()
+        maps = torch.diag_embed(torch.stack([torch.where(flip & (coin < 0.5), -side, side), side], 1))
+        shifts = (2 * torch.stack([across, down], 1) - 1) * (1 - side[:, None])
+        grid = functional.affine_grid(torch.cat([maps, shifts[..., None]], 2), list(self.images.shape), False)
+        images = functional.grid_sample(self.images, grid, padding_mode="border", align_corners=False)
+        return replace(self, images=images.contiguous(memory_format=torch.channels_last))
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,6 +36,8 @@ class Recipe:
     Attributes:
         model: "small" or a timm name.
         learning_rate: the peak; by default one that suits the model.
+        crop: each training image is cropped to a random share of its area, from this up to all of it.
+        flip: mirror half of the training images.
     """
 
     model: str = SMALL
@@ -44,6 +46,8 @@ class Recipe:
     batch_size: int = 64
     learning_rate: float | None = None
     device: str = "cpu"
+    crop: float = 1.0
+    flip: bool = False
 
     def __post_init__(self) -> None:
         require_model(self.model, self.pretrained)
@@ -52,6 +56,8 @@ class Recipe:
                 f"Training takes 1 step or more, of {SMALLEST_BATCH} images or more, at a positive "
                 f"learning rate; not {self.steps} of {self.batch_size} at {self.peak_rate}."
             )
+        if not 0 < self.crop <= 1:
+            raise EdtError(f"crop is a share of an image's area, above 0 and up to 1, not {self.crop}.")
 
     @property
     def peak_rate(self) -> float:
@@ -93,7 +99,8 @@ def train(
             progress = step / recipe.steps
             rising, falling = (step + 1) / (WARM_UP * recipe.steps), (1 - progress) / (1 - WARM_UP)
             optimiser.param_groups[0]["lr"] = recipe.peak_rate * min(rising, falling, 1)
-            loss = learner.update(examples.batch(batches.draw(), device), optimiser, progress)
+            batch = examples.batch(batches.draw(), device).cropped(recipe.crop, recipe.flip)
+            loss = learner.update(batch, optimiser, progress)
             if (recipe.steps - step) % STEPS_PER_CHECK == 1 and not loss.isfinite():
                 raise DivergedError(
                     f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one."

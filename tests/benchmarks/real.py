@@ -1,0 +1,101 @@
+"""Four sets of real images whose classes are tied to their domains: every method, on every split.
+
+python -m tests.benchmarks.real [--sets ...] [--methods ...] [--splits step] [--frozen]
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+import edt_augment as edt
+from tests.benchmarks.kept import kept_figures
+from tests.benchmarks.public_data import archive
+from training_hooks.compare.entries import parse_methods
+from training_hooks.examples import Examples
+from training_hooks.methods import METHODS
+from training_hooks.scores import among
+from training_hooks.training import Recipe, evaluate, train
+
+# Each set's side in training, and whether its classes survive a flip.
+SETS = {"wbc_labs": (64, True), "pacs": (64, True), "digits4": (48, False), "fashion_colour": (64, True)}
+EVERY_CELL = "every-cell"
+NAMES = ("erm", "colorjitter:hue=0.5", "mixstyle", "groupdro", "crm", "edt:head=0", "edt", EVERY_CELL)
+TRAINING, SPARE, TEST = [1], [2], [3, 4]
+FEWEST_TEST_IMAGES = 4
+
+
+def load(name, splits, split, side, *parts):
+    """For each list of roles in `parts`, the images that have one of them, with (class, domain) cells."""
+    data = archive(name)
+    roles = data[splits][split]
+    files = np.split(data["jpeg"], data["offsets"][1:-1])
+    cells = np.stack(
+        [np.unique(data[column][roles == 1]).searchsorted(data[column]) for column in ("label", "domain")], 1
+    )
+
+    def read(row):
+        image = cv2.cvtColor(cv2.imdecode(files[row], cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+        method = cv2.INTER_AREA if len(image) > side else cv2.INTER_LINEAR
+        return cv2.resize(image, (side, side), interpolation=method)
+
+    def examples(rows):
+        images = torch.from_numpy(np.stack([read(row) for row in rows]))
+        return Examples(images.movedim(-1, 1), torch.from_numpy(cells[rows]))
+
+    return [examples(np.flatnonzero(np.isin(roles, part))) for part in parts]
+
+
+def fit(examples, seed):
+    table = {"kind": examples.labels.tolist(), "domain": examples.cells[:, 1].tolist()}
+    return edt.fit(examples.images.movedim(1, -1).numpy(), table, label="kind", seed=seed)
+
+
+def accuracies(scores, training):
+    """The mean accuracy of the unseen cells and of the seen ones, in %."""
+    seen, enough = among(scores.cells, training.cells.numpy()), scores.counts >= FEWEST_TEST_IMAGES
+    return [100 * float(scores.by_cell[enough & half].mean()) for half in (~seen, seen)]
+
+
+def run(name, splits, split, method):
+    side, flip = SETS[name]
+    recipe = Recipe("resnet18.a1_in1k", pretrained=True, steps=200, batch_size=48, crop=0.7, flip=flip)
+    roles = TRAINING + SPARE * (method == EVERY_CELL)
+    training, examples, test = load(name, splits, split, side, TRAINING, roles, TEST)
+    (entry,) = parse_methods("erm" if method == EVERY_CELL else method).values()
+    settings = dict(entry.settings) | ({"augmenter": fit(training, split)} if entry.method == "edt" else {})
+    model = train(examples, partial(METHODS[entry.method], **settings), recipe, seed=split)
+    return accuracies(evaluate(model, test), training)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
+    parser.add_argument("--methods", nargs="+", default=NAMES)
+    parser.add_argument("--splits", default="step", choices=["step", "hub"])
+    parser.add_argument("--runs", type=Path, default=Path("runs/real"))
+    options = parser.parse_args()
+    print("| Set | Method | Unseen | Seen | Unseen, by split |\n|---|---|---|---|---|")
+    for name in options.sets:
+        for method in options.methods:
+            start = time.process_time()
+            figures = np.array(
+                [
+                    kept_figures(
+                        options.runs / f"{name}-{options.splits}{split}-{method.replace(':', '-')}.json",
+                        partial(run, name, options.splits, split, method),
+                    )
+                    for split in range(3)
+                ]
+            )
+            unseen, seen = figures.mean(0)
+            each = ", ".join(f"{figure:.1f}" for figure in figures[:, 0])
+            print(f"| {name} | {method} | {unseen:.1f} | {seen:.1f} | {each} |", time.process_time() - start, flush=True)
+
+
+if __name__ == "__main__":
+    main()
