@@ -34,7 +34,7 @@ def subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
 
 
 def subgroups(candidates: Candidates) -> dict[tuple[str, ...], Group]:
-    """The distinct groups that subsets generate, the whole first, each under its fullest name."""
+    """The distinct groups that subsets generate, the whole first, each under its largest subset."""
     if not isinstance(candidates, Mapping):
         names = candidate_list(candidates)
         candidates = {name if isinstance(name, str) else f"group {i}": name for i, name in enumerate(names)}

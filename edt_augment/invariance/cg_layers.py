@@ -41,7 +41,7 @@ class CGLayer(BasisLayer):
 
     @property
     def invariant_to(self) -> frozenset[Hashable]:
-        """The candidates that fix the weights exactly."""
+        """The candidates that leave the weights exactly unchanged."""
         used = [names for names, share in self.shares().items() if share > 0]
         return frozenset.intersection(*used or [self.blocks[0].invariant_to])
 

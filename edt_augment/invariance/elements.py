@@ -79,7 +79,8 @@ class ElementList:
         self._probe = None
         if elements[0].ndim == 2:
             probe = np.random.default_rng(0).standard_normal(elements[0].shape)
-            # Matrices that agree to TOLERANCE then fall into the same bucket or the next.
+            # Matrices are hashed by one random projection, scaled so that those which agree to TOLERANCE
+            # fall into the same bucket or the next.
             self._probe = probe / (np.abs(probe).sum() * TOLERANCE)
         for element in elements:
             self.add(element)
@@ -142,7 +143,7 @@ def product_table(elements: ElementList) -> np.ndarray:
             break
         looked_up.append(position)
         known.append(position)
-        # The row of a product follows from its factors' rows, so at most log2(count) + 1 are looked up.
+        # Row ab is row a indexed by row b, so only about log2(count) rows need real multiplication.
         for b in known:
             for a in looked_up:
                 if table[table[a, b], 0] < 0:
@@ -173,7 +174,7 @@ def check_axioms(table: Any) -> None:
 
 
 def _check_associativity(table: np.ndarray) -> None:
-    """Light's test: products of elements that associate with all others do so too, and need no check."""
+    """Light's test: if (ab)c = a(bc) holds for two values of a, it holds for their product too."""
     passed = np.zeros(len(table), bool)
     for a, row in enumerate(table):
         if passed[a]:

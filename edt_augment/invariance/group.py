@@ -95,7 +95,7 @@ class Group:
         distinct = ElementList(list(as_elements(elements)))
         check_axioms(product_table(distinct))
         identity = identity_like(distinct.items[0])
-        # They are known to be closed, which spares multiplying every pair to list them.
+        # The list is complete, so it is stored rather than generated again.
         group = cls([identity])
         group.generators, group._listed = np.stack(distinct.items), ElementList([identity, *distinct.items])
         return group
@@ -211,11 +211,7 @@ def require_group(group: object) -> Group:
 
 
 def as_group(group: Group | str) -> Group:
-    if isinstance(group, str):
-        return Group.named(group)
-    if not isinstance(group, Group):
-        raise TypeError(f"Expected a Group or names such as 'rot90+hflip', got {type(group).__name__}.")
-    return group
+    return Group.named(group) if isinstance(group, str) else require_group(group)
 
 
 def common_degree(groups: Iterable[Group]) -> int:

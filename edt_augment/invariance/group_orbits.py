@@ -1,6 +1,7 @@
 """Orbits under the named image groups, at any size, and under a user's own group.
 
-Their tables are not buffers: `half()` would round those, `to_empty` wipe them, and DDP send them every step.
+Their tables are plain attributes. As buffers, `half()` would round them, `to_empty` would wipe them, and DDP
+would send them at every step.
 """
 
 from abc import abstractmethod
@@ -114,7 +115,8 @@ class NamedOrbit(GroupOrbit):
     def _scores(self, images: Tensor, numbers: Tensor) -> Tensor:
         channels, height, width = images.shape[1:]
         down, across = _template(height, 0.5, 1, images.device), _template(width, 0.25, 2, images.device)
-        # The template is an outer product, so the eight poses need only these weights on each axis.
+        # The template is `down` times `across`. Turning or flipping it only reverses or exchanges the two,
+        # so one matrix product scores all eight poses.
         rows, columns = [down, down.flip(0)], [across, across.flip(0)]
         if height == width:
             rows, columns = rows + columns, columns + rows

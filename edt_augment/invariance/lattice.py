@@ -35,7 +35,7 @@ class Block:
 
 
 class Lattice(DenseBasis):
-    """A basis of all weights, in `blocks` of falling level. Each is fixed by its own groups and by no other.
+    """A basis of all weights, in `blocks`, the most invariant first.
 
     >>> [block.dim for block in Lattice.named(["rot90", "vflip"], (5, 5)).blocks]
     [6, 1, 9, 9]
@@ -109,7 +109,7 @@ class _Piece:
         self._vectors = np.empty((len(coordinates), 0))
 
     def add_block(self, names: frozenset[Hashable], fixed: np.ndarray) -> np.ndarray:
-        """The part of `fixed`, the basis of what `names` fix, that is orthogonal to what any more fix."""
+        """From a basis of what `names` fix, the part orthogonal to what any larger subset fixes."""
         self._fixed = {other: basis for other, basis in self._fixed.items() if len(other) <= len(names) + 1}
         above = [basis for other, basis in self._fixed.items() if other > names]
         self._fixed[names] = fixed

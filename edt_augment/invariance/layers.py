@@ -36,7 +36,7 @@ class BasisLinear(BasisLayer):
 
     def forward(self, inputs: Tensor) -> Tensor:
         _check_width(inputs, self.basis.size)
-        # Take whichever has fewer rows through the basis, the inputs or the weights.
+        # Projecting a few inputs is cheaper than building many rows of weights.
         if not is_traced() and inputs.shape[:-1].numel() < len(self.coefficients):
             return F.linear(self.basis.project(inputs), self.coefficients, self.bias)
         return F.linear(inputs, self.weight, self.bias)

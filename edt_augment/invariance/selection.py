@@ -39,7 +39,7 @@ def select_invariance(
         train_loader, val_loader: batches of (images, integer labels), without random flips or turns.
         candidates: names of image groups, or a mapping from your own names to `Group`s of one degree.
         tolerance: how much validation accuracy an invariance may cost in the first stage, where the more
-            invariant classifiers learn more slowly. One that ruins a class is refused whatever it costs.
+            invariant classifiers learn more slowly. One that loses much of any one class is always refused.
         steps: training steps in each of the two stages. By default three epochs, and at least 300.
         lr: AdamW's peak learning rate.
         mean, std: as for `GInvariantHead.swap`.

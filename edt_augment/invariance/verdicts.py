@@ -74,7 +74,8 @@ def judge(
             np.bincount(labels, correct[best] & ~right),
             np.bincount(labels, right & ~correct[best]),
         )
-        # Merging two classes among many barely moves the accuracy, but one of the two loses half or more.
+        # An invariance that confuses two of many classes barely lowers the accuracy, so each class is
+        # checked too. The square root allows for chance.
         ruined = np.flatnonzero(lost - gained > np.maximum(0.35 * counts, 3 * np.sqrt(lost + gained)))
         if score < accuracy[best] - tolerance:
             verdicts.append(f"costs {100 * (accuracy[best] - score):.1f} points")

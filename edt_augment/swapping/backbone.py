@@ -58,7 +58,7 @@ def _timm_classifier(backbone: Any) -> Any:
     try:
         return backbone.get_classifier()
     except AttributeError:
-        # With num_classes=0, some families look for it inside an Identity.
+        # With num_classes=0, some timm models look for the classifier inside an Identity.
         return None
 
 
@@ -74,7 +74,7 @@ def reset_classifier(backbone: Any, num_classes: int, global_pool: str | None = 
     like, before = next(backbone.parameters(), torch.empty(0)), set(backbone.modules())
     if hasattr(backbone, "reset_classifier"):
         option = inspect.signature(backbone.reset_classifier).parameters.get("global_pool")
-        # Some families go back to average pooling unless they are told otherwise.
+        # Some timm models go back to average pooling unless they are told otherwise.
         if global_pool is None and option is not None and option.default == "avg":
             global_pool = _pool_type(backbone)
         pooling = {} if global_pool is None else {"global_pool": global_pool}
@@ -137,5 +137,5 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def is_traced() -> bool:
-    """Whether a graph is being recorded, which a branch on the batch size would tie to that size."""
+    """Whether a graph is being recorded. A branch on an input's size or values would be frozen into it."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()

@@ -37,8 +37,8 @@ def edt_augment(
 
     if swapped is None:
         raise EdtError(
-            "The heads of this swapped model were not recorded, which needs a newer timm. Create the plain "
-            "model, repeat the swap, and load the weights with timm.models.load_checkpoint."
+            "A swapped model can only be created from what save_for_hf wrote, with a timm that saves "
+            "model_args. Create the plain model, repeat the swap, and load the weights with load_checkpoint."
         )
     config = pretrained_cfg | {"architecture": swapped["architecture"]}
     for key in ("classifier", "first_conv"):
