@@ -14,6 +14,7 @@ from edt_augment.families import Family
 from edt_augment.model import storage
 from edt_augment.model.actions import Actions
 from edt_augment.model.orbit import LearnedOrbit
+from edt_augment.model.overview import overview_html
 from edt_augment.model.reader import Reader
 
 Image = TypeVar("Image")
@@ -130,9 +131,8 @@ class Augmenter:
         return f"Augmenter({', '.join(f'{name}: {self.family(name).form}' for name in self.learned)})"
 
     def _repr_html_(self) -> str:
-        from edt_augment.reports.fit_page import summary_html
-
-        return summary_html(self)
+        forms = {name: self.family(name).form for name in self.learned}
+        return overview_html(self.grid, self.labels, forms, self.summary)
 
 
 def _values(factor: Factor, codes: Any) -> Any:

@@ -19,9 +19,7 @@ from edt_augment.families.unet import UNetFamily
 from edt_augment.families.unet.losses import augmenter_loss
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.sampling import draw_sample
-from edt_augment.fitting.unet.distances import DISTANCES
-from edt_augment.fitting.unet.objective import draw_comparisons, images_per_comparison
-from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting.unet.objective import evidence_loss
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 
 MODES = ("joint", "alternating")
@@ -97,8 +95,10 @@ class JointTraining:
         optimiser.step()
 
         own = augmenter_loss(self.actions, to_unit(images[:LAW_BATCH]), cells[:LAW_BATCH].to(self.device))
+        for evidence in self._evidence:
+            own = own + evidence_loss(self.actions.family(evidence.axis), evidence, ACTION_BATCH, self.device)
         # Dividing these, in place of multiplying ℓ3, lets both sides share its backward pass.
-        own = (own + sum(map(self._action_loss, self._evidence))) / self.feedback
+        own = own / self.feedback
         if self.mode == "alternating":
             own = own + self.loss(model, images, cells, self.actions)
         own.backward(inputs=self._weights)
@@ -110,15 +110,6 @@ class JointTraining:
         augmenter = copy.deepcopy(self.loss.augmenter)
         augmenter.load_state_dict(self.actions.state_dict())
         return augmenter
-
-    def _action_loss(self, evidence: Evidence) -> Tensor:
-        distance = UNetSettings().distance_for(evidence.factor.name, evidence.exact)
-        sample = images_per_comparison(distance)
-        rows = draw_comparisons(evidence, max(ACTION_BATCH // sample, 1), sample).transpose(0, 1)
-        images, real = evidence.images[rows].to(self.device).float()
-        source, target = evidence.values[rows].flatten(1).to(self.device)
-        made = self.actions.family(evidence.axis)(images.flatten(0, 1), source, target)
-        return DISTANCES[distance](made.view_as(real), real).mean()
 
 
 def _evidence(

@@ -14,7 +14,7 @@ from edt_augment.fitting.fitter import fitter_for
 
 
 def chained(parts: Iterable[Family]) -> Family:
-    first, *others = sorted(parts, key=lambda part: -part.stage)
+    first, *others = sorted(parts, key=lambda part: part.stage)
     return Chain([first, *others]) if others else first
 
 

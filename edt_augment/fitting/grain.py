@@ -1,12 +1,13 @@
 """How much of the error between (B, C, H, W) pairs is sensor noise, which no action can explain.
 
-White noise is as strong in a 2 x 2 patch's chequer as in its mean, and a real change is mostly far weaker.
+It is read from each 2 x 2 patch's *chequer*: one diagonal minus the other, over four. White noise is as
+strong there as in the patch's mean, while a real change mostly leaves the chequer near zero.
 """
 
 from torch import Tensor
 
 MOST_PAIRS = 64
-# The median passes over edges. For Gaussian noise, the mean is this many times as large.
+# Medians ignore the few patches on edges. For Gaussian noise, the mean size is this many times the median.
 MEAN_PER_MEDIAN = 1.18
 
 
@@ -16,10 +17,13 @@ def grain_of(differences: Tensor) -> float:
 
 
 def most_grain(before: Tensor, after: Tensor) -> float:
-    """A bound on that. Noise is in both images and, unlike detail, one does not foretell the other."""
+    """An upper bound on `grain_of`, so that a change of sharpness is not taken for noise.
+
+    Real detail is correlated between the images of a pair. Only what a regression leaves can be noise.
+    """
     first, second = _chequers(before), _chequers(after)
-    unforetold = _residue(first, second).minimum(_residue(second, first))
-    return MEAN_PER_MEDIAN * 2**0.5 * float(unforetold.median())
+    unshared = _residue(first, second).minimum(_residue(second, first))
+    return MEAN_PER_MEDIAN * 2**0.5 * float(unshared.median())
 
 
 def _chequers(images: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ from edt_augment.families.base import Act
 
 @dataclass(frozen=True)
 class Score:
-    """An error, and each held-out unit's independent share in its sampling noise.
+    """An error on held-out data.
 
     Attributes:
+        influence: how far each held-out pair or image moves the value. Its norm is the standard error.
         spill: the part of the error that comes from changing regions which the factor leaves alone.
         grain: the error that the images' own noise would leave by itself.
     """

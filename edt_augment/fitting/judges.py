@@ -54,7 +54,7 @@ class PairJudge(Judge):
             errors = errors.minimum(aligned).lerp(errors, 0.03)
             grain = min(grain, aligned_grain)
         errors = (_capped(errors, source) + _capped(errors, target)) / 2
-        # A map of colours fails only where two regions share one, and the cap would hide those few pairs.
+        # A colour map goes wrong only in the few pairs where two regions share a colour, which the cap hides.
         spill = _spill(before.float(), moved, truth) if pointwise else torch.zeros(())
         errors = errors + spill
         # A pair and its reverse are one observation.
@@ -166,5 +166,5 @@ def _energy_distance(x: Tensor, y: Tensor) -> tuple[float, Tensor, Tensor]:
 
 
 def _influence(shares: Tensor) -> Tensor:
-    # So few images show nothing of their spread, so all of their share may be noise.
+    # Up to three images cannot estimate their own spread, so their whole share counts as noise.
     return 2 * (shares - shares.mean() * (len(shares) > 3)) / len(shares)

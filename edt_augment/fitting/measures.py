@@ -56,7 +56,7 @@ def commutation_error(actions: Actions, evidence: Evidence) -> float | None:
 
 
 class Probe:
-    """Tells one factor's value, among those in the sample: a label may have a hundred times as many."""
+    """A classifier of one factor. It knows only the values in the sample, as a label may have far more."""
 
     def __init__(self, real: Examples, axis: int, sample: Sample) -> None:
         self.axis, self.codes = axis, sample.cells[:, axis].unique()
@@ -92,7 +92,7 @@ def measure(
 ) -> dict[str, dict[str, Any]]:
     figures: dict[str, dict[str, Any]] = {}
     probes: dict[int, Probe] = {}
-    # A probe that knew the real images by heart would find every generated one worse.
+    # A probe that had memorised the real images would find every generated one worse.
     judged = torch.cat([sample.subjects[:0], *(evidence.subjects for evidence in held_out.values())])
     unjudged = ~torch.isin(sample.subjects, judged)
     rows = unjudged if unjudged.any() else ~unjudged

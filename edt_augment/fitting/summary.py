@@ -39,7 +39,7 @@ def _search(ladder: Ladder, measures: Mapping[str, Any] | None) -> dict[str, Any
         "kind": factor.kind,
         "values": list(factor.values),
         "applied": applied,
-        "family": family and "+".join(part.name for part in family.parts),
+        "family": family and "+".join(part.name for part in sorted(family.parts, key=lambda part: part.cost)),
         "form": family and family.form,
         "exact_pairs": ladder.evidence.exact,
         "held_out": ladder.held_out is not None,

@@ -1,26 +1,22 @@
-"""The fit report, and an augmenter's summary for notebooks."""
+"""The fit report."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from edt_augment.augmenter import Augmenter
+from edt_augment.data import ImageSource, Table
+from edt_augment.fitting.evidence import Evidence
 from edt_augment.reports.pages import render, write_page
 from edt_augment.reports.pictures import Studio
-from edt_augment.reports.wording import counted
-
-if TYPE_CHECKING:
-    from edt_augment.augmenter import Augmenter
-    from edt_augment.data import ImageSource, Table
-    from edt_augment.fitting.evidence import Evidence
 
 
 def write_fit_page(
     path: str | os.PathLike[str],
-    augmenter: "Augmenter",
-    source: "ImageSource",
-    table: "Table",
-    held_out: Mapping[str, "Evidence | None"],
+    augmenter: Augmenter,
+    source: ImageSource,
+    table: Table,
+    held_out: Mapping[str, Evidence],
 ) -> None:
     """Write the report on a fit of `table`. It shows some of the images, so share it as you would them."""
     studio = Studio(augmenter, source, table)
@@ -48,28 +44,6 @@ def write_fit_page(
         sections=sections,
         notes=notes,
         small=max(studio.shape) <= 64,
-        **_overview(augmenter),
+        overview=augmenter._repr_html_(),
     )
     write_page(path, html)
-
-
-def summary_html(augmenter: "Augmenter") -> str:
-    """A fragment of HTML with no picture, script or style sheet."""
-    return render("summary.html", **_overview(augmenter))
-
-
-def _overview(augmenter: "Augmenter") -> dict[str, Any]:
-    grid, searched = augmenter.grid, augmenter.summary.get("factors", {})
-    missing = grid.size - len(grid.seen)
-    filled = f"It can fill {augmenter.reach().unseen:,} of {counted(missing, 'missing cell')}."
-    changes = f"This augmenter changes {', '.join(augmenter.learned) or 'nothing'}."
-    factors = [
-        {
-            "factor": factor,
-            "role": "label" if factor.name in augmenter.labels else "domain",
-            "form": augmenter.family(factor.name).form if factor.name in augmenter.learned else None,
-            "figures": searched.get(factor.name, {}),
-        }
-        for factor in grid.factors
-    ]
-    return {"headline": f"{changes} {filled if missing else 'No cell is missing.'}", "factors": factors}

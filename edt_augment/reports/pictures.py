@@ -14,6 +14,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, Table
 from edt_augment.data.sample import load_small, small_shape
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.judge import in_batches
 from edt_augment.reports.cell_map import CellMap, Tile, cell_map
 
 _SIDE = 112
@@ -22,7 +23,6 @@ _MAP_VALUES = 12
 _STEPS = 36
 _STEPPED_IMAGES = 5
 _PAIRS = 8
-_BATCH = 32
 # Images whose brightest pixel is darker than this, as 12 bits stored in 16 are, are shown brightened.
 _TOO_DARK = 0.25
 
@@ -91,8 +91,12 @@ class Studio:
         )
         before, truth = evidence.images[rows].float().unbind(1)
         sources, targets = evidence.values[rows].unbind(1)
-        applied = evidence.factor.name in self._augmenter.learned
-        after = self._moved(before, evidence.axis, sources, targets) if applied else None
+        name, augmenter = evidence.factor.name, self._augmenter
+        after = (
+            in_batches(augmenter.family(name), before, sources, targets)
+            if name in augmenter.learned
+            else None
+        )
         values = evidence.factor.values
         return [
             Pair(
@@ -114,7 +118,7 @@ class Studio:
         sources, images = self._table.codes[rows, axis], self._load(rows)
         if (changed := sources != targets).any():
             ends = (torch.from_numpy(codes[changed]) for codes in (sources, targets))
-            images[changed] = self._moved(images[changed], axis, *ends)
+            images[changed] = in_batches(self._augmenter.actions.family(axis), images[changed], *ends)
         values = self._table.factors[axis].values
         return [
             Tile("generated", "fillable", hint=f"generated from {values[source]}", picture=self._url(image))
@@ -122,11 +126,6 @@ class Studio:
             else Tile("real", "seen", hint="real", picture=self._url(image))
             for image, source, generated in zip(images, sources, changed, strict=True)
         ]
-
-    @torch.no_grad()
-    def _moved(self, images: Tensor, axis: int, sources: Tensor, targets: Tensor) -> Tensor:
-        batches = zip(images.split(_BATCH), sources.split(_BATCH), targets.split(_BATCH), strict=True)
-        return torch.cat([self._augmenter.actions.family(axis)(*batch) for batch in batches])
 
     def _url(self, image: Tensor) -> str:
         shown = image[:3].flip(0) if len(image) >= 3 else image[:1]

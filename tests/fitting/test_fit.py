@@ -30,6 +30,22 @@ def test_a_seed_gives_one_result_from_any_container_and_leaves_the_callers_state
     torch.testing.assert_close(first.state_dict(), second.state_dict())
 
 
+def test_the_default_dtype_changes_no_fit():
+    scenes = np.random.default_rng(0).integers(40, 200, (8, 8, 8, 3), np.uint8)
+    table = {"light": [0] * 8 + [1] * 8, "scene": [*range(8)] * 2}
+    results = []
+    for dtype in (torch.float32, torch.float64, torch.bfloat16):
+        torch.set_default_dtype(dtype)
+        try:
+            augmenter = edt.fit(np.concatenate([scenes, scenes // 2]), table, pair_by="scene", family="gain")
+            assert torch.get_default_dtype() == dtype
+        finally:
+            torch.set_default_dtype(torch.float32)
+        results.append(augmenter.state_dict())
+    assert results[0]
+    torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("channels", "dtype"), [(1, np.uint8), (5, np.uint16)])
 def test_grey_and_multispectral_images(channels, dtype):
     rng, white = np.random.default_rng(0), np.iinfo(dtype).max

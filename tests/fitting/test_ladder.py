@@ -20,7 +20,7 @@ SMALL = 32
         ("gamma, a tenth mismatched", "colour curves", 1),
         ("camera, 2 px out of line", "colour curves and matrix", 2),
         ("side light, cells", "gain gradient", 3),
-        ("tinted side light, pairs", "colour matrix, then gain gradient", 2),
+        ("tinted side light, pairs", "gain gradient, then colour matrix", 2),
     ],
 )
 def test_the_simplest_form_is_chosen_and_holds_at_another_size(name, form, most_error):

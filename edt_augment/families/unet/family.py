@@ -51,7 +51,7 @@ class UNetFamily(Family):
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
         if noise is None:
             return [self.one_pass(source, target)]
-        # If only changed images bore the network's traces, a clean image would give its cell away.
+        # Unchanged images take a detour, or a classifier could tell them by their lack of artefacts.
         via = torch.where(source == target, self._detour(source, noise), target)
         return [self.one_pass(source, via), self.one_pass(via, target)]
 

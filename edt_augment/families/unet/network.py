@@ -41,7 +41,7 @@ def value_features(count: int, kind: str) -> Tensor:
     else:
         position = (2 * codes + 1) / count - 1
         smooth = torch.cat([position, (math.pi / 2 * (position + 1) * orders).cos() / orders], 1)
-    # A value of its own lets a code differ from its neighbours, the less the more of them there are.
+    # A one-hot part lets a code differ from its neighbours. With many values it is weaker.
     return torch.cat([smooth, torch.eye(count) * min(1, 5 / count)], 1)
 
 

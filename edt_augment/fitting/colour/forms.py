@@ -50,8 +50,8 @@ def _closest_first(
 ) -> Iterator[ColourFamily]:
     """The forms, led by the simplest that matches the fitted cells about as well as any.
 
-    The first form stays unless held-out images speak against it, and a few dozen cannot tell a line
-    from a gentle curve. Yet the two differ widely on the colours of other classes.
+    The judge keeps the first form unless another is clearly better, and a few dozen held-out images cannot
+    tell a matrix from a gentle curve. So the order matters: the two differ widely on unseen colours.
     """
     errors = {matrix: clouds.error(matrix)}
     if errors[matrix] > NOTICEABLE:
@@ -78,7 +78,7 @@ class Forms:
         return ColourFamily(self.evidence.factor, self.evidence.channels, **parts)
 
     def _loss(self, act: Act, lawful: bool = False) -> Tensor:
-        """`lawful` actions compose by construction; others are pushed to."""
+        """The error, plus a penalty for not composing unless the form is `lawful` by construction."""
         trial = self.objective.trial(act)
         if lawful:
             return trial.error
@@ -135,7 +135,7 @@ class Forms:
         elif self._plain_curves is not None:
             curves = copy.deepcopy(self._plain_curves)
         start = {name: value.detach().clone() for name, value in family.named_parameters()}
-        # Matrices and pulls are far more sensitive than log slopes, so they move in smaller steps.
+        # Matrices and levelling are far more sensitive than the curves, so they move in smaller steps.
         changes = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
         if levelled:
             brightness = log_brightness(self.evidence.images.float())

@@ -48,7 +48,7 @@ class Objective(Protocol):
 class PairedPixels:
     """The error between pairs, pixel by pixel; or between their pooled colours, if they are unrelated.
 
-    On such pairs, washing every image out would give the least error per pixel.
+    For unrelated pairs, a flat grey would give the least error per pixel.
     """
 
     def __init__(self, evidence: Evidence) -> None:

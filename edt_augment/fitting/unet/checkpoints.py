@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from edt_augment._support.atomic import atomic_path
+from edt_augment._support.atomic import atomic_path, make_writable_folder
 from edt_augment._support.errors import EdtError
 from edt_augment._support.processes import Processes
 from edt_augment.fitting.unet.learner import Learner
@@ -43,6 +43,8 @@ class Checkpoint:
                 "U-Net fit. Make the same call in each, or set the U-Net setting processes to 'one'."
             )
         self.path = Path(folder, f"unet-{name}.safetensors") if folder and processes.is_main else None
+        if self.path is not None:
+            make_writable_folder(self.path.parent)
 
     def save(self) -> None:
         if self.path is None:
@@ -54,7 +56,8 @@ class Checkpoint:
             tensors |= {f"{index}:{name}": tensor.cpu().contiguous() for name, tensor in state.items()}
             notes.append(note)
         with atomic_path(self.path) as temporary:
-            safetensors.torch.save_file(tensors, temporary, {"learners": json.dumps(notes)})
+            # Not save_file, whose error for a full disk is no OSError.
+            temporary.write_bytes(safetensors.torch.save(tensors, {"learners": json.dumps(notes)}))
 
     def resume(self) -> None:
         """Put the learners where the saved fit stood, if there is one."""

@@ -18,7 +18,7 @@ from edt_augment.families.unet.family import UNetFamily
 from edt_augment.families.unet.network import STRIDE
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.unet.distances import Critic
-from edt_augment.fitting.unet.objective import YOUTH, Objective, Peer, images_per_comparison
+from edt_augment.fitting.unet.objective import PHASE_IN, Objective, Peer, images_per_comparison
 from edt_augment.fitting.unet.settings import UNetSettings
 from edt_augment.fitting.unet.stopping import PROGRESS, Check, Course, check
 from edt_augment.kernels.subject import locate
@@ -31,7 +31,7 @@ RELAPSE = 1.1
 # The generator's share of the learning rate, so that the critic stays ahead of it.
 GAN_RATE = 0.25
 CHECKS, FEWEST_STEPS_BETWEEN_CHECKS = 30, 50
-# The checks in which the values must be seen to matter. A GAN's critic has to learn first.
+# A fit is abandoned if the values make no difference after this many checks. A GAN starts more slowly.
 TRIAL_CHECKS, GAN_TRIAL_CHECKS = 3, 6
 
 
@@ -88,7 +88,7 @@ class Learner:
         self._pool_gradients()
         for network in self.networks:
             nn.utils.clip_grad_norm_(network.parameters(), 0.5, foreach=True)
-        shares = (1.0,) if self.objective.critic is None else (GAN_RATE * min(course.step / YOUTH, 1), 1.0)
+        shares = (1.0,) if self.objective.critic is None else (GAN_RATE * min(course.step / PHASE_IN, 1), 1.0)
         for group, share in zip(self.optimiser.param_groups, shares, strict=True):
             group["lr"] = self.settings.learning_rate * course.rate * share
         self.optimiser.step()
@@ -106,7 +106,7 @@ class Learner:
         self.course.record(result, self.settings.patience, GAN_TRIAL_CHECKS if gan else TRIAL_CHECKS)
         if self.course.errors[-1] == min(self.course.errors):
             self.best.load_state_dict(self.average.state_dict())
-        # A flow that adds nothing only costs time and sharpness; but early on, it may yet come to.
+        # Drop a flow that adds nothing, since it costs time and sharpness; but give it time to learn first.
         settled = (
             result.error < result.nothing / 2
             or self.course.step + self.check_every > self.course.cooling_from

@@ -25,15 +25,16 @@ from edt_augment.fitting.unet.settings import PIXEL_DISTANCES, UNetSettings
 
 # Brings the GAN's loss to the scale of the per-pixel ones.
 GAN_WEIGHT = 0.05
-# The price of moving pixels. Cells cannot show that a shape was kept, so there it is higher.
+# The penalty on moving pixels. Unpaired cells cannot show that a shape was kept, so there it is higher.
 FLOW_COST_FOR_PAIRS, FLOW_COST_FOR_CELLS = 0.01, 0.3
-# The price of repainting. Below 1, it leaves a sure change whole and keeps a doubtful one from blurring.
-RESTRAINT = 0.15
-# Steps over which the terms that doing nothing would satisfy are brought in.
-YOUTH = 200
-AJAR = 0.02
-# The weight of a pair's lesson to the mask, and the difference at which it should be wide open.
-MASK_LESSON, PLAIN_CHANGE = 0.1, 0.4
+# The penalty on repainting. Below 1, it suppresses changes that the data is unsure of, and no others.
+REPAINT_COST = 0.15
+# Terms that doing nothing would satisfy are phased in over this many steps.
+PHASE_IN = 200
+# Early on, and without pairs, this pulls the mask's logits towards zero, where they have a gradient.
+MASK_PULL = 0.02
+# With pairs, the weight of the mask's own loss, and the pixel difference at which its target is 1.
+MASK_WEIGHT, PLAIN_CHANGE = 0.1, 0.4
 # The largest shift of both images of a pair, as a share of their side.
 JITTER = 1 / 16
 
@@ -51,7 +52,7 @@ def images_per_comparison(distance: str) -> int:
 
 
 def draw_comparisons(evidence: Evidence, count: int, images: int = 1) -> Tensor:
-    """(count, 2, images) source and target rows. Near values, which teach the far, come more often."""
+    """(count, 2, images) source and target rows. Nearby values are easier, so they come more often."""
     matches = evidence.draw_matches(2 * count).view(count, 2, 2)
     source, target = evidence.bag_values[matches].unbind(2)
     gaps = (target - source).abs()
@@ -59,6 +60,22 @@ def draw_comparisons(evidence: Evidence, count: int, images: int = 1) -> Tensor:
         gaps = gaps.minimum(len(evidence.factor) - gaps)
     nearer = (gaps[:, 1] < gaps[:, 0]) & (evidence.factor.kind != "categorical")
     return evidence.draw_rows(matches[torch.arange(count), nearer.long(), :, None].expand(-1, -1, images))
+
+
+def load_comparisons(
+    evidence: Evidence, count: int, sample: int, device: torch.device | str
+) -> tuple[Tensor, ...]:
+    """About `count` images, their source and target codes, and the real images as a `Distance` takes them."""
+    rows = draw_comparisons(evidence, max(count // sample, 1), sample).transpose(0, 1)
+    images, real = evidence.images[rows].to(device).float()
+    return images.flatten(0, 1), *evidence.values[rows].flatten(1).to(device), real
+
+
+def evidence_loss(family: Family, evidence: Evidence, count: int, device: torch.device | str) -> Tensor:
+    """ℓ0 on about `count` random images, by the default distance."""
+    distance = UNetSettings().distance_for(evidence.factor.name, evidence.exact)
+    *inputs, real = load_comparisons(evidence, count, images_per_comparison(distance), device)
+    return DISTANCES[distance](family(*inputs).view_as(real), real).mean()
 
 
 @dataclass(frozen=True)
@@ -76,7 +93,7 @@ class Objective:
     processes: Processes
 
     def __call__(self, evidence: Evidence, peers: Sequence[Peer], step: int, jitter: bool) -> Tensor:
-        maturity = min(step / YOUTH, 1)
+        maturity = min(step / PHASE_IN, 1)
         loss = self.settings.l0 * self._action(evidence, maturity, jitter)
         # ℓ1 and ℓ2 take several passes an image, so they share the steps between them.
         if self.settings.l2 and peers and step % 3:
@@ -109,19 +126,18 @@ class Objective:
         """(B,) terms that steer each part of the edit towards the smallest change that explains the data."""
         paired, moved = self.distance in PIXEL_DISTANCES, outcome.moved.detach()
         if paired:
-            # The paint learns wherever it is needed. Otherwise the mask shuts on bad paint, which stays bad.
+            # Train the paint wherever the pair differs. Where the mask is 0, it would get no gradient.
             needed = (real - moved).abs().amax(1, keepdim=True)
             costs = (1 - 0.9 * maturity) * needed * (outcome.painted - real).abs()
-            # So does the mask. Shut early, it would have no gradient left by the time that the paint is good.
+            # Train the mask there too, or it would saturate at 0 before the paint is any good.
             logits = outcome.frame.spread(outcome.logits - 1)
             wanted = (needed / PLAIN_CHANGE).clamp(max=1).square()
             shut = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-            costs = costs + (1 - maturity) * MASK_LESSON * shut
+            costs = costs + (1 - maturity) * MASK_WEIGHT * shut
         else:
-            # Nothing says where paint is needed, so the mask is held ajar until the paint is good.
-            costs = (1 - maturity) * AJAR * outcome.logits.square().mean((1, 2, 3), keepdim=True)
+            costs = (1 - maturity) * MASK_PULL * outcome.logits.square().mean((1, 2, 3), keepdim=True)
         if self.distance == "l1":
-            costs = costs + maturity * RESTRAINT * (outcome.images - moved).abs()
+            costs = costs + maturity * REPAINT_COST * (outcome.images - moved).abs()
         costs = costs.expand_as(moved).mean((1, 2, 3))
         if outcome.flow is None:
             return costs
@@ -168,7 +184,7 @@ class Objective:
 
 
 def _shifted(images: Tensor) -> Tensor:
-    """All of (..., H, W) moved by the same few pixels, so that a few scenes are not learned by heart."""
+    """All of (..., H, W) moved by the same few pixels, so that a few scenes are not memorised."""
     for axis in (-2, -1):
         side = images.shape[axis]
         reach = int(side * JITTER)

@@ -10,12 +10,12 @@ from edt_augment._support.schedule import rate_share
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.unet.distances import SAMPLE, l1, wasserstein
-from edt_augment.fitting.unet.objective import draw_comparisons
+from edt_augment.fitting.unet.objective import load_comparisons
 
 CHECK_IMAGES = 96
 # Held-out error must fall by this share to count as progress.
 PROGRESS = 0.02
-# The values matter once the right action beats its reverse by this many standard errors.
+# The values matter once swapping source and target raises the error by this many standard errors.
 CERTAINTY = 3.0
 # The last part of a fit lowers the learning rate to nothing, and takes in the held-out data.
 COOLING_SHARE = 0.3
@@ -38,16 +38,13 @@ class Check:
 @torch.no_grad()
 def check(family: UNetFamily, evidence: Evidence, device: torch.device) -> Check:
     sample, distance = (1, l1) if evidence.exact else (SAMPLE, wasserstein)
-    rows = draw_comparisons(evidence, CHECK_IMAGES // sample, sample).transpose(0, 1)
-    images, real = evidence.images[rows].to(device).float()
-    source, target = evidence.values[rows].flatten(1).to(device)
+    images, source, target, real = load_comparisons(evidence, CHECK_IMAGES, sample, device)
 
     def errors(made: Tensor) -> Tensor:
         # The same random projections for every candidate.
         with torch.random.fork_rng(devices=[]):
             return distance(made.view_as(real), real)
 
-    images = images.flatten(0, 1)
     action = family.one_pass(source, target)
     right = errors(action(images))
     unmoved = errors(replace(action, moves=False)(images)) if action.moves else right

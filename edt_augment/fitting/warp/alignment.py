@@ -89,7 +89,7 @@ class Aligner:
     Args:
         noise: the mismatch that is left between pictures that are rightly aligned.
         centred: the pictures are centred on their objects, so no shift is looked for.
-        caution: how strongly the least strange map is preferred among those that a symmetric shape allows.
+        caution: how strongly the map nearest the identity is preferred, where a symmetric shape fits several.
     """
 
     def __init__(self, pictures: Tensor, noise: float, centred: bool, caution: float) -> None:

@@ -12,13 +12,13 @@ from edt_augment.fitting.warp import motions
 from edt_augment.fitting.warp.alignment import FLOOR, FULL_SIDE, Aligner, Pictures
 from edt_augment.fitting.warp.links import Links, choose_links
 from edt_augment.fitting.warp.pivots import find_pivot
-from edt_augment.fitting.warp.portraits import Portraits, Sitters
+from edt_augment.fitting.warp.portraits import BagImages, Portraits
 from edt_augment.fitting.warp.poses import PoseGraph
 from edt_augment.kernels.affine import Affine, Border, warp_maps
 from edt_augment.kernels.subject import corners, locate
 
 SAMPLE = 256
-# A warp must leave less than this share of the mismatch. Objects are freed of stray shifts, so more is asked.
+# A warp must leave less than this share of the mismatch. Centred objects align better, so theirs is lower.
 LEFT_OF_SCENES, LEFT_OF_OBJECTS = 0.5, 0.25
 
 
@@ -42,7 +42,7 @@ class WarpFitter(Fitter[WarpFamily]):
 
 
 def _warp_of_objects(evidence: Evidence, links: Links, sample: Tensor) -> WarpFamily | None:
-    portraits, landmarks = Sitters(evidence, links.bags).objects()
+    portraits, landmarks = BagImages(evidence, links.bags).objects()
     graph = _graph(evidence, links, portraits, centred=True)
     if (poses := graph.chained()) is None:
         return None
@@ -68,7 +68,7 @@ def _warp_of_objects(evidence: Evidence, links: Links, sample: Tensor) -> WarpFa
 
 
 def _warp_of_scenes(evidence: Evidence, links: Links, border: Border) -> WarpFamily | None:
-    portraits = Sitters(evidence, links.bags).scenes()
+    portraits = BagImages(evidence, links.bags).scenes()
     graph = _graph(evidence, links, portraits, centred=False)
     if (poses := graph.chained()) is None:
         return None
@@ -83,7 +83,7 @@ def _warp_of_scenes(evidence: Evidence, links: Links, border: Border) -> WarpFam
 
 
 def _graph(evidence: Evidence, links: Links, portraits: Portraits, centred: bool) -> PoseGraph:
-    # The next of a row of values is rarely far away; a category may be anywhere.
+    # Neighbouring ordered values mostly differ by a small move, while categories may differ by any.
     caution = 0.2 if evidence.factor.kind == "categorical" else 0.6
     return PoseGraph(
         links, Aligner(portraits.pictures, portraits.noise, centred, caution), len(evidence.factor)
@@ -91,7 +91,7 @@ def _graph(evidence: Evidence, links: Links, portraits: Portraits, centred: bool
 
 
 def _tolerance(evidence: Evidence) -> float:
-    """Spare parameters soak up much of the sampling noise in a cell's mean, and little of an exact pair's."""
+    """How much worse a simpler motion may fit. More for cells, whose noisy means are easily overfitted."""
     return 1.1 if evidence.exact else 1.4
 
 
@@ -113,7 +113,7 @@ def _pushes_out(maps: Tensor, images: Tensor) -> bool:
 
 
 def _border(images: Tensor, plain: bool) -> Border:
-    """The colour that pads the corners of these images, if one does; otherwise the scene goes on."""
+    """How to fill what enters the frame: with the colour that pads these images, if any, or by reflection."""
     if plain:
         return "replicate"
     levels = (corners(images).mT.flatten(0, 1).float() * 255).round()

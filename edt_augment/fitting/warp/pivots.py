@@ -31,7 +31,7 @@ class Pivot:
 
 
 def find_pivot(landmarks: Landmarks, pairs: Tensor, values: Tensor, linear: Tensor, exact: bool) -> Pivot:
-    """The simplest account of where the centroids go, for (P, 2) pairs and (V, 2, 2) linear poses.
+    """The simplest model of where the centroids go, for (P, 2) pairs and (V, 2, 2) linear poses.
 
     In a tie the object's centre wins over the image's: only it commutes with a change of position.
     """
@@ -60,19 +60,21 @@ def find_pivot(landmarks: Landmarks, pairs: Tensor, values: Tensor, linear: Tens
 
     def about_objects(shifting: bool) -> Pivot:
         plain = fitted(shifting, about_object=True)
-        # A cell's mean lean says nothing of its single images.
+        # Unpaired cells only give a mean lean, which says nothing about any one image.
         leaning = fitted(shifting, about_object=True, leaning=True) if exact else plain
         return leaning if leaning.error < 0.99 * plain.error else plain
 
-    def foresees(option: Pivot) -> bool:
-        """False for shifts that only average objects placed at random."""
+    def predicts_travel(option: Pivot) -> bool:
+        """Whether the shifts predict each pair, and are not just the mean of randomly placed objects."""
         moved = option.travel.norm(dim=1) > floor
         return bool(
             ((option.travel - observed).norm(dim=1) / option.travel.norm(dim=1))[moved].median() < 0.5
         )
 
     options = [about_objects(shifting=False), fitted(shifting=False, about_object=False)]
-    options += filter(foresees, [about_objects(shifting=True), fitted(shifting=True, about_object=False)])
+    options += filter(
+        predicts_travel, [about_objects(shifting=True), fitted(shifting=True, about_object=False)]
+    )
     limit = TOLERANCE * min(option.error for option in options)
     return next(option for option in options if option.error <= limit)
 

@@ -40,7 +40,7 @@ class Portraits:
     noise: float
 
 
-class Sitters:
+class BagImages:
     """The images that stand for each of some bags."""
 
     def __init__(self, evidence: Evidence, bags: Tensor) -> None:
