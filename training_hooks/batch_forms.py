@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.errors import listing
+from edt_augment.toolkit import listing
 
 _IMAGE_KEYS = ("pixel_values", "image", "images", "img")
 _LABEL_KEYS = ("labels", "label", "target", "targets")

@@ -7,8 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from edt_augment._support.errors import EdtError, unknown
+from edt_augment import EdtError
 from edt_augment.invariance import CGLayer
+from edt_augment.toolkit import unknown
 
 
 class CGPenalty(nn.Module):

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment._support.errors import EdtError, unknown
+from edt_augment import EdtError
+from edt_augment.toolkit import unknown
 
 SMALL = "small"
 SMALLEST_SIDE = 8

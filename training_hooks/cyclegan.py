@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment._support.schedule import rate_share
+from edt_augment.toolkit import rate_share
 from training_hooks.examples import Examples
 from training_hooks.precision import autocast
 

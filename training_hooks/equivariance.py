@@ -7,13 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edt_augment._support.errors import EdtError, listing
-from edt_augment._support.formats import to_unit
-from edt_augment.applying import Draw, where_active
-from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.kernels.base import run
-from edt_augment.model.actions import Actions
-from edt_augment.sampler import Sampler
+from edt_augment import Augmenter, EdtError
+from edt_augment.toolkit import Actions, Draw, Sampler, as_augmenter, listing, run, to_unit, where_active
 from training_hooks.predictions import Prediction, as_prediction
 
 # A tensor for the one label, a sequence in the order of `outputs`, or a dict by factor name.

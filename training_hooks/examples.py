@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edt_augment._support.formats import to_unit
 from edt_augment.algebra import row_ids
+from edt_augment.toolkit import to_unit
 
 Balance = Literal["class", "domain", "cell"]
 # A covariance or a split-half gradient of fewer images is mostly noise.

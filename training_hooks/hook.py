@@ -7,13 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from edt_augment._support.errors import EdtError, listing
-from edt_augment._support.formats import OVERSHOOT
+from edt_augment import Augmenter, EdtError
 from edt_augment.algebra import Value
-from edt_augment.applying import Draw
-from edt_augment.applying.values import code_column
-from edt_augment.augmenter import Augmenter, as_augmenter
-from edt_augment.swapping import Normalisation, Statistic
+from edt_augment.toolkit import OVERSHOOT, Draw, Normalisation, Statistic, as_augmenter, code_column, listing
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.equivariance import EquivarianceLoss, Outputs

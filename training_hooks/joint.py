@@ -9,17 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.errors import EdtError, unknown
-from edt_augment._support.formats import to_unit
-from edt_augment._support.progress import silent
-from edt_augment.augmenter import Augmenter
-from edt_augment.data import SplitSpec, code_table, open_images, require_linked
-from edt_augment.data.columns import EMPTY, as_columns, find_column, named_column
-from edt_augment.families.unet import UNetFamily
-from edt_augment.families.unet.losses import augmenter_loss
-from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.sampling import draw_sample
-from edt_augment.fitting.unet.objective import evidence_loss
+from edt_augment import Augmenter, EdtError
+from edt_augment.data import (
+    EMPTY,
+    SplitSpec,
+    as_columns,
+    code_table,
+    find_column,
+    named_column,
+    open_images,
+    require_linked,
+)
+from edt_augment.fitting import Evidence, draw_sample, evidence_loss
+from edt_augment.toolkit import UNetFamily, augmenter_loss, silent, to_unit, unknown
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 
 MODES = ("joint", "alternating")

@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from edt_augment._support.precision import computes_in_bfloat16
+from edt_augment.toolkit import computes_in_bfloat16
 
 _pays = cache(computes_in_bfloat16)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edt_augment._support.errors import EdtError
+from edt_augment import EdtError
 from edt_augment.algebra import Factor
 
 

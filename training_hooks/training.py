@@ -8,8 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from edt_augment._support.errors import EdtError
-from edt_augment._support.seeding import seeded_training
+from edt_augment import EdtError
+from edt_augment.toolkit import seeded_training
 from training_hooks.classifier import SMALL, Classifier, create_classifier, require_model
 from training_hooks.examples import BalancedBatches, Batch, Examples
 from training_hooks.methods.base import Augmented, Method

@@ -40,7 +40,6 @@ def fitted_and_reloaded(folder):
     return augmenter
 
 
-@pytest.mark.xfail(reason="Random draws are still quantised.")
 def test_two_files_and_one_registration_add_a_family(veil, tmp_path):
     augmenter = fitted_and_reloaded(tmp_path)
     assert [attempt["form"] for attempt in augmenter.summary["factors"]["air"]["tried"]] == ["veil"]

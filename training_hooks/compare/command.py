@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from edt_augment._support.errors import EdtError
-from edt_augment._support.processes import launched_as_main
+from edt_augment import EdtError
 from edt_augment.commands import shell
+from edt_augment.toolkit import launched_as_main
 
 METHODS_HELP = (
     "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "

@@ -8,13 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edt_augment._support.errors import EdtError
-from edt_augment._support.processes import Processes
-from edt_augment._support.progress import Progress, silent
-from edt_augment.augmenter import Augmenter, as_augmenter
+from edt_augment import Augmenter, EdtError
 from edt_augment.data import open_images, require_linked
-from edt_augment.fitting.fit import check_family, usable_device
-from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting import UNetSettings, check_family, usable_device
+from edt_augment.toolkit import Processes, Progress, as_augmenter, silent
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner

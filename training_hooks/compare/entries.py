@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edt_augment._support.errors import EdtError, unknown
+from edt_augment import EdtError
+from edt_augment.toolkit import unknown
 from training_hooks.methods import METHODS
 
 # A trial's learning rate is within this factor of the recipe's, for every method.

@@ -3,8 +3,7 @@
 import numpy as np
 
 from edt_augment.algebra import row_ids
-from edt_augment.data import Table
-from edt_augment.data.holding_out import hold_out, tied
+from edt_augment.data import Table, hold_out, tied
 
 CELL_SHARE, IMAGE_SHARE = 0.25, 0.2
 

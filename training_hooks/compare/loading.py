@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
-from edt_augment._support.formats import full_scale
-from edt_augment._support.progress import Progress
 from edt_augment.data import ImageSource
-from edt_augment.data.sample import small_shape
+from edt_augment.toolkit import Progress, full_scale, small_shape
 from training_hooks.classifier import SMALL, SMALLEST_SIDE
 
 DEFAULT_SIDE_FOR_SMALL, DEFAULT_SIDE_FOR_TIMM = 64, 224

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment._support.errors import listing
-from edt_augment.data import Table
-from edt_augment.data.links import cell_values
+from edt_augment.data import Table, cell_values
+from edt_augment.toolkit import listing
 from training_hooks.compare.entries import Entry
 from training_hooks.compare.runs import Run
 from training_hooks.scores import CellScores, among

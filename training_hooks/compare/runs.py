@@ -14,15 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from edt_augment._support.atomic import atomic_path
-from edt_augment._support.errors import EdtError
-from edt_augment._support.progress import Progress
-from edt_augment.augmenter import Augmenter, load
+from edt_augment import Augmenter, EdtError, load
 from edt_augment.data import ImageSource
-from edt_augment.fitting.context import FitContext
-from edt_augment.fitting.fit import fit_table
-from edt_augment.fitting.unet.checkpoints import remove_checkpoints
-from edt_augment.model.storage import checksum
+from edt_augment.fitting import FitContext, fit_table, remove_checkpoints
+from edt_augment.toolkit import Progress, atomic_path, checksum
 from training_hooks.compare.entries import Entry
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.splits import Split

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from edt_augment._support.errors import EdtError, listing
-from edt_augment._support.progress import Progress
-from edt_augment.augmenter import Augmenter
-from edt_augment.data import ImageSource, SplitSpec, Table, build_table, code_table
-from edt_augment.data.columns import find_column
-from edt_augment.data.holding_out import copy_ids
-from edt_augment.data.links import describe_cell
-from edt_augment.data.targets import check_targets
+from edt_augment import Augmenter, EdtError
+from edt_augment.data import (
+    ImageSource,
+    SplitSpec,
+    Table,
+    build_table,
+    check_targets,
+    code_table,
+    copy_ids,
+    describe_cell,
+    find_column,
+)
+from edt_augment.toolkit import Progress, listing
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation
 from training_hooks.compare.loading import load_images, training_shape

@@ -9,9 +9,7 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from edt_augment.reports.cell_map import CellMap, Tile, cell_map
-from edt_augment.reports.pages import render, write_page
-from edt_augment.reports.wording import counted, printable
+from edt_augment.toolkit import CellMap, Tile, cell_map, counted, printable, render, write_page
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.splits import label_axis
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from edt_augment._support.errors import EdtError
+from edt_augment import EdtError
 from training_hooks.classifier import Classifier
 from training_hooks.cyclegan import fit_cyclegan
 from training_hooks.examples import Batch, Examples

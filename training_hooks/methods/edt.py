@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from edt_augment.augmenter import Augmenter
+from edt_augment import Augmenter
 from training_hooks.classifier import Classifier
 from training_hooks.equivariance import EquivarianceLoss
 from training_hooks.examples import Batch, Examples

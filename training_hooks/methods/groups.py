@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment._support.limits import require_at_most
+from edt_augment.toolkit import require_at_most
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Method, Ranges, group_means, risk

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment._support.precision import full_precision
+from edt_augment.toolkit import full_precision
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import LABEL_SMOOTHING, AcrossDomains, Ranges, group_means
