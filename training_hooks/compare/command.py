@@ -8,7 +8,6 @@ from typer import Option
 
 from edt_augment import EdtError
 from edt_augment.commands import shell
-from edt_augment.toolkit import launched_as_main
 
 METHODS_HELP = (
     "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "
@@ -73,6 +72,7 @@ def compare(
 ) -> None:
     """Train one classifier per method, and report its accuracy on the combinations that training lacked."""
     from edt_augment.data import read_data
+    from edt_augment.toolkit import launched_as_main
     from training_hooks.compare.comparison import compare_methods
     from training_hooks.compare.fingerprint import fingerprint
     from training_hooks.compare.views import print_comparison, write_comparison_page
