@@ -17,7 +17,7 @@ from edt_augment.swapping.backbone import class_count, feature_width, reset_clas
 class GInvariantHead(OrbitPool):
     """Pools a model's outputs over the orbit of its input, so that the group cannot change the answer.
 
-    >>> import timm
+    >>> import timm, torch
     >>> model = GInvariantHead.swap(timm.create_model("resnet18", num_classes=10), group="rot90+hflip")
     >>> model(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 10])
