@@ -70,4 +70,7 @@ class Grid:
 
     def reach(self, movable: Collection[str]) -> Reach:
         """The cells that actions on the `movable` factors lead to from seen cells, those included."""
-        return Reach(self, movable)
+        islands = [np.arange(len(factor)) for factor in self.factors]
+        for name in movable:
+            islands[self.axis(name)] = self.components(name)
+        return Reach(self.factors, self.seen, islands)

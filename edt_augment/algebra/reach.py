@@ -1,34 +1,29 @@
 """The cells that actions lead to from the seen ones. There may be far too many to list."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from edt_augment.algebra.factor import Factor
 from edt_augment.algebra.rows import find_row, grouped, row_ids
-
-if TYPE_CHECKING:
-    from edt_augment.algebra.grid import Grid
 
 
 class Reach:
     """A set of cells, held as disjoint boxes: each box is one island of linked values per factor."""
 
-    def __init__(self, grid: "Grid", movable: Collection[str]) -> None:
-        self._grid = grid
-        self._islands = [np.arange(len(factor)) for factor in grid.factors]
-        for name in movable:
-            self._islands[grid.axis(name)] = grid.components(name)
-        boxes = self._boxes_of(grid.seen, range(len(grid.factors)))
+    def __init__(self, factors: Sequence[Factor], seen: np.ndarray, islands: Sequence[np.ndarray]) -> None:
+        self._factors, self._seen, self._islands = factors, seen, islands
+        boxes = self._boxes_of(seen, range(len(factors)))
         self._box_of_seen = row_ids(boxes)
         self._boxes = boxes[np.unique(self._box_of_seen, return_index=True)[1]]
         # Python integers: twenty factors of ten values overflow 64 bits.
         self._sizes = [np.bincount(islands).astype(object) for islands in self._islands]
         volumes = np.ones(len(self._boxes), object)
-        for sizes, islands in zip(self._sizes, self._boxes.T, strict=True):
-            volumes *= sizes[islands]
+        for sizes, column in zip(self._sizes, self._boxes.T, strict=True):
+            volumes *= sizes[column]
         self._starts = np.append(0, volumes.cumsum())
 
     @property
@@ -38,7 +33,7 @@ class Reach:
     @property
     def unseen(self) -> int:
         """How many of the cells hold no image yet."""
-        return self.size - len(self._grid.seen)
+        return self.size - len(self._seen)
 
     def __contains__(self, cell: Sequence[int]) -> bool:
         return self._box_around(cell) is not None
@@ -70,9 +65,9 @@ class Reach:
         changes = (columns[:, part] != np.array(cell, columns.dtype)[:, None]).sum(0, np.uint8)
         closest = positions[part][changes == changes.min()]
         distance = np.zeros(len(closest))
-        for axis, factor in enumerate(self._grid.factors):
+        for axis, factor in enumerate(self._factors):
             if factor.kind != "categorical":
-                steps = np.abs(self._grid.seen[closest, axis] - cell[axis])
+                steps = np.abs(self._seen[closest, axis] - cell[axis])
                 around = len(factor) - steps if factor.kind == "cyclic" else steps
                 distance += np.minimum(steps, around) / len(factor)
         return closest[distance < distance.min() + 1e-9]
@@ -103,5 +98,5 @@ class Reach:
     def _seen_by_box(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """With the seen cells as narrow columns, since `nearest` scans a whole box of them."""
         positions, starts = grouped(self._box_of_seen)
-        narrow = np.min_scalar_type(max(map(len, self._grid.factors)))
-        return positions, starts, np.ascontiguousarray(self._grid.seen.astype(narrow)[positions].T)
+        narrow = np.min_scalar_type(max(map(len, self._factors)))
+        return positions, starts, np.ascontiguousarray(self._seen.astype(narrow)[positions].T)

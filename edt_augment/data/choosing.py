@@ -44,10 +44,10 @@ class TrainingPart:
             if name in named:
                 self.columns[name] = named_column(name, raw).take(self.rows)
             elif name in spare and not (name in splits and may_split(name, spare[name])):
-                self.columns[name] = column = spare.pop(name).take(self.rows)
-                # Merging spellings is slow, and needless for ids and captions.
-                if not (why := roles.never_a_factor(name, column)):
-                    self.columns[name] = column = column.merged()
+                column = spare.pop(name).take(self.rows)
+                # Merging spellings is slow for many values, and needless for ids and captions.
+                why = len(column) > roles.MOST_GUESSED_VALUES and roles.never_a_factor(name, column)
+                self.columns[name] = column = column if why else column.merged()
                 if why := why or roles.never_a_factor(name, column):
                     self.drop(name, why)
 
@@ -70,12 +70,15 @@ class TrainingPart:
     def unnamed(self, named: Collection[str]) -> list[str]:
         return [name for name in self.columns if name not in named]
 
-    def units(self, factors: Collection[str], domains: Collection[str]) -> dict[str, Column]:
-        """The columns beside `factors` that say which patient, slide or the like an image shows."""
+    def units(
+        self, factors: Collection[str], domains: Collection[str], pairing: Collection[str] = ()
+    ) -> dict[str, Column]:
+        """The other columns that say which patient, slide or the like an image shows."""
+        outer = [self.columns[name] for name in domains]
         found = {
             name: column
             for name, column in (self.dropped | self.columns).items()
-            if name not in factors and roles.is_unit(name, column, [self.columns[other] for other in domains])
+            if name not in factors and name not in pairing and roles.is_unit(name, column, outer)
         }
         if not found:
             return {}
@@ -107,8 +110,11 @@ def choose_columns(
         if not subject and not (learned and labels):
             continue
         for domain in learned or [other for other in plain if not roles.is_named_as_subject(other)]:
-            if roles.follows_from(columns[domain], columns[name]) and len(columns[name]) > len(
-                columns[domain]
+            # A patient or two who were seen at both sites are too little to learn a site from.
+            if len(columns[name]) > len(columns[domain]) and (
+                _partnered(columns, [name], domain) < 1 - _MATCHED_SHARE
+                if subject
+                else roles.follows_from(columns[domain], columns[name])
             ):
                 part.drop(name, f"is nested in {domain!r}")
                 break
@@ -116,20 +122,20 @@ def choose_columns(
     trusted = [name for name in columns if name not in doubts]
     for name in [name for name in doubts if name in columns]:
         matchable = learned and len(columns[name]) <= limits.MAX_VALUES
-        if not matchable or not all(_pairs_survive(columns, [name, *trusted], factor) for factor in learned):
+        if not matchable or min(_partnered(columns, [name, *trusted], f) for f in learned) < _MATCHED_SHARE:
             part.drop(name, doubts[name])
     fixed = [name for name in labels if name not in learned]
     _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)
 
 
-def _pairs_survive(columns: Mapping[str, Column], matched: list[str], factor: str) -> bool:
-    """Whether nearly every row has a partner in `factor` when images must agree in the `matched` columns."""
+def _partnered(columns: Mapping[str, Column], matched: list[str], factor: str) -> float:
+    """The share of rows for which another row differs in `factor`, and agrees in the `matched` columns."""
     groups = row_ids(np.stack([columns[name].codes + 1 for name in matched if name != factor], 1))
     values = columns[factor].codes
     some_value = np.zeros(len(groups), np.int64)
     some_value[groups] = values
     mixed = np.bincount(groups, values != some_value[groups]) > 0
-    return bool(mixed[groups].mean() >= _MATCHED_SHARE)
+    return float(mixed[groups].mean())
 
 
 def _drop_copies(part: TrainingPart, unnamed: list[str], originals: list[str], domains_needed: bool) -> None:

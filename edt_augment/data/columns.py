@@ -124,7 +124,14 @@ def named_column(name: str, raw: Mapping[str, Any]) -> Column:
 
 def encode(column: Any, most_rows: int | None = None) -> Column | None:
     """A column's distinct values in order of appearance, or None if its cells are lists or records."""
-    cells = _as_list(column[:most_rows] if most_rows and len(column) > most_rows else column)
+    column = column[:most_rows] if most_rows and len(column) > most_rows else column
+    if hasattr(column, "replace_strict") and str(column.dtype) == "String":
+        # polars codes its own text several times as fast.
+        texts = column.unique(maintain_order=True).drop_nulls()
+        texts = texts.filter(texts.str.strip_chars() != "")
+        codes = column.replace_strict(texts, np.arange(len(texts)), default=EMPTY, return_dtype=int)
+        return Column(texts.to_list(), codes.to_numpy())
+    cells = _as_list(column)
     try:
         distinct = dict.fromkeys(cells, EMPTY)
     except TypeError:

@@ -15,6 +15,7 @@ from bs4 import UnicodeDammit
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
+from edt_augment.data.splits import means_training
 from edt_augment.data.spreadsheets import FORMULA_START
 
 _SEPARATORS = ",\t;|"
@@ -58,8 +59,12 @@ def _text(path: Path) -> str:
         decoded.unicode_markup or "",
         str(decoded.original_encoding).startswith(("utf", *_ENCODINGS)),
     )
-    if text and (not known or decoded.contains_replacement_characters or "\0" in text):
+    if text and (not known or decoded.contains_replacement_characters):
         raise EdtError(f"{path.name} is not text in a known encoding. Save it as CSV in UTF-8.")
+    if "\0" in text:
+        raise EdtError(
+            f"{path.name} holds a NUL character, so it is not plain text. Save it as CSV in UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -125,14 +130,13 @@ def _regularity(widths: list[int]) -> tuple[int, int]:
 
 
 def _read_workbook(path: Path) -> pl.DataFrame:
-    """The first sheet that names an image, or else the first."""
+    """The first sheet that names an image, or else the first. One that is named for training goes first."""
     import fastexcel
 
     try:
         book = fastexcel.read_excel(path)
-        sheets = [
-            book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names
-        ]
+        names = sorted(book.sheet_names, key=means_training, reverse=True)
+        sheets = [book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in names]
     except fastexcel.FastExcelError as error:
         raise _unreadable(path, error) from error
     cells = next((sheet for sheet in sheets if _first_image_row(sheet) is not None), sheets[0])

@@ -1,6 +1,7 @@
 """Telling factors from the other columns that manifests carry: ids, measurements, captions."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,7 +40,9 @@ _SUBJECT_NAMES = re.compile(
 
 def name_words(name: str) -> list[str]:
     """`cameraID` and `camera_id` are both "camera", "id"."""
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return re.findall(
+        r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).casefold()
+    )
 
 
 def is_named_as_label(name: str) -> bool:

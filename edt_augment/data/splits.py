@@ -99,7 +99,7 @@ def may_split(name: str, column: Column) -> bool:
 def names_a_split(values: Iterable[object]) -> bool:
     """Whether some of the values stand for training and others for testing."""
     distinct = set(values)
-    return any(map(_for_training, distinct)) and any(map(_held_out, distinct))
+    return any(map(means_training, distinct)) and any(map(_held_out, distinct))
 
 
 def _parsed(option: str, raw: Mapping[str, Any]) -> tuple[str, str]:
@@ -114,7 +114,8 @@ def _words(text: object) -> set[str]:
     return set(re.sub(r"(?<=\w\w\w)(set|data|split)\b|(?<=h[eo]ld) (?=out)", "", spaced).split())
 
 
-def _for_training(value: object) -> bool:
+def means_training(value: object) -> bool:
+    """As `train`, `Training` and `train2017` do, and `train-dev` does not."""
     words = _words(value)
     return bool(words & _TRAINING) and not words & (_ANY_HELD_OUT | _NEGATIONS)
 
@@ -137,7 +138,7 @@ def _training_values(name: str, column: Column) -> np.ndarray | None:
     if any(len(key.split()) > _MOST_WORDS for key in keys) and not named:
         return None
 
-    training = np.array([*map(_for_training, column.values), False])
+    training = np.array([*map(means_training, column.values), False])
     held_out = np.array([*map(_held_out, column.values), False])
     hinted = bool(title) and title <= _PERHAPS_SPLIT_WORDS | _FILLERS and bool(title & _PERHAPS_SPLIT_WORDS)
     if training.any() and (named or hinted or held_out.any()):

@@ -142,7 +142,7 @@ def build_table(
     names = [name for name in kept if name in labels or name not in pairing]
     limits.require_at_most(limits.MAX_FACTORS, len(names), "The table", "factors", "Leave some columns out.")
     coded = [_factor(name, kept[name].take(places), specs.get(name), name in learned) for name in names]
-    units = part.units(list(kept), learned)
+    units = part.units(names, learned, pairing)
     notes = [*part.notes, *empty_notes, *_spelling_notes(kept)]
     notes += [note for factor, _ in coded for note in _lookalikes(factor)]
     if units:

@@ -41,6 +41,7 @@ def marks(counts):
             for other in ("test1", "VALIDATE", "held-out", "testset", None)
         ),
         ("split", {"train": 60, "not_train": 20, "train-dev": 20}),
+        ("set", {"train": 59, "ｔｒａｉｎ": 1, "test": 40}),  # noqa: RUF001
         ("set", {"train": 60, "test": 20, "extra": 20}),
         ("usage", {"TrainingSet": 60, "other": 40}),
         ("group", {"train1": 30, "train2": 30, "hold_out": 40}),
@@ -128,6 +129,12 @@ def test_patients_and_slides_are_not_matched_on(patients, options, audit):
     result = audit(columns, "--label", "tumor", *options)
     assert list(result["factors"]) == ["tumor", "center"]
     assert (result["cells"]["fillable"], result["extra_images"]) == (1, [])
+
+
+def test_one_patient_at_two_sites_does_not_make_patients_a_factor(audit):
+    patient = np.arange(96) // 8
+    columns = {"y": [0, 1] * 48, "patient": patient, "site": [1, *patient[1:] // 6]}
+    assert list(audit(columns, "--label", "y", "--factor", "site")["factors"]) == ["y", "site"]
 
 
 def test_any_column_that_is_nested_in_the_factor_or_follows_from_it_is_not_matched_on(audit):

@@ -4,6 +4,7 @@ import unicodedata
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 from PIL import Image
 
 from edt_augment import EdtError
@@ -142,6 +143,13 @@ def test_reading_one_part_keeps_images_and_rows_together(split, folder):
     (folder / "img/a2.png").unlink()
     with pytest.raises(EdtError, match=r"row 3 of a\.csv"):
         source.check()
+
+
+def test_the_training_sheet_is_read_wherever_it_stands(folder):
+    with xlsxwriter.Workbook(folder / "a.xlsx") as book:
+        FRAME.head(1).write_excel(book, "Test")
+        FRAME.write_excel(book, "Train")
+    assert_read_right(folder / "a.xlsx")
 
 
 def test_a_metadata_folder_and_its_training_split(tmp_path):

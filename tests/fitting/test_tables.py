@@ -33,6 +33,13 @@ def test_a_slide_is_on_one_side_of_the_held_out_split():
     assert not set(train.subjects.tolist()) & set(held_out.subjects.tolist())
 
 
+def test_the_pairs_of_one_patient_are_held_out_together():
+    patch = np.arange(128).repeat(2)
+    table = {"patch": patch, "patient_id": patch // 8, "stain": np.arange(256) % 2}
+    _, held_out = evidence_of(table, pair_by="patch")["stain"].split()
+    assert held_out.subjects.unique(return_counts=True)[1].tolist() == [16] * 4
+
+
 def test_it_asks_which_column_is_the_label():
     with pytest.raises(edt.EdtError, match="Which of 'shape', 'colour' is the label"):
         edt.fit(np.zeros((4, 8, 8), np.uint8), {"shape": [0, 0, 1, 1], "colour": [0, 1, 0, 1]}, family="gain")
