@@ -10,12 +10,14 @@ from torch import Tensor
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.applying import Applier
+from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
 from edt_augment.families import Family
 from edt_augment.model import storage
 from edt_augment.model.actions import Actions
+from edt_augment.model.appearance import Appearance
 from edt_augment.model.orbit import LearnedOrbit
 from edt_augment.model.overview import overview_html
-from edt_augment.model.reader import Reader
+from edt_augment.model.reader import UNKNOWN, Reader
 
 Image = TypeVar("Image")
 
@@ -31,6 +33,7 @@ class Augmenter:
         channels: the channels of the images it was fitted on.
         alpha: whether those images also had an alpha channel.
         summary: the fit's figures, as JSON data.
+        appearance: what the fitted images look like, against which transforms check theirs.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Augmenter:
         channels: int,
         alpha: bool = False,
         summary: Mapping[str, Any] | None = None,
+        appearance: Appearance | None = None,
     ) -> None:
         self.grid = grid
         self.labels = tuple(labels)
@@ -48,6 +52,7 @@ class Augmenter:
         self.channels = channels
         self.alpha = alpha
         self.summary = dict(summary or {})
+        self.appearance = appearance
         self.applier = Applier(actions, channels, alpha)
 
     @property
@@ -87,7 +92,12 @@ class Augmenter:
         return self.actions.reader(self.learned_axis(name))
 
     def apply(
-        self, image: Image, target: Mapping[str, Any], source: Mapping[str, Any] | None = None
+        self,
+        image: Image,
+        target: Mapping[str, Any],
+        source: Mapping[str, Any] | None = None,
+        *,
+        channel_order: ChannelOrder = "rgb",
     ) -> Image:
         """Give `image` the `target` values, deterministically.
 
@@ -95,15 +105,23 @@ class Augmenter:
             image: a PIL image, an HW or HWC array, or a (..., C, H, W) tensor; integers over their full
                 range, or floats in [0, 1]. The result is of the same kind.
             target: the new value of each factor to change.
-            source: present values. Those left out are read from the image.
+            source: present values. Those left out are read from the image. A factor that cannot be
+                read, or whose value is None, is left alone.
+            channel_order: "bgr" for images as `cv2.imread` gives them.
         """
         target_codes = self._codes({self.learned_axis(name): value for name, value in target.items()})
-        source_codes = self._codes({self.grid.axis(name): value for name, value in (source or {}).items()})
+        given = {self.grid.axis(name): value for name, value in (source or {}).items()}
+        source_codes = {
+            axis: UNKNOWN if value is None else self.factors[axis].code(value)
+            for axis, value in given.items()
+        }
+        if is_bgr(channel_order, self.channels):
+            return swap_red_and_blue(self.applier.apply(swap_red_and_blue(image), target_codes, source_codes))
         return self.applier.apply(image, target_codes, source_codes)
 
-    def read(self, image: Any) -> dict[str, Any]:
-        """The present value of each learned factor; for a batch, a list of them."""
-        codes = self.applier.read(image)
+    def read(self, image: Any, *, channel_order: ChannelOrder = "rgb") -> dict[str, Any]:
+        """The present value of each learned factor, None where it cannot tell; for a batch, in lists."""
+        codes = self.applier.read(swap_red_and_blue(image) if is_bgr(channel_order, self.channels) else image)
         return {self.factors[axis].name: _values(self.factors[axis], codes[axis]) for axis in sorted(codes)}
 
     def orbit(self, name: str) -> LearnedOrbit:
@@ -114,7 +132,7 @@ class Augmenter:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.edt` file atomically, replacing any at `path`."""
-        storage.write(self, path)
+        storage.write(path, storage.Contents(*(getattr(self, name) for name in storage.Contents._fields)))
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.actions.state_dict()
@@ -136,12 +154,14 @@ class Augmenter:
 
 
 def _values(factor: Factor, codes: Any) -> Any:
-    return [_values(factor, code) for code in codes] if isinstance(codes, list) else factor.values[codes]
+    if isinstance(codes, list):
+        return [_values(factor, code) for code in codes]
+    return None if codes == UNKNOWN else factor.values[codes]
 
 
 def load(path: str | os.PathLike[str]) -> Augmenter:
     """Open an `.edt` file, on the CPU. Nothing in the file is run."""
-    return Augmenter(**storage.read(path))
+    return Augmenter(*storage.read(path))
 
 
 def as_augmenter(augmenter: Augmenter | str | os.PathLike[str]) -> Augmenter:

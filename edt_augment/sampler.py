@@ -13,6 +13,7 @@ from edt_augment.algebra import Factor
 from edt_augment.applying import Draw, flat_batch
 from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
 from edt_augment.applying.values import code_column, in_type_of, value_column
+from edt_augment.applying.watch import Watch
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.kernels.placement import Placement
 from edt_augment.model.actions import Columns
@@ -28,6 +29,8 @@ _ONLY_LABELS = (
 
 class Sampler:
     """Draws a new value for each chosen factor, uniformly and whatever the others are.
+
+    It refuses a stream of images that is plainly not what the augmenter was fitted on.
 
     Args:
         augmenter: an augmenter, or the path of its file.
@@ -59,6 +62,7 @@ class Sampler:
             )
         self.augmenter, self.p, self.channel_order = augmenter, p, channel_order
         self._bgr = is_bgr(channel_order, augmenter.channels)
+        self._watch = Watch(augmenter.appearance, self._bgr)
         self._factors = augmenter.factors
         wanted = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names)
         self._names = dict(sorted((augmenter.learned_axis(name), name) for name in wanted))
@@ -77,6 +81,10 @@ class Sampler:
 
     def draw(self, image: Any, values: Mapping[str, Any] | None, uniform: Callable[[], float]) -> Draw:
         """One image's action, from up to two numbers in [0, 1) for each factor. `values` are its sources."""
+        if self._watch.wait:
+            self._watch.wait -= 1
+        else:
+            self._watch.look(image)
         known = {} if values is None else self._codes(values)
         target, noise = {}, {}
         for axis, codes in self._targets.items():
@@ -115,6 +123,7 @@ class Sampler:
         axes = [axis for axis in self.axes if axis in known or axis in self._domains]
         if not axes:
             warnings.warn(_ONLY_LABELS, stacklevel=2)
+        self._watch.see_batch(images, frames)
         missing = [axis for axis in axes if axis not in known]
         source = {**known, **self.augmenter.applier.read_batch(self._swapped(images), missing, frames)}
         # torch.compile cannot trace a generator argument, even None.

@@ -11,7 +11,10 @@ import torch
 import edt_augment as edt
 from edt_augment._support.limits import MAX_EDT_BYTES
 from edt_augment.demo import demo_data
-from edt_augment.model.storage import FORMAT_VERSION
+from edt_augment.model.storage import FORMAT_VERSION, checksum
+from edt_augment.sampler import Sampler
+
+FILES = Path(__file__).parent / "files"
 
 
 @pytest.fixture
@@ -65,11 +68,75 @@ def test_a_damaged_file_is_named(saved, damage):
         edt.load(saved)
 
 
+def rewritten(path, change):
+    """A copy of the oldest golden file, changed by `change(learned, tensors)`, with a right checksum."""
+    with safetensors.safe_open(FILES / "version-1.edt", "pt") as file:
+        document = json.loads(file.metadata()["edt"])
+    tensors = safetensors.torch.load_file(FILES / "version-1.edt")
+    change({document["factors"][entry["axis"]]["name"]: entry for entry in document["learned"]}, tensors)
+    del document["sha256"]
+    document["sha256"] = checksum(document, tensors)
+    safetensors.torch.save_file(tensors, path, {"edt": json.dumps(document)})
+    return path
+
+
+def unet_with(**settings):
+    return lambda learned, _: learned["unet"]["families"][0]["settings"].update(settings)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda _, tensors: tensors["families.1.matrix_in"][0].fill_(torch.nan), "NaN"),
+        (lambda _, tensors: tensors["readers.1.hidden.bias"].fill_(torch.inf), "infinity"),
+        (lambda learned, _: learned["matrix"]["reader"].update(side=0), "side 0"),
+        (lambda learned, _: learned["matrix"]["reader"].update(side=10**5), "side 100000"),
+        (lambda learned, _: learned["matrix"]["reader"].update(width=10**6), "more weights"),
+        (unet_with(width=1000), "more weights"),
+        (unet_with(size=[8, 10**5]), "setting of 100000"),
+        (unet_with(frame="other"), "other"),
+    ],
+)
+def test_nonsense_under_a_right_checksum_is_refused(change, cause, tmp_path):
+    with pytest.raises(edt.EdtError, match=f"is damaged .*{cause}"):
+        edt.load(rewritten(tmp_path / "a.edt", change))
+
+
+def test_a_version_1_file_has_no_checks_and_is_saved_as_it_was(tmp_path):
+    old = edt.load(FILES / "version-1.edt")
+    old.save(tmp_path / "new.edt")
+    new = edt.load(tmp_path / "new.edt")
+    images = torch.rand(4, 3, 16, 16) / 255
+    assert new.appearance is None
+    assert all((new.reader(name).codes(images) >= 0).all() for name in new.learned)
+    torch.testing.assert_close(new.state_dict(), old.state_dict(), atol=0, rtol=0)
+
+
+def test_a_state_dict_of_version_1_loads_strictly(saved):
+    augmenter, noise = edt.load(saved), torch.rand(3, 32, 32)
+    assert augmenter.read(noise) == {"colour": None}
+    added = ("projection", "centres", "margin")
+    augmenter.load_state_dict({k: v for k, v in augmenter.state_dict().items() if not k.endswith(added)})
+    assert augmenter.read(noise)["colour"] is not None
+
+
+def test_the_version_2_file_keeps_its_checks():
+    augmenter = edt.load(FILES / "version-2.edt")
+    with np.load(FILES / "version-2.npz") as expected:
+        image = expected["image"]
+    assert augmenter.read(image) == {"colour": "a"}
+    assert augmenter.read(image[..., ::-1]) == {"colour": None}
+    batch = torch.from_numpy(image).movedim(-1, 0).repeat(64, 1, 1, 1)
+    Sampler(augmenter).batch(batch)
+    with pytest.raises(edt.EdtError, match="channel_order"):
+        Sampler(augmenter).batch(batch.flip(1))
+
+
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
     safetensors.torch.save_file(
-        {"x": torch.zeros(1)}, tmp_path / "new.edt", {"edt": json.dumps({"version": 2})}
+        {"x": torch.zeros(1)}, tmp_path / "new.edt", {"edt": json.dumps({"version": FORMAT_VERSION + 1})}
     )
-    with pytest.raises(edt.EdtError, match=r"version 2.*Upgrade"):
+    with pytest.raises(edt.EdtError, match=rf"version {FORMAT_VERSION + 1}.*Upgrade"):
         edt.load(tmp_path / "new.edt")
 
 
@@ -97,8 +164,8 @@ def test_a_failed_write_keeps_the_old_file(demo_augmenter, saved, monkeypatch):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_files_of_every_released_version_give_the_pixels_they_gave(version):
-    """Each file has one factor for every form of action, with random weights. Never regenerate one."""
-    path = Path(__file__).parent / "files" / f"version-{version}.edt"
+    """Version 1 has every form of action, and version 2 has what that added. Never regenerate one."""
+    path = FILES / f"version-{version}.edt"
     augmenter = edt.load(path)
     with np.load(path.with_suffix(".npz")) as expected:
         image = expected["image"]

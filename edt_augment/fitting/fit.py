@@ -18,6 +18,7 @@ from edt_augment.data.splits import SplitSpec
 from edt_augment.data.table import Table, build_table
 from edt_augment.data.targets import check_targets
 from edt_augment.families import FAMILIES
+from edt_augment.fitting.appearance import fit_appearance
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.ladder import choose_families
@@ -108,11 +109,13 @@ def fit_table(
         ladders = choose_families(evidence, FAMILIES if family == "auto" else [family], context)
         families = {name: ladder.chosen for name, ladder in ladders.items() if ladder.chosen}
         by_axis = {table.grid.axis(name): fitted for name, fitted in families.items()}
-        readers, accuracy = train_readers(sample, table, by_axis, context.progress)
+        readers, accuracy = train_readers(sample, by_axis, context.progress)
         actions = Actions(by_axis, readers)
         held_out = {name: ladder.held_out or ladder.train for name, ladder in ladders.items()}
         figures = measure(actions, sample, {name: held_out[name] for name in families}, accuracy)
+        appearance = fit_appearance(sample, by_axis) if by_axis else None
     summary = summarise(table, ladders, figures)
     return FitResult(
-        Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary), held_out
+        Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary, appearance),
+        held_out,
     )

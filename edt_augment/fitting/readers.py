@@ -1,7 +1,6 @@
 """Training readers. They learn from filled data, or they would read the label in place of the factor."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,12 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment._support.progress import Progress
-from edt_augment.data.table import Table
-from edt_augment.families import Family
+from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.fitting.descent import descend
+from edt_augment.fitting.examples import Examples, filled, split
 from edt_augment.fitting.sampling import Sample
-from edt_augment.model.actions import Actions
-from edt_augment.model.reader import HINGES, Reader, hinges_through
+from edt_augment.model.reader import DIRECTIONS, HINGES, Reader, hinges_through
 
 COLOURS = {"side": 16, "averaged": False, "layout": False, "width": 64}
 FINE_COLOURS = {"side": 32, "averaged": False, "layout": False, "width": 64}
@@ -22,28 +20,29 @@ LIGHTING = {"side": 16, "averaged": False, "layout": True, "width": 64}
 OUTLINE = {"side": 16, "averaged": True, "layout": True, "width": 64}
 LAYOUT = {"side": 32, "averaged": True, "layout": True, "width": 128}
 OBJECT = OUTLINE | {"follows": True}
+# The readers worth trying, the quickest first. An outline would read an object by where such objects lay.
+KINDS = {Cue.COLOURS: [COLOURS, LIGHTING, FINE_COLOURS], Cue.LAYOUT: [OUTLINE, LAYOUT], Cue.OBJECT: [OBJECT]}
 FILLED_EXAMPLES = 6144
+# The share of its examples that are crops, for a family that may come after a crop.
+CROPPED = 0.12
 GOOD_ENOUGH = 0.985
 WORTH_THE_TIME = 0.02
-
-
-@dataclass(frozen=True)
-class Examples:
-    """(N, C, h, w) images with their (N, F) cells."""
-
-    images: Tensor
-    cells: Tensor
-
-    @torch.no_grad()
-    def accuracy(self, reader: Reader, axis: int) -> float:
-        codes = torch.cat([reader(batch.float()).argmax(1) for batch in self.images.split(256)])
-        return float((codes == self.cells[:, axis]).float().mean())
+# A misreading is harmless if the two values differ by less than this share of the usual difference.
+HARMLESS = 1 / 3
+# A reader answers only where it is right at least this many times for each time that it is wrong.
+ODDS = 2
+# The values' regions hold this share of the held-out images, and are then widened by a factor.
+COVERAGE, SLACK = 0.99, 1.25
+# No direction counts as narrower than this share of the widest, so that rounding and JPEG do not matter.
+LEAST_SPREAD = 0.005
+# A value's own spread is blended with that of all values, which counts as this many examples.
+PRIOR = 4
 
 
 def train_reader(examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int) -> Reader:
     reader = Reader(values, examples.images.shape[1], **settings)
     reader.hinge_weight, reader.hinge_bias = hinges_through(examples.images)
-    features = torch.cat([reader.features(batch.float()) for batch in examples.images.split(256)])
+    features = examples.features(reader)
     mean, scale = features.mean(0), features.std(0, correction=0) + 0.01
     # One spread for all pixels: those that hardly vary must not be blown up.
     scale[HINGES:] = scale[HINGES:].amax() * 2 if reader.layout else 1
@@ -78,62 +77,80 @@ def best_reader(
     return best
 
 
+@torch.no_grad()
+def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples) -> None:
+    """Tell the reader where each value's images lie, so that it knows an image that lies elsewhere."""
+    hidden, codes = reader.hidden(train.features(reader)), train.cells[:, axis]
+    members = [hidden[codes == code] for code in range(len(reader.centres))]
+    means = torch.stack([rows.sum(0) / max(len(rows), 1) for rows in members])
+    pooled = (hidden - means[codes]).T.cov(correction=0)
+    floor = LEAST_SPREAD**2 * hidden.var(0).sum() + 1e-6
+    for code, rows in enumerate(members):
+        rows = rows - means[code]
+        variances, directions = torch.linalg.eigh((rows.T @ rows + PRIOR * pooled) / (len(rows) + PRIOR))
+        reader.projection[code] = (directions / (variances + floor).sqrt()).T[-DIRECTIONS:]
+        reader.centres[code] = reader.projection[code] @ means[code]
+    hidden = reader.hidden(held_out.features(reader))
+    read = reader.output(hidden.relu()).argmax(1)
+    radius = SLACK * reader.distances(hidden, read).quantile(COVERAGE).clamp_min(3)
+    reader.projection /= radius
+    reader.centres /= radius
+
+
+@torch.no_grad()
+def set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) -> None:
+    """Choose the least lead of the best logit at which the reader is worth believing."""
+    top, codes = reader.classify(held_out.features(reader)).topk(2)
+    truth, read = held_out.cells[:, axis], codes[:, 0]
+    wrong = read != truth
+    if not wrong.any():
+        return
+
+    def differences(rows: Tensor, others: Tensor) -> Tensor:
+        batches = zip(
+            held_out.images[rows].split(128), truth[rows].split(128), others.split(128), strict=True
+        )
+        return torch.cat([(family(x.float(), *move) - x).abs().mean((1, 2, 3)) for x, *move in batches])
+
+    rows, values = torch.randint(len(truth), (128,)), len(family.factor)
+    usual = differences(rows, (truth[rows] + torch.randint(1, values, rows.shape)) % values).mean()
+    wrong[wrong.clone()] = differences(wrong, read[wrong]) >= HARMLESS * usual
+    leads, order = (top[:, 0] - top[:, 1]).sort()
+    # What is gained by giving no answer for the least sure images, for each number of them.
+    gains = F.pad(torch.where(wrong[order], ODDS, -1).cumsum(0), (1, 0))
+    if unanswered := int(gains.argmax()):
+        reader.margin.fill_(leads[unanswered - 1] + 1e-3)
+
+
 def _kinds(family: Family, everyone: Iterable[Family]) -> list[dict[str, Any]]:
-    """The readers worth trying for a family, the quickest first."""
-    if family.pointwise:
-        return [COLOURS, LIGHTING, FINE_COLOURS]
-    if _finds_objects(family):
-        # An outline can score as well by remembering where the training objects lay.
-        return [OBJECT]
-    return [OUTLINE, LAYOUT, OBJECT] if any(map(_finds_objects, everyone)) else [OUTLINE, LAYOUT]
-
-
-def _finds_objects(family: Family) -> bool:
-    return any(part.settings.get("border") == "background" for part in family.parts)
-
-
-def _split(subjects: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows to train on, and rows of other subjects to measure on. A lone subject serves for both."""
-    everyone, rows = subjects.unique(), torch.arange(len(subjects))
-    spared = torch.isin(subjects, everyone[torch.randperm(len(everyone))[: max(len(everyone) // 6, 1)]])
-    return rows if spared.all() else rows[~spared], rows[spared]
+    follows = family.cue is Cue.LAYOUT and any(other.cue is Cue.OBJECT for other in everyone)
+    return KINDS[family.cue] + [OBJECT] * follows
 
 
 def train_readers(
-    sample: Sample, table: Table, families: Mapping[int, Family], progress: Progress
+    sample: Sample, families: Mapping[int, Family], progress: Progress
 ) -> tuple[dict[int, Reader], dict[int, float]]:
     """A reader per family, and its accuracy on held-out images that are moved all over the grid."""
-    actions = Actions(families, {})
-    seen, spare = _split(sample.subjects)
-
-    @torch.no_grad()
-    def filled(view: Tensor, rows: Tensor, count: int, real_share: float) -> Examples:
-        source_rows = rows[torch.randint(len(rows), (count,))]
-        images, cells = view[source_rows], sample.cells[source_rows]
-        for batch in torch.arange(round(count * real_share), count).split(128):
-            source = cells[batch]
-            for axis in families:
-                cells[batch, axis] = torch.randint(len(table.factors[axis]), batch.shape)
-            moved = actions(images[batch].float(), source, cells[batch], torch.rand(source.shape))
-            # Users' images mostly have eight bits, which a dark value shows.
-            images[batch] = ((moved * 255).round() / 255).half()
-        return Examples(images, cells)
-
+    seen, spare = split(sample, families)
     readers: dict[int, Reader] = {}
     accuracy: dict[int, float] = {}
     for pointwise in {family.pointwise for family in families.values()}:
         view = sample.points if pointwise else sample.images
         if all(family.pointwise for family in families.values()) and min(view.shape[2:]) > 32:
             view = F.interpolate(view, 32, mode="nearest-exact")
-        train, held_out = (
-            filled(view, seen, FILLED_EXAMPLES, 0.2),
-            filled(view, spare, 1024, 0),
-        )
+        whole = filled(view, sample.cells, seen, families, FILLED_EXAMPLES, real=0.2)
+        held_out = filled(view, sample.cells, spare, families, 1024, real=0)
+        met = filled(view, sample.cells, spare, families, 1024, real=0.7)
         for axis, family in families.items():
-            if family.pointwise == pointwise:
-                progress("Training readers", len(readers), len(families))
-                readers[axis], accuracy[axis] = best_reader(
-                    train, held_out, axis, len(table.factors[axis]), _kinds(family, families.values())
-                )
+            if family.pointwise != pointwise:
+                continue
+            progress("Training readers", len(readers), len(families))
+            train, usual = whole, met
+            if all(part.stage is Stage.CAMERA and part.pointwise for part in family.parts):
+                train, usual = train.cropped(CROPPED), usual.cropped(0.5)
+            kinds = _kinds(family, families.values())
+            readers[axis], accuracy[axis] = best_reader(train, held_out, axis, len(family.factor), kinds)
+            set_regions(readers[axis], axis, train, usual)
+            set_margin(readers[axis], axis, family, usual)
     progress("Training readers", len(families), len(families))
     return readers, accuracy

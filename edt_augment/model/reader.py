@@ -10,6 +10,7 @@ from edt_augment.kernels.subject import POSE_FEATURES, describe
 
 HINGES = 32
 DIRECTIONS = 32
+LARGEST_SIDE = 256
 # The code of an image that a reader cannot place.
 UNKNOWN = -1
 # What tells a reader when it does not know. With all of them zero, it always answers.
@@ -48,6 +49,8 @@ class Reader(nn.Module):
         follows: bool = False,
     ) -> None:
         super().__init__()
+        if not (1 <= side <= LARGEST_SIDE and width >= 1):
+            raise ValueError(f"no reader has side {side} and width {width}")
         self.side, self.averaged, self.layout, self.follows = side, averaged, layout, follows
         self.settings: dict[str, Any] = {
             "side": side,

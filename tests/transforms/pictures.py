@@ -5,10 +5,24 @@ from functools import cache
 import numpy as np
 import torch
 
+from edt_augment import Augmenter
+from edt_augment.algebra import Factor, Grid
+from edt_augment.model.actions import Actions
 from tests.benchmarks import handmade as made
 
 # Augmenters are never changed by a test, so each is built once.
 handmade = cache(made.handmade)
+
+
+def turning(degrees):
+    """Its factor "turn" goes from "level" to "turned" anticlockwise, about the image's centre."""
+    factor, angle = Factor("turn", ("level", "turned")), torch.tensor([0, np.radians(degrees)]).float()
+    turns = torch.stack([angle.cos(), angle.sin(), -angle.sin(), angle.cos()], 1).view(2, 2, 2)
+    family = made.WarpFamily(factor, 3, motion=["rotation"], border=[0.0])
+    family.set_maps(made.warp_maps(turns, torch.zeros(2, 2), None))
+    return Augmenter(
+        Grid([factor], np.array([[0], [1]])), [], Actions({0: family}, {0: made.reader(2, 3)}), 3
+    )
 
 
 def noise(height=24, width=40, channels=3, seed=0):

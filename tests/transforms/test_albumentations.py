@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from pathlib import Path
 
 import albumentations as A
 import numpy as np
@@ -13,7 +14,7 @@ from torch.utils.data import DataLoader
 from edt_augment import EdtError
 from edt_augment.albumentations import RandomFactorAction
 from tests.benchmarks.handmade import VALUES
-from tests.transforms.pictures import Repeated, bounds, handmade, noise, overlap, square
+from tests.transforms.pictures import Repeated, bounds, handmade, noise, overlap, square, turning
 
 IMAGE = noise()
 IS_X = hasattr(A, "SampledParams")
@@ -143,6 +144,43 @@ def test_save_and_load(stored, data_format, tmp_path):
     assert np.array_equal(*results)
 
 
+def test_a_relative_path_loads_from_another_folder(tmp_path, monkeypatch):
+    handmade("matrix").save(tmp_path / "a.edt")
+    monkeypatch.chdir(tmp_path)
+    A.save(A.Compose([RandomFactorAction("a.edt")]), "pipeline.json")
+    monkeypatch.chdir(tmp_path.parent)
+    assert set(draws(A.load(tmp_path / "pipeline.json"), 60)) == set(VALUES)
+
+
+@pytest.mark.parametrize(("wanted", "drawn"), [("b", "b"), (("e", "b"), "be")])
+def test_targets_and_channel_order_are_kept_by_save(wanted, drawn, tmp_path):
+    pipeline = A.Compose([action("matrix", factors={"matrix": wanted}, channel_order="bgr")])
+    A.save(pipeline, tmp_path / "pipeline.json")
+    for each in (pipeline, A.load(tmp_path / "pipeline.json")):
+        assert set(draws(each)) == set(drawn)
+        result = each(image=IMAGE, factors={"matrix": "a"})
+        expected = handmade("matrix").apply(IMAGE[..., ::-1], result["factors"], {"matrix": "a"})
+        assert np.array_equal(result["image"][..., ::-1], expected)
+
+
+def test_a_pipeline_and_a_replay_that_0_2_0_saved_give_its_pixels():
+    """Never regenerate the file."""
+    saved = json.loads((Path(__file__).parents[1] / "files" / "pipeline-0.2.0.json").read_text())
+    image, values = noise(4, 4), {"matrix": "a"}
+    pipeline = A.from_dict(saved["pipeline"])
+    results = {
+        result["factors"]["matrix"]: result["image"]
+        for result in (pipeline(image=image, factors=values) for _ in range(60))
+    }
+    for value, expected in saved["pixels"].items():
+        np.testing.assert_allclose(results[value], expected, atol=1)
+    if not IS_X:
+        (recorded,) = saved["replay"]["transforms"]
+        recorded["augmenter"] = saved["pipeline"]["transform"]["transforms"][0]["augmenter"]
+        replayed = A.ReplayCompose.replay(saved["replay"], image=image, factors=values)
+        np.testing.assert_allclose(replayed["image"], saved["pixels"][replayed["factors"]["matrix"]], atol=1)
+
+
 def test_a_file_that_was_replaced_is_read_again(tmp_path):
     for form in ("matrix", "curves"):
         handmade(form).save(tmp_path / "a.edt")
@@ -199,6 +237,20 @@ def test_a_warp_moves_masks_boxes_and_keypoints(form):
         shifts.append(np.abs(centre[:2] - points[0][:2]).max())
     assert max(shifts) > 2
     assert not len(annotated(form, 0)(image=image, bboxes=[], classes=[], keypoints=[])["bboxes"])
+
+
+def test_angles_turn_as_under_rotate():
+    given = {"image": IMAGE, "keypoints": [[15.5, 11.5, 0], [25.5, 8.5, 350]]}
+    options = {"keypoint_params": A.KeypointParams("xya")}
+    if IS_X:
+        given["bboxes"] = [[10, 8, 26, 14, 0], [10, 8, 26, 14, 20]]
+        options["bbox_params"] = A.BboxParams("pascal_voc", bbox_type="obb")
+    expected = A.Compose([A.Rotate((17, 17), p=1)], **options)(**given)
+    pipeline = A.Compose([RandomFactorAction(turning(17), {"turn": "turned"})], **options)
+    result = pipeline(**given, factors={"turn": "level"})
+    assert result["keypoints"][0][2] == pytest.approx(17, abs=0.01)
+    for key in given.keys() - {"image"}:
+        np.testing.assert_allclose(result[key], expected[key], atol=0.01)
 
 
 def test_a_mask_is_mirrored_in_with_its_image():

@@ -14,7 +14,7 @@ from edt_augment import EdtError
 from edt_augment.sampler import Sampler
 from edt_augment.torchvision import RandomFactorAction
 from tests.benchmarks.handmade import FORMS, VALUES, in_levels
-from tests.transforms.pictures import bounds, handmade, noise, overlap, planes, square
+from tests.transforms.pictures import bounds, handmade, noise, overlap, planes, square, turning
 
 IMAGE = planes(noise())
 BATCH = IMAGE.repeat(16, 1, 1, 1)
@@ -66,6 +66,9 @@ def test_it_goes_into_timms_pipeline():
         ({"factors": ["matrx"]}, "Did you mean 'matrix'"),
         ({"factors": "label"}, "cannot change"),
         ({"factors": []}, "no factor"),
+        ({"factors": {"matrix": "z"}}, "Unknown value"),
+        ({"factors": {"matrix": []}}, "no value"),
+        ({"channel_order": "grb"}, "channel_order"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
@@ -83,6 +86,51 @@ def test_values_are_uniform_and_p_is_the_chance_of_an_action():
             assert [counts[value] / 2000 for value in VALUES] == pytest.approx(
                 [1 - 0.8 * p, *[p / 5] * 4], abs=0.035
             )
+
+
+@pytest.mark.parametrize(("wanted", "drawn"), [("b", "b"), (["e", "b"], "be"), (None, VALUES)])
+def test_a_dict_of_factors_gives_their_targets(wanted, drawn):
+    transform = action("matrix", factors={"matrix": wanted})
+    transform.p = 1
+    sample = {"image": IMAGE, "factors": {"matrix": "a"}}
+    assert {transform(sample)["factors"]["matrix"] for _ in range(60)} == set(drawn)
+    assert set(transform(sample | {"image": BATCH.repeat(4, 1, 1, 1)})["factors"]["matrix"]) == set(drawn)
+    cells = Sampler(handmade("matrix"), {"matrix": wanted}).batch(BATCH.repeat(4, 1, 1, 1))[1]
+    assert {VALUES[code] for code in cells[:, 1]} == set(drawn)
+
+
+def test_a_random_action_has_any_number_of_outcomes():
+    transform, image = action("levelled", factors={"levelled": "b"}), IMAGE / 255
+    sample = {"image": image, "factors": {"levelled": "a"}}
+    assert distinct(torch.stack([transform(sample)["image"] for _ in range(40)])) > 35
+    assert distinct(transform(sample | {"image": image.repeat(40, 1, 1, 1)})["image"]) > 35
+
+
+class Scan(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("images", [IMAGE, BATCH])
+def test_a_subclass_of_tensor_keeps_its_type(images):
+    result = seeded(action("matrix"), images.as_subclass(Scan))
+    assert type(result) is Scan
+    assert torch.equal(result, seeded(action("matrix"), images))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("gradient", [False, True])
+def test_the_default_dtype_changes_nothing(dtype, gradient, tmp_path):
+    handmade("levelled", "gain", "warp").save(tmp_path / "a.edt")
+    images = (planes(noise(8, 512)) / 255).repeat(4, 1, 1, 1).requires_grad_(gradient)
+    masks, results = tv_tensors.Mask(images[:, 0] > 0.5), []
+    for default in (torch.float32, dtype):
+        torch.set_default_dtype(default)
+        try:
+            transform = RandomFactorAction(tmp_path / "a.edt", p=0.9)
+            results.append([seeded(transform, images, masks), seeded(transform, images[0], masks)])
+        finally:
+            torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(*results, atol=1e-6, rtol=0)
 
 
 def test_structure_survives_and_images_share_their_draw():
@@ -229,6 +277,17 @@ def test_boxes_move_alike_in_every_format():
     for box_format in ("XYWH", "CXCYWH"):
         moved = seeded(action("warp"), image, v2.ConvertBoundingBoxFormat(box_format)(boxes))[1]
         torch.testing.assert_close(v2.ConvertBoundingBoxFormat("XYXY")(moved), expected)
+
+
+@pytest.mark.parametrize("box_format", ["CXCYWHR", "XYWHR", "XYXYXYXY"])
+def test_oriented_boxes_turn_as_under_rotate(box_format):
+    image = tv_tensors.Image(IMAGE)
+    boxes = tv_tensors.BoundingBoxes([[18.0, 11, 12, 4, 10]], format="CXCYWHR", canvas_size=(24, 40))
+    boxes = v2.ConvertBoundingBoxFormat(box_format)(boxes)
+    sample = {"image": image, "boxes": boxes, "factors": {"turn": "level"}}
+    moved = RandomFactorAction(turning(17), {"turn": "turned"})(sample)["boxes"]
+    corners = v2.ConvertBoundingBoxFormat("XYXYXYXY")
+    torch.testing.assert_close(corners(moved), corners(v2.functional.rotate(boxes, 17)), atol=0.01, rtol=0)
 
 
 def test_masks_follow_each_image_of_a_batch_and_each_clip():
