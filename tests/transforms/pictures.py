@@ -14,6 +14,7 @@ from tests.benchmarks import handmade as made
 handmade = cache(made.handmade)
 
 
+@torch.no_grad()
 def turning(degrees):
     """Its factor "turn" goes from "level" to "turned" anticlockwise, about the image's centre."""
     factor, angle = Factor("turn", ("level", "turned")), torch.tensor([0, np.radians(degrees)]).float()
