@@ -105,7 +105,7 @@ class LearnedOrbit(Orbit):
     @classmethod
     def rebuild(cls, factor: dict, channels: int, families: list, reader: dict, home: int) -> Self:
         """The orbit with these `settings`, ready for its weights."""
-        known = Factor(**factor | {"values": tuple(factor["values"])})
+        known = Factor(factor["name"], tuple(factor["values"]), factor["kind"])
         parts = [FAMILIES[name](known, channels, **settings) for name, settings in families]
         family = parts[0] if len(parts) == 1 else Chain(parts)
         return cls(family, Reader(len(known), channels, **reader), home)
