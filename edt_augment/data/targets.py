@@ -86,9 +86,8 @@ def check_targets(source: ImageSource, table: Table) -> Targets | None:
             return Targets(dataset, label, examples, {})
 
     # Targets may be something else: an index, another column, or classes that are finer or coarser.
-    finer = follows_from(classes, targets) and len(targets) >= min(
-        2 * np.count_nonzero(classes.counts), len(rows)
-    )
+    many = len(targets) == len(rows) or len(targets) >= 2 * np.count_nonzero(classes.counts)
+    finer = many and follows_from(classes, targets)
     if finer or any(follows_from(targets, column) for column in columns):
         return None
     pairs = row_ids(np.column_stack([classes.codes, targets.codes]))
