@@ -53,6 +53,7 @@ test-floors: $(FLOORS)/ready
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: .venv/has-dev .venv/has-bench

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import getmembers, isclass
 from typing import Generic, TypeVar
 
 from edt_augment.families import Family
@@ -31,7 +32,8 @@ class Fitter(ABC, Generic[F]):
 
 
 def fitter_for(name: str, context: FitContext) -> Fitter:
-    """The one `Fitter` class that the module `edt_augment.fitting.<name>` holds."""
-    members = vars(import_module(f"{__package__}.{name}")).values()
-    (found,) = (it for it in members if isinstance(it, type) and issubclass(it, Fitter) and it is not Fitter)
+    """The one `Fitter` that is defined in the module or package `edt_augment.fitting.<name>`."""
+    home = f"{__package__}.{name}"
+    classes = [it for _, it in getmembers(import_module(home), isclass) if issubclass(it, Fitter)]
+    (found,) = (it for it in classes if f"{it.__module__}.".startswith(f"{home}."))
     return found(context)

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment.fitting.evidence import Evidence
+from edt_augment.fitting.examples import Examples
 from edt_augment.fitting.judge import in_batches
-from edt_augment.fitting.readers import OUTLINE, Examples, train_reader
+from edt_augment.fitting.readers import OUTLINE, train_reader
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.actions import Actions
 

@@ -53,13 +53,15 @@ def test_a_chain_grows_to_any_length_and_runs_in_the_order_of_its_stages(monkeyp
         kind = type(name, (VeilFamily,), {"name": name, "cost": cost, "stage": stage})
 
         class OneChannelFitter(Fitter):
+            __module__ = f"edt_augment.fitting.{name}"
+
             def forms(self, evidence):
                 family = kind(evidence.factor, evidence.channels)
                 family.levels[:, channel] = next(VeilFitter(self.context).forms(evidence)).levels[:, channel]
                 yield family
 
         monkeypatch.setitem(FAMILIES, name, kind)
-        monkeypatch.setitem(sys.modules, f"edt_augment.fitting.{name}", SimpleNamespace(it=OneChannelFitter))
+        monkeypatch.setitem(sys.modules, OneChannelFitter.__module__, SimpleNamespace(it=OneChannelFitter))
 
     for name in list(FAMILIES):
         monkeypatch.delitem(FAMILIES, name)

@@ -32,21 +32,7 @@ RANGES: dict[str, tuple[type, float, float]] = {
 
 @dataclass(frozen=True)
 class UNetSettings(LossWeights):
-    """What `edt.fit(..., unet={...})` and `edt-fit --unet key=value` set. None leaves a choice to the fit.
-
-    Attributes:
-        steps: the most optimiser steps for each factor.
-        batch_size: images in a step, over all processes together.
-        width: channels of the network's first stage.
-        size: the longer side of the image that the network sees, at most that of the fit's images.
-        patience: how many held-out checks may pass without progress; 0 never stops early.
-        l0, l1, l2: the weights of the losses for the action, for composition and for commutation.
-        distance: how ℓ0 compares images. By default l1 for exact pairs, and wasserstein for cells.
-        frame: whether the network sees the whole image, or a window that follows its one object.
-        precision: by default bfloat16 where the hardware computes in it.
-        processes: "all" shares each batch among the processes that torchrun started, which must all make
-            the same call.
-    """
+    """What `edt.fit(..., unet={...})` sets, as listed in docs/unet.md. None leaves a choice to the fit."""
 
     steps: int | None = None
     batch_size: int | None = None
