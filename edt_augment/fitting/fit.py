@@ -64,7 +64,7 @@ def fit(
         pair_by: a column that is equal for images of the same thing, which are then compared pixel by pixel.
         split: the rows for training, as in "split=0" or {"fold": [1, 2]}. By default, those evidently so.
         family: "auto", or the one family to use.
-        seed: the same seed gives the same augmenter. Your own random streams are left alone.
+        seed: on a CPU, the same seed gives the same augmenter. Your own random streams are left alone.
         device: where networks train.
         unet: settings for the U-Net family.
         checkpoints: a folder from which an interrupted U-Net fit resumes.
