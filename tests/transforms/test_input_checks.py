@@ -12,6 +12,7 @@ import edt_augment as edt
 from edt_augment import albumentations, torchvision
 from edt_augment.demo import demo_data, draw
 from edt_augment.sampler import Sampler
+from tests.benchmarks import input_checks
 from tests.transforms.pictures import noise, planes
 from training_hooks import FillingHook
 
@@ -167,3 +168,12 @@ def test_a_reader_that_is_mostly_wrong_does_not_answer():
     augmenter = edt.fit(images[:600], table, pair_by="scene", family="colour")
     assert augmenter.summary["factors"]["camera"]["reader_accuracy"] < 0.5
     assert augmenter.read(images[600:])["camera"].count(None) > 240
+
+
+def test_real_slides_of_new_patients_pass_in_sorted_order(public_data):
+    fitted, table, roles, images, domains = input_checks.pairs("scanner_pairs")
+    augmenter = edt.fit(fitted[:160], {k: v[:160] for k, v in table.items()}, **roles, family="colour")
+    for stream in input_checks.right_streams(images):
+        assert input_checks.refusals(augmenter, stream) == 0
+        assert np.mean([augmenter.read(image)["domain"] for image in stream] == domains) > 0.7
+    assert "channel_order" in input_checks.refusal(augmenter, [image[..., ::-1] for image in images])
