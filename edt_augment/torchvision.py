@@ -164,7 +164,7 @@ def _mark_leaves(transform: v2.Transform, inputs: tuple[Any, ...]) -> tuple[Any,
     if len(inputs) == 1:
         if isinstance(inputs[0], np.ndarray):
             return (_Array(inputs[0]),)
-        if isinstance(inputs[0], Tensor | PIL.Image.Image):
+        if isinstance(inputs[0], (Tensor, PIL.Image.Image)):
             return None
     return tree_map(_marked, inputs, is_leaf=_has_values)
 
