@@ -49,7 +49,7 @@ def fit(
         typer.Option(metavar="KEY=VALUE", help="A U-Net setting, such as steps=5000. Repeatable."),
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
+        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="On a CPU, one seed gives one result.")
     ] = 0,
     device: Annotated[str, typer.Option(metavar="NAME", help="Where networks train, such as cuda.")] = "cpu",
     demo: Annotated[
