@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := .venv-floors
-CORE_TESTS := tests/data tests/kernels tests/transforms tests/test_filled.py tests/test_storage.py \
-	tests/commands/test_fill.py tests/training_hooks/test_trainer.py
+# Between them, these reach every dependency. Most tests of the transforms are left out: they compile for minutes.
+CORE_TESTS := $(addprefix tests/, data swapping test_storage.py test_filled.py commands/test_fill.py \
+	commands/test_outputs.py commands/test_shell.py commands/test_audit.py invariance/test_basis.py \
+	transforms/test_albumentations.py training_hooks/test_trainer.py training_hooks/test_hook.py::test_lightning \
+	families/test_warp.py::test_values_linked_only_through_others)
 
 .PHONY: demo test test-floors bench lint
 
