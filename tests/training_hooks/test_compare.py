@@ -108,7 +108,7 @@ def test_test_values_keep_their_training_codes_and_new_ones_are_named():
     train[4:8], train[8:, ::2] = 255, 255
     table = {"animal": ["cat"] * 4 + ["dog"] * 4 + ["fox"] * 4, "site": ["a", "b"] * 6}
     test = (
-        train[[8, 0, 0], ..., None].repeat(3, 3),
+        (train[[8, 0, 0], ..., None] ^ 1).repeat(3, 3),  # Not quite the training images.
         {"animal": ["Fox", "cat", "ant"], "site": ["c", "a", "a"]},
     )
     result = compare_methods(
@@ -177,8 +177,10 @@ def test_damaged_kept_files_are_made_again(tmp_path, damage):
     assert compare_methods(*whole_grid(2), **options).methods == first
 
 
-def test_without_unseen_cells_the_seen_ones_are_described(capsys):
-    _, out, _ = run(main, capsys, *DATA[:-1], "train.csv", "--methods", "erm", "--steps", 1)
+def test_without_unseen_cells_the_seen_ones_are_described(folder, capsys):
+    images, table = demo_data("train", per_cell=60)
+    write_manifest(folder, "seen", images ^ 1, table)
+    _, out, _ = run(main, capsys, *DATA[:-1], "seen.csv", "--methods", "erm", "--steps", 1)
     assert "540 images in 9 seen cells" in out
 
 

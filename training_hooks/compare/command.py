@@ -48,6 +48,7 @@ def compare(
     ] = 1,
     factor: shell.FactorOption = None,
     pair_by: shell.PairByOption = None,
+    split: shell.SplitOption = None,
     family: Annotated[
         str, Option(metavar="NAME", help="EDT's family: auto, colour, gain, warp or unet.")
     ] = "auto",
@@ -96,8 +97,9 @@ def compare(
             seeds=seeds,
             seed=seed,
             trials=trials,
-            factors=shell.parse_factors(factor),
+            factors=factor,
             pair_by=pair_by,
+            split=split,
             family=family,
             augmenter=augmenter,
             runs=runs,

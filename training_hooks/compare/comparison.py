@@ -8,10 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edt_augment import Augmenter, EdtError
-from edt_augment.data import open_images, require_linked
-from edt_augment.fitting import UNetSettings, check_family, usable_device
-from edt_augment.toolkit import Processes, Progress, as_augmenter, silent
+from edt_augment._support.errors import EdtError, warn_of
+from edt_augment._support.processes import Processes
+from edt_augment._support.progress import Progress, silent
+from edt_augment.augmenter import Augmenter, as_augmenter
+from edt_augment.data import SplitSpec, open_images, require_linked
+from edt_augment.fitting.fit import check_family, usable_device
+from edt_augment.fitting.unet.settings import UNetSettings
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner
@@ -34,6 +37,7 @@ def compare_methods(
     trials: int = 1,
     factors: Iterable[str] | Mapping[str, Any] | None = None,
     pair_by: str | None = None,
+    split: SplitSpec = None,
     family: str = "auto",
     unet: Mapping[str, Any] | None = None,
     augmenter: Augmenter | str | os.PathLike[str] | None = None,
@@ -45,7 +49,7 @@ def compare_methods(
     Under torchrun or accelerate, the processes share out the runs and each returns the whole result.
 
     Args:
-        images, table, factors, pair_by, family, unet: as for `edt_augment.fit`.
+        images, table, factors, pair_by, split, family, unet: as for `edt_augment.fit`.
         test: the test images and their table. Without them, whole cells of `table` are held out.
         methods: names, each with any settings, as in "colorjitter:hue=0.5"; or "all".
         size: the longer side of the images in training.
@@ -69,7 +73,7 @@ def compare_methods(
     given = None if augmenter is None else as_augmenter(augmenter)
     source = open_images(images)
     test_source = source if test is None else open_images(test[0])
-    training, testing = plan_tables(table, test and test[1], label, factors, pair_by, given, seed)
+    training, testing = plan_tables(table, test and test[1], label, factors, pair_by, given, seed, split)
     training.require_images(len(source))
     testing.require_images(len(test_source))
     if given is None and any(entry.method == "edt" for entry in entries.values()):
@@ -83,23 +87,26 @@ def compare_methods(
             raise EdtError(
                 f"Cannot keep the runs in {str(folder)!r} ({error.strerror}). Name another folder."
             ) from error
-        split = load_split(source, training, test_source, testing, recipe.model, size, folder, progress)
+        data = load_split(
+            source, training, test_source, testing, recipe.model, size, folder, progress, test is not None
+        )
+        warn_of([*training.notes, *data.test_table.notes])
         for entry in entries.values():
-            METHODS[entry.method].check(split.train)
+            METHODS[entry.method].check(data.train)
         runner = Runner(source, recipe, folder, progress, family, unet or {}, given, processes.rank)
         if trials > 1:
-            entries = _tuned(entries, trials, seed, validation_split(split, seed), runner, processes)
+            entries = _tuned(entries, trials, seed, validation_split(data, seed), runner, processes)
         jobs = [(name, number) for number in range(seed, seed + seeds) for name in entries]
         own = [
-            ((name, number), runner.run(split, entries[name], number, f"{name}, seed {number}"))
+            ((name, number), runner.run(data, entries[name], number, f"{name}, seed {number}"))
             for name, number in processes.share(jobs)
         ]
     done: dict[tuple[str, int], Run] = dict(processes.gather(own))
     return Comparison(
         training,
-        testing,
+        data.test_table,
         replace(recipe, device=processes.device.type),
-        tuple(split.train.images.shape[2:]),
+        tuple(data.train.images.shape[2:]),
         trials,
         entries,
         {name: {number: done[name, number] for number in range(seed, seed + seeds)} for name in entries},
