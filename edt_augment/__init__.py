@@ -6,10 +6,12 @@ from edt_augment._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from edt_augment._support.errors import EdtError as EdtError
+    from edt_augment._support.errors import EdtWarning as EdtWarning
     from edt_augment.algebra import Factor as Factor
     from edt_augment.algebra import Grid as Grid
     from edt_augment.augmenter import Augmenter as Augmenter
     from edt_augment.augmenter import load as load
+    from edt_augment.compositional import CompositionalHead as CompositionalHead
     from edt_augment.data import read_data as read_data
     from edt_augment.filled import FilledDataset as FilledDataset
     from edt_augment.fitting.fit import fit as fit
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Augmenter": "augmenter",
+    "CompositionalHead": "compositional",
+    "EdtWarning": "_support.errors",
     "EdtError": "_support.errors",
     "Factor": "algebra",
     "FilledDataset": "filled",

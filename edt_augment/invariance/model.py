@@ -137,7 +137,8 @@ class InvariantModel(SwappedModel):
             )
             for values, features in parts
         ]
-        return self.head(_joined(by_image, 1))
+        # The number of shapes tells a hook on the head in which order the backbone saw the views.
+        return self.head(_joined(by_image, 1), len(parts))
 
     def forward_features(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The backbone's unpooled features of every view, in one pass. They are not yet invariant."""
