@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment.toolkit import listing
-
-_IMAGE_KEYS = ("pixel_values", "image", "images", "img")
-_LABEL_KEYS = ("labels", "label", "target", "targets")
+from edt_augment.toolkit import IMAGE_KEYS, LABEL_KEYS, listing
 
 
 def images_of(batch: Any) -> Tensor:
@@ -24,7 +21,7 @@ def open_batch(batch: Any) -> tuple[dict[Any, Any], tuple[Any, Any, Any]]:
     if isinstance(batch, Mapping):
         parts = dict(batch)
         image, label = (
-            next((key for key in keys if key in parts), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
+            next((key for key in keys if key in parts), None) for keys in (IMAGE_KEYS, LABEL_KEYS)
         )
         keys: tuple[Any, Any, Any] = image, label, "factors"
     else:
@@ -32,7 +29,7 @@ def open_batch(batch: Any) -> tuple[dict[Any, Any], tuple[Any, Any, Any]]:
         keys = 0, 1, 2 if isinstance(parts.get(2), Mapping) else None
     if not isinstance(images := parts.get(keys[0]), Tensor) or images.ndim != 4:
         raise TypeError(
-            f"A batch must hold (B, C, H, W) images first, or under one of {listing(_IMAGE_KEYS)}."
+            f"A batch must hold (B, C, H, W) images first, or under one of {listing(IMAGE_KEYS)}."
         )
     return parts, keys
 

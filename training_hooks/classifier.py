@@ -1,7 +1,7 @@
 """The small default classifier, and any timm model behind the same interface."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edt_augment import EdtError
-from edt_augment.toolkit import unknown
+from edt_augment.toolkit import middle_stages, unknown
 
 SMALL = "small"
 SMALLEST_SIDE = 8
+# Along each side of a vision transformer's input.
+FEWEST_PATCHES = 8
 
 
 class Classifier(nn.Module):
@@ -21,6 +23,7 @@ class Classifier(nn.Module):
     Attributes:
         early_stages: the names of the backbone's first few stages.
         channel_axis: where those stages put the channels of a feature map.
+        middle_stages: the modules for a `CompositionalHead` to read, and their channels.
     """
 
     def __init__(
@@ -30,12 +33,14 @@ class Classifier(nn.Module):
         classes: int,
         early_stages: Sequence[str] = (),
         channel_axis: int = 1,
+        middle_stages: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = nn.Linear(width, classes)
         self.early_stages = tuple(early_stages)
         self.channel_axis = channel_axis
+        self.middle_stages = dict(middle_stages or {})
 
     def features(self, images: Tensor) -> Tensor:
         return self.backbone(images).float()
@@ -64,7 +69,8 @@ def small_classifier(classes: int, channels: int = 3, size: int = 32) -> Classif
         width = 24
     stages += [_stage(width, 32, pool=True), _stage(32, 48), _stage(48, 64, pool=True), _stage(64, 64)]
     backbone = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return Classifier(backbone, 64, classes, early_stages=("0", "1"))
+    middle = {f"backbone.{len(stages) - 3}": 48, f"backbone.{len(stages) - 2}": 64}
+    return Classifier(backbone, 64, classes, early_stages=("0", "1"), middle_stages=middle)
 
 
 class TimmBackbone(nn.Module):
@@ -85,6 +91,11 @@ class TimmBackbone(nn.Module):
         limits: Any = self.model.pretrained_cfg
         too_small = size < (limits.get("min_input_size") or [0])[-1]
         self.size = config["input_size"][1:] if limits.get("fixed_input_size") or too_small else None
+        if self.size and isinstance(self.model, timm.models.VisionTransformer):
+            # Its positions can be resampled, which costs far less than enlarging every image.
+            patch = self.model.patch_embed.patch_size[0]
+            self.size = (min(max(size // patch, FEWEST_PATCHES) * patch, self.size[0]),) * 2
+            self.model.set_input_size(self.size)
         for statistic in ("mean", "std"):
             values = torch.tensor(config[statistic]).view(-1, 1, 1)
             self.register_buffer(statistic, values if len(values) == channels else values.mean())
@@ -122,4 +133,5 @@ def create_classifier(name: str, classes: int, shape: Sequence[int], pretrained:
         ) from error
     stages = [f"model.{stage['module']}" for stage in getattr(backbone.model, "feature_info", [])]
     channels_last = getattr(backbone.model, "output_fmt", "") == "NHWC"
-    return Classifier(backbone.train(), width, classes, stages[:-1][:3], -1 if channels_last else 1)
+    middle = {f"backbone.model.{name}": count for name, count in middle_stages(backbone.model).items()}
+    return Classifier(backbone.train(), width, classes, stages[:-1][:3], -1 if channels_last else 1, middle)

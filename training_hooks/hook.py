@@ -9,11 +9,21 @@ from torch import Tensor, nn
 
 from edt_augment import Augmenter, EdtError
 from edt_augment.algebra import Value
-from edt_augment.toolkit import OVERSHOOT, Draw, Normalisation, Statistic, as_augmenter, code_column, listing
+from edt_augment.toolkit import (
+    OVERSHOOT,
+    CompositionalModel,
+    Draw,
+    Normalisation,
+    Statistic,
+    as_augmenter,
+    listing,
+    warn_of,
+)
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 from training_hooks.meter import CellMeter
+from training_hooks.sources import Sources
 
 AnyBatch = TypeVar("AnyBatch")
 
@@ -57,11 +67,16 @@ class FillingHook:
     ) -> None:
         self.augmenter = as_augmenter(augmenter)
         chosen = self.augmenter.domains if factors is None else factors
-        self.equivariance = EquivarianceLoss(self.augmenter, chosen, consistency=consistency, p=p)
+        self.equivariance = None
+        if factors is None and not self.augmenter.learned and not consistency:
+            warn_of(["This augmenter changes nothing. The hook still serves a CompositionalHead."])
+        else:
+            self.equivariance = EquivarianceLoss(self.augmenter, chosen, consistency=consistency, p=p)
         self._normalisation = Normalisation.of(nn.Identity(), mean, std)
         self.classes, self.cg = classes, cg
         self._class_codes: Tensor | None = None
         self._draw: Draw | None = None
+        self._sources: Sources | None = None
         self._meter = CellMeter(self.augmenter.grid)
         self._checked = False
 
@@ -69,8 +84,12 @@ class FillingHook:
     def fill(self, batch: AnyBatch) -> AnyBatch:
         """The batch with a new cell for each image, in the same form and on the same device."""
         parts, (image_key, label_key, values_key) = open_batch(batch)
-        sampler, images, values = self.equivariance.sampler, parts[image_key], parts.get(values_key, {})
+        images, values = parts[image_key], parts.get(values_key, {})
         unit = self._unnormalised(images)
+        self._sources = sources = Sources(self.augmenter, unit, values, parts.get(label_key))
+        if self.equivariance is None:
+            return batch
+        sampler = self.equivariance.sampler
         known = sampler.code_columns(values, len(images), images.device)
         changing = [name for name in sampler.names if name in self.augmenter.labels]
         # Several labels can only travel among the values; a single one is also the class index.
@@ -80,7 +99,7 @@ class FillingHook:
         if relabel:
             known[self._label_axis] = self._label_codes(parts.get(label_key)).to(images.device)
         self._draw, active = sampler.draw_batch(unit, known)
-        changed = self.augmenter.applier.apply_batch(unit, *self._draw, active)
+        changed = sampler.apply_batch(unit, self._draw, active)
         filled = parts | {image_key: self._normalisation.apply(changed)}
         if relabel:
             labels = parts[label_key]
@@ -94,12 +113,21 @@ class FillingHook:
                 # One value may have stood for all the images.
                 parts[values_key] = sampler.updated_columns(values, known, (len(images),))
             filled = join_batches(filled, parts, len(images))
+        sources.labels, sources.found = filled.get(label_key), self._draw.source
         return close_batch(filled, batch)
 
     def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
-        """What to add to the task's loss, given the outputs for the batch that `fill` last returned."""
+        """What to add to the task's loss, given the outputs for the batch that `fill` last returned.
+
+        A `CompositionalHead` in `model` learns from that batch here.
+        """
+        for module in model.modules():
+            if isinstance(module, CompositionalModel):
+                if module.training and self._sources is not None:
+                    module.learn(*self._sources.lesson(module.head.sizes))
+                break
         loss = torch.zeros(()) if self.cg is None else self.cg(model)
-        if not self.equivariance.consistency:
+        if self.equivariance is None or not self.equivariance.consistency:
             return loss
         if self._draw is None:
             raise EdtError("The consistency term needs a filled batch. Call fill before each call of loss.")
@@ -117,16 +145,9 @@ class FillingHook:
         """Each image's codes by axis, as far as given or readable, and whether it was got right."""
         parts, (image_key, label_key, values_key) = open_batch(batch)
         values = parts.get(values_key, {})
-        # Refuses a misspelt name, as in training.
-        self.equivariance.sampler.given(values)
-        cells = {
-            axis: code_column(factor, values[factor.name], len(logits), logits.device)
-            for axis, factor in enumerate(self.augmenter.factors)
-            if factor.name in values
-        }
+        sources = Sources(self.augmenter, self._unnormalised(parts[image_key]), values)
+        cells = sources.codes(axis for axis in range(len(self.augmenter.factors)) if axis != self._label_axis)
         cells[self._label_axis] = self._label_codes(parts.get(label_key))
-        unknown = [axis for axis in self.augmenter.actions.axes if axis not in cells]
-        cells |= self.augmenter.applier.read_batch(self._unnormalised(parts[image_key]), unknown)
         predicted = logits.flatten() > 0 if logits.numel() == len(logits) else logits.argmax(1)
         correct = predicted == parts[label_key].to(logits.device)
         return {axis: codes.to(logits.device) for axis, codes in cells.items()}, correct
@@ -151,7 +172,8 @@ class FillingHook:
             names = [str(value) for value in factor.values]
             numbered = names == [str(index) for index in range(len(names))]
             # Alphabetical order, as in ImageFolder, is assumed for the figures, but never to rewrite a label.
-            assumed = names == sorted(names) and factor.name not in self.equivariance.sampler.names
+            changed = () if self.equivariance is None else self.equivariance.sampler.names
+            assumed = names == sorted(names) and factor.name not in changed
             if self.classes is None and not (numbered or assumed):
                 raise EdtError(
                     f"It is unclear which class index stands for which of {listing(factor.values)}. "

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment import EdtError
-from edt_augment.toolkit import seeded_training
+from edt_augment.toolkit import rate_share, seeded_training
 from training_hooks.classifier import SMALL, Classifier, create_classifier, require_model
 from training_hooks.examples import BalancedBatches, Batch, Examples
+from training_hooks.frozen import FeatureCache, encoded, frozen
 from training_hooks.methods.base import Augmented, Method
 from training_hooks.precision import autocast
 from training_hooks.scores import CellScores
 
-WARM_UP = 0.1
 # Two domains, with enough of each for a covariance.
 SMALLEST_BATCH = 4
 # Looking at the loss stalls a GPU.
@@ -38,6 +38,7 @@ class Recipe:
         learning_rate: the peak; by default one that suits the model.
         crop: each training image is cropped to a random share of its area, from this up to all of it.
         flip: mirror half of the training images.
+        freeze: train only the head, on features that the pretrained backbone gives once for each image.
     """
 
     model: str = SMALL
@@ -48,6 +49,7 @@ class Recipe:
     device: str = "cpu"
     crop: float = 1.0
     flip: bool = False
+    freeze: bool = False
 
     def __post_init__(self) -> None:
         require_model(self.model, self.pretrained)
@@ -58,6 +60,12 @@ class Recipe:
             )
         if not 0 < self.crop <= 1:
             raise EdtError(f"crop is a share of an image's area, above 0 and up to 1, not {self.crop}.")
+        if self.freeze and not self.pretrained:
+            raise EdtError(
+                "A frozen backbone must be a pretrained one. Name a timm model, and add --pretrained."
+            )
+        if self.freeze and (self.crop < 1 or self.flip):
+            raise EdtError("A frozen backbone sees each image once, so leave out --crop and --flip.")
 
     @property
     def peak_rate(self) -> float:
@@ -84,23 +92,31 @@ def train(
     recipe: Recipe = DEFAULT_RECIPE,
     seed: int = 0,
     on_step: Callable[[int], None] | None = None,
+    cache: FeatureCache | None = None,
 ) -> Method:
-    """Train a new classifier and return it in eval mode. Equal seeds give equal weights to start from."""
+    """Train a new classifier and return it in eval mode. Equal seeds give equal weights to start from.
+
+    Runs of one frozen model that share a `cache` compute no image's features twice.
+    """
     device = torch.device(recipe.device)
     with seeded_training(seed, device):
         model = create_classifier(
             recipe.model, examples.classes, examples.images.shape[1:], recipe.pretrained
         )
+        if recipe.freeze:
+            model = frozen(model.to(device), {} if cache is None else cache)
         learner = method(model.to(device), examples)
         learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.AdamW(learner.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        if recipe.freeze:
+            examples = encoded(examples, learner, model, device)
         batches = BalancedBatches(examples, learner.balance, recipe.batch_size, seed)
         for step in range(recipe.steps):
-            progress = step / recipe.steps
-            rising, falling = (step + 1) / (WARM_UP * recipe.steps), (1 - progress) / (1 - WARM_UP)
-            optimiser.param_groups[0]["lr"] = recipe.peak_rate * min(rising, falling, 1)
-            batch = examples.batch(batches.draw(), device).cropped(recipe.crop, recipe.flip)
-            loss = learner.update(batch, optimiser, progress)
+            optimiser.param_groups[0]["lr"] = recipe.peak_rate * rate_share(step, recipe.steps)
+            batch = examples.batch(batches.draw(), device)
+            if not recipe.freeze:
+                batch = learner.augmented(batch.cropped(recipe.crop, recipe.flip))
+            loss = learner.update(batch, optimiser, step / recipe.steps)
             if (recipe.steps - step) % STEPS_PER_CHECK == 1 and not loss.isfinite():
                 raise DivergedError(
                     f"Training diverged at a learning rate of {recipe.peak_rate:g}. Use a lower one."

@@ -115,15 +115,9 @@ def _end(message: str, status: int) -> None:
     raise typer.Exit(status)
 
 
-def parse_factors(options: list[str] | None) -> list[str] | None:
-    return options
-
-
-def require_page(path: Path, force: bool | None = None) -> None:
+def require_page(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise EdtError(f"{path.name!r} is to be a page, so it must end in .html. For data, use --json.")
-    if force is False and path.exists():
-        raise EdtError(f"{str(path)!r} already exists. Choose another name, or pass --force to overwrite it.")
 
 
 def command_line(words: Iterable[object]) -> str:

@@ -4,8 +4,8 @@ python -m tests.benchmarks.real [--sets ...] [--methods ...] [--splits step] [--
 """
 
 import argparse
-import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -24,7 +24,7 @@ from training_hooks.training import Recipe, evaluate, train
 # Each set's side in training, and whether its classes survive a flip.
 SETS = {"wbc_labs": (64, True), "pacs": (64, True), "digits4": (48, False), "fashion_colour": (64, True)}
 EVERY_CELL = "every-cell"
-NAMES = ("erm", "colorjitter:hue=0.5", "mixstyle", "groupdro", "crm", "edt:head=0", "edt", EVERY_CELL)
+NAMES = ("erm", "colorjitter:hue=0.5", "mixstyle", "groupdro", "crm", "edt", EVERY_CELL)
 TRAINING, SPARE, TEST = [1], [2], [3, 4]
 FEWEST_TEST_IMAGES = 4
 
@@ -61,15 +61,22 @@ def accuracies(scores, training):
     return [100 * float(scores.by_cell[enough & half].mean()) for half in (~seen, seen)]
 
 
-def run(name, splits, split, method):
+def run(name, splits, split, method, frozen=False, cache=None):
+    """The unseen and the seen accuracy by method. The head leaves training alone, so `edt` gives two."""
     side, flip = SETS[name]
     recipe = Recipe("resnet18.a1_in1k", pretrained=True, steps=200, batch_size=48, crop=0.7, flip=flip)
+    if frozen:
+        side, recipe = 126, Recipe("vit_small_patch14_dinov2.lvd142m", pretrained=True, freeze=True)
     roles = TRAINING + SPARE * (method == EVERY_CELL)
     training, examples, test = load(name, splits, split, side, TRAINING, roles, TEST)
     (entry,) = parse_methods("erm" if method == EVERY_CELL else method).values()
     settings = dict(entry.settings) | ({"augmenter": fit(training, split)} if entry.method == "edt" else {})
-    model = train(examples, partial(METHODS[entry.method], **settings), recipe, seed=split)
-    return accuracies(evaluate(model, test), training)
+    learner = train(examples, partial(METHODS[entry.method], **settings), recipe, split, cache=cache)
+    models = {method: learner}
+    if method == "edt":
+        print(f"{name} {split}: {settings['augmenter']}, strength {learner.model.head.strength:.2f}")
+        models = {"edt:head=0": learner.model.backbone} | models
+    return {label: accuracies(evaluate(model, test), training) for label, model in models.items()}
 
 
 def main():
@@ -77,24 +84,24 @@ def main():
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
     parser.add_argument("--methods", nargs="+", default=NAMES)
     parser.add_argument("--splits", default="step", choices=["step", "hub"])
+    parser.add_argument("--frozen", action="store_true", help="DINOv2's features, in place of ResNet-18")
     parser.add_argument("--runs", type=Path, default=Path("runs/real"))
     options = parser.parse_args()
-    print("| Set | Method | Unseen | Seen | Unseen, by split |\n|---|---|---|---|---|")
-    for name in options.sets:
-        for method in options.methods:
-            start = time.process_time()
-            figures = np.array(
-                [
-                    kept_figures(
-                        options.runs / f"{name}-{options.splits}{split}-{method.replace(':', '-')}.json",
-                        partial(run, name, options.splits, split, method),
-                    )
-                    for split in range(3)
-                ]
+    rows, cache = ["| Set | Method | Unseen | Seen | Unseen, by split |", "|---" * 5 + "|"], {}
+    for name, method in product(options.sets, options.methods):
+        stem = f"{name}-{options.splits}-{method.replace(':', '-')}" + "-frozen" * options.frozen
+        runs = [
+            kept_figures(
+                options.runs / f"{stem}-{split}.json",
+                partial(run, name, options.splits, split, method, options.frozen, cache),
             )
-            unseen, seen = figures.mean(0)
-            each = ", ".join(f"{figure:.1f}" for figure in figures[:, 0])
-            print(f"| {name} | {method} | {unseen:.1f} | {seen:.1f} | {each} |", time.process_time() - start, flush=True)
+            for split in range(3)
+        ]
+        for label in runs[0]:
+            unseen, seen = np.array([figures[label] for figures in runs]).T
+            each = ", ".join(f"{figure:.1f}" for figure in unseen)
+            rows.append(f"| {name} | {label} | {unseen.mean():.1f} | {seen.mean():.1f} | {each} |")
+    print(*rows, sep="\n")
 
 
 if __name__ == "__main__":

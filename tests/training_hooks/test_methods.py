@@ -229,9 +229,8 @@ def test_every_rival_learns_where_domains_lack_classes(name, cells):
     images = torch.zeros(len(cells), 3, 8, 8)
     for image, label in zip(images, cells[:, 0], strict=True):
         image[:, :, :: 1 + label] = 1
-    examples, settings = Examples(images, cells), {"steps": 3} if name == "cyclegan" else {}
+    examples, settings = Examples(images, cells), {"steps": 200} if name == "cyclegan" else {}
     recipe = Recipe(steps=80, batch_size=12)
     trained = train(examples, lambda *given: methods.METHODS[name](*given, **settings), recipe)
     assert trained(images).isfinite().all()
-    # Three steps leave the CycleGAN's pictures unlike the real ones.
-    assert name == "cyclegan" or evaluate(trained, examples).accuracy > 0.6
+    assert evaluate(trained, examples).accuracy > 0.6

@@ -8,6 +8,7 @@ from typer import Option
 
 from edt_augment import EdtError
 from edt_augment.commands import shell
+from edt_augment.commands.outputs import claim
 
 METHODS_HELP = (
     "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "
@@ -25,6 +26,14 @@ def compare(
     methods: Annotated[str, Option(metavar="NAMES", help=METHODS_HELP)] = "erm,edt",
     model: Annotated[str, Option(metavar="NAME", help="small, or any timm model.")] = "small",
     pretrained: Annotated[bool, Option("--pretrained", help="Start from the timm model's weights.")] = False,
+    freeze: Annotated[
+        bool, Option("--freeze", help="Train only the head, on the pretrained model's features.")
+    ] = False,
+    crop: Annotated[
+        float,
+        Option(metavar="SHARE", help="Crop training images at random, to at least this share of the area."),
+    ] = 1.0,
+    flip: Annotated[bool, Option("--flip", help="Mirror half of the training images.")] = False,
     steps: Annotated[int, Option(metavar="N", help="Training steps in each run.")] = 2500,
     batch_size: Annotated[int, Option(metavar="N", help="Images in each step.")] = 64,
     learning_rate: Annotated[
@@ -76,17 +85,19 @@ def compare(
     from edt_augment.toolkit import launched_as_main
     from training_hooks.compare.comparison import compare_methods
     from training_hooks.compare.fingerprint import fingerprint
+    from training_hooks.compare.lines import winner_lines
     from training_hooks.compare.views import print_comparison, write_comparison_page
     from training_hooks.training import Recipe
 
     if len(label) > 1:
         raise EdtError("edt-compare trains classifiers of one label. Run it once for each.")
-    if out is not None and launched_as_main():
-        shell.require_page(out, force)
-    recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device)
+    if out is not None:
+        shell.require_page(out)
+    recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device, crop, flip, freeze)
     read = partial(read_data, image_column=image_column, root=root, layout=layout)
     training, testing = read(data, ignore=ignore), None if test is None else read(test)
-    with shell.progress_bars() as progress:
+    inputs = [data, test, augmenter, training[0], testing and testing[0]]
+    with claim(out, inputs=inputs, force=force), shell.progress_bars() as progress:
         comparison = compare_methods(
             *training,
             label=label[0],
@@ -105,16 +116,17 @@ def compare(
             runs=runs,
             progress=progress,
         )
-    if not launched_as_main():
-        return
-    result = comparison.as_json()
-    page = out or runs / f"comparison-{fingerprint(result)}.html"
-    write_comparison_page(page, comparison, data.resolve().name)
+        if not launched_as_main():
+            return
+        result = comparison.as_json()
+        page = out or runs / f"comparison-{fingerprint(result)}.html"
+        write_comparison_page(page, comparison, data.resolve().name)
+    lines = winner_lines(comparison)
     if json:
-        shell.print_json(result | {"page": str(page)})
+        shell.print_json(result | {"page": str(page), "lines": lines})
     else:
         print_comparison(comparison, shell.console())
-        print(shell.printable(f"Wrote {page}"))
+        print(*map(shell.printable, [f"Wrote {page}", "", *lines]), sep="\n")
 
 
 main = shell.as_main(compare)

@@ -8,13 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edt_augment._support.errors import EdtError, warn_of
-from edt_augment._support.processes import Processes
-from edt_augment._support.progress import Progress, silent
-from edt_augment.augmenter import Augmenter, as_augmenter
+from edt_augment import Augmenter, EdtError
 from edt_augment.data import SplitSpec, open_images, require_linked
-from edt_augment.fitting.fit import check_family, usable_device
-from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting import UNetSettings, check_family, usable_device
+from edt_augment.toolkit import Processes, Progress, as_augmenter, make_writable_folder, silent, warn_of
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner
@@ -58,7 +55,7 @@ def compare_methods(
         augmenter: a fitted one for EDT to use. It must not have seen any cell that is scored as unseen.
         runs: a folder in which finished runs are kept, and looked for.
     """
-    entries = parse_methods(methods)
+    entries = parse_methods(methods, recipe.freeze)
     if min(seeds, trials) < 1 or seed < 0:
         raise EdtError(f"seeds and trials start at 1, and seed at 0; not {seeds}, {trials} and {seed}.")
     if augmenter is not None and (test is None or trials > 1):
@@ -81,19 +78,16 @@ def compare_methods(
 
     with tempfile.TemporaryDirectory() if runs is None else nullcontext(runs) as place:
         folder = Path(place)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise EdtError(
-                f"Cannot keep the runs in {str(folder)!r} ({error.strerror}). Name another folder."
-            ) from error
+        make_writable_folder(folder)
         data = load_split(
             source, training, test_source, testing, recipe.model, size, folder, progress, test is not None
         )
         warn_of([*training.notes, *data.test_table.notes])
         for entry in entries.values():
             METHODS[entry.method].check(data.train)
-        runner = Runner(source, recipe, folder, progress, family, unet or {}, given, processes.rank)
+        runner = Runner(
+            source, recipe, folder, progress, family, unet or {}, given, processes.rank, runs is not None
+        )
         if trials > 1:
             entries = _tuned(entries, trials, seed, validation_split(data, seed), runner, processes)
         jobs = [(name, number) for number in range(seed, seed + seeds) for name in entries]
@@ -102,6 +96,8 @@ def compare_methods(
             for name, number in processes.share(jobs)
         ]
     done: dict[tuple[str, int], Run] = dict(processes.gather(own))
+    if isinstance(augmenter, str | os.PathLike):
+        done = {job: replace(run, file=Path(augmenter)) for job, run in done.items()}
     return Comparison(
         training,
         data.test_table,

@@ -14,7 +14,7 @@ from training_hooks.methods import METHODS
 # A trial's learning rate is within this factor of the recipe's, for every method.
 RATE_RANGE = 3.0
 _LOWER_LIMITS = {"alpha": 1e-6, "learning_rate": 1e-9, "steps": 1}
-_UPPER_LIMITS = {"hue": 0.5, "p": 1, "pixels": 1, "share": 1, "warm_up": 1}
+_UPPER_LIMITS = {"head": 1, "hue": 0.5, "p": 1, "pixels": 1, "share": 1, "warm_up": 1}
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,21 @@ class Entry:
         return [self, *(replace(self, settings={**draw, **self.settings}) for draw in draws)]
 
 
-def parse_methods(methods: str | Iterable[str]) -> dict[str, Entry]:
+def parse_methods(methods: str | Iterable[str], freeze: bool = False) -> dict[str, Entry]:
     """Entries by name, from the likes of `"erm, colorjitter:hue=0.5, edt"` or `"all"`."""
     texts = methods.split(",") if isinstance(methods, str) else methods
     names = ["".join(text.lower().split()) for text in texts if text.strip()]
     if not names:
         raise EdtError(f"Name at least one method: all, {', '.join(METHODS)}.")
-    return {name: _parse(name) for given in names for name in (METHODS if given == "all" else [given])}
+    entries = {name: _parse(name) for given in names for name in (METHODS if given == "all" else [given])}
+    for name, entry in list(entries.items()) if freeze else ():
+        if entry.method == "mixstyle" or entry.settings.get("consistency"):
+            if name in names:
+                raise EdtError(
+                    f"{name} needs the backbone at every step. Leave it out, or leave out --freeze."
+                )
+            del entries[name]
+    return entries
 
 
 def _parse(text: str) -> Entry:
@@ -61,5 +69,7 @@ def _parse(text: str) -> Entry:
         least, most = _LOWER_LIMITS.get(name, 0), _UPPER_LIMITS.get(name, 1e9)
         if not least <= value <= most:
             raise EdtError(f"In {text!r}, follow {name}= with a number from {least:g} to {most:g}.")
+        if name == "head" and value not in (0, 1):
+            raise EdtError(f"In {text!r}, head= is 0 or 1. The head sets its own strength from the data.")
         settings[name] = value
     return Entry(method, settings)

@@ -6,7 +6,7 @@ A kept file that cannot be read, as after a power cut, is made again.
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from edt_augment.toolkit import Progress, atomic_path, checksum
 from training_hooks.compare.entries import Entry
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.splits import Split
-from training_hooks.methods import METHODS, Method
+from training_hooks.frozen import FeatureCache
+from training_hooks.methods import METHODS
 from training_hooks.scores import CellScores
 from training_hooks.training import DivergedError, MethodFactory, Recipe, evaluate, train
 
@@ -31,10 +32,12 @@ class Run:
     """
     Attributes:
         augmenter: for EDT, the verdict on each factor.
+        file: for EDT, its augmenter's file, if that outlives the comparison.
     """
 
     scores: CellScores
     augmenter: Mapping[str, str]
+    file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Runner:
         folder: where finished runs and fitted augmenters are kept.
         family, unet: how EDT's augmenter is fitted, unless `augmenter` is given.
         rank: this process's number.
+        keeps_files: whether `folder` outlives the comparison.
     """
 
     source: ImageSource
@@ -54,6 +58,8 @@ class Runner:
     unet: Mapping[str, Any]
     augmenter: Augmenter | None
     rank: int
+    keeps_files: bool
+    features: FeatureCache = field(default_factory=dict)
 
     def run(self, split: Split, entry: Entry, seed: int, task: str) -> Run:
         fitting = self._fitting if entry.method == "edt" else None
@@ -70,6 +76,8 @@ class Runner:
                 temporary.write_text(json.dumps({"scores": scores, "augmenter": run.augmenter}))
         else:
             self.progress(f"Reusing {task}", 1, 1)
+        if fitting and self.keeps_files and self.augmenter is None:
+            return replace(run, file=self._augmenter_file(split, seed))
         return run
 
     @cached_property
@@ -86,10 +94,17 @@ class Runner:
         if entry.method == "edt":
             augmenter = self.augmenter or self._fit(split, seed)
             verdicts = {name: it["verdict"] for name, it in augmenter.summary.get("factors", {}).items()}
-            method = partial(method, augmenter=augmenter) if augmenter.learned else Method  # type: ignore[call-arg]
+            method = partial(method, augmenter=augmenter)  # type: ignore[call-arg]
         self.progress(task, 0, recipe.steps)
         try:
-            model = train(split.train, method, recipe, seed, lambda n: self.progress(task, n, recipe.steps))
+            model = train(
+                split.train,
+                method,
+                recipe,
+                seed,
+                lambda n: self.progress(task, n, recipe.steps),
+                self.features,
+            )
         except DivergedError as error:
             raise DivergedError(
                 f"{task}, diverged. Lower its learning rate, as in "
@@ -97,9 +112,12 @@ class Runner:
             ) from error
         return Run(evaluate(model, split.test), verdicts)
 
+    def _augmenter_file(self, split: Split, seed: int) -> Path:
+        return self.folder / f"augmenter-{fingerprint(split.train_key, seed, self._fitting)}.edt"
+
     def _fit(self, split: Split, seed: int) -> Augmenter:
         """Only the rows of `split.table` enter the fit."""
-        path = self.folder / f"augmenter-{fingerprint(split.train_key, seed, self._fitting)}.edt"
+        path = self._augmenter_file(split, seed)
         with suppress(EdtError, FileNotFoundError):
             return load(path)
         checkpoints = path.with_suffix(f".{self.rank}.unfinished")

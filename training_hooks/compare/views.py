@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from edt_augment.toolkit import CellMap, Tile, cell_map, counted, printable, render, write_page
+from training_hooks.compare.lines import winner_lines
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.splits import label_axis
 
@@ -22,7 +23,8 @@ def describe(comparison: Comparison) -> str:
         f"Accuracy in % at predicting {comparison.training.labels[0]}, on "
         f"{counted(int(comparison.testing.grid.counts[scored].sum()), 'image')} in "
         f"{counted(int(scored.sum()), f'{kind} cell')}. Model {recipe.model}"
-        f"{', pretrained,' * recipe.pretrained} at {width}×{height} px; {counted(recipe.steps, 'step')} of "
+        f"{', pretrained,' * recipe.pretrained}{' frozen,' * recipe.freeze} at "
+        f"{width}×{height} px; {counted(recipe.steps, 'step')} of "
         f"{recipe.batch_size}; "
         + (f"mean ± standard deviation of {seeds} seeds." if seeds > 1 else "1 seed.")
     )
@@ -65,7 +67,10 @@ def write_comparison_page(path: str | os.PathLike[str], comparison: Comparison, 
         factor.name: _maps(comparison, label, axis) for axis, factor in enumerate(factors) if axis != label
     }
     context = {"description": describe(comparison), "rows": score_rows(comparison), "notes": comparison.notes}
-    write_page(path, render("compare.html", __package__, name=name, maps=maps, **context))
+    write_page(
+        path,
+        render("compare.html", __package__, name=name, maps=maps, lines=winner_lines(comparison), **context),
+    )
 
 
 def _maps(comparison: Comparison, down: int, across: int) -> dict[str, CellMap]:

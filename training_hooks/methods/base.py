@@ -50,6 +50,10 @@ class Method(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)
 
+    def augmented(self, batch: Batch) -> Batch:
+        """The batch as `update` is to get it."""
+        return batch
+
     def loss(self, batch: Batch) -> Tensor:
         return risk(self.model(batch.images), batch.labels).mean()
 
@@ -96,7 +100,6 @@ class Augmented(Method):
         super().__init__(model, examples)
         self.augment = augment
 
-    def update(self, batch: Batch, optimiser: torch.optim.Optimizer, progress: float) -> Tensor:
-        with torch.no_grad():
-            images = self.augment(batch).contiguous(memory_format=torch.channels_last)
-        return super().update(replace(batch, images=images), optimiser, progress)
+    @torch.no_grad()
+    def augmented(self, batch: Batch) -> Batch:
+        return replace(batch, images=self.augment(batch).contiguous(memory_format=torch.channels_last))

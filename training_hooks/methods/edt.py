@@ -1,11 +1,13 @@
-"""EDT as a method: fill each batch with a fitted augmenter."""
+"""The library's whole recipe as a method: fill each batch, and discount the shortcut that is left."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from edt_augment import Augmenter
+from edt_augment import Augmenter, CompositionalHead
+from edt_augment.toolkit import CompositionalModel, Draw, domain_sizes
 from training_hooks.classifier import Classifier
 from training_hooks.equivariance import EquivarianceLoss
 from training_hooks.examples import Batch, Examples
@@ -15,7 +17,8 @@ from training_hooks.methods.base import Method, Ranges, risk
 class EDT(Method):
     """Gives each image a random value of every learned factor, with probability `p`.
 
-    The examples' cells must be in the augmenter's codes. `consistency` also trains on the originals.
+    The examples' cells must be in the augmenter's codes. `consistency` also trains on the originals, and
+    `head=0` leaves out the `CompositionalHead`.
     """
 
     search: ClassVar[Ranges] = {"p": (0.5, 1)}
@@ -27,22 +30,43 @@ class EDT(Method):
         augmenter: Augmenter,
         p: float = 1,
         consistency: float = 0,
+        head: float = 1,
     ) -> None:
         super().__init__(model, examples)
-        self.label_axis = examples.label_axis
+        self.label_axis, self.names = examples.label_axis, [factor.name for factor in augmenter.factors]
         label = augmenter.factors[self.label_axis]
         if len(label) > model.head.out_features:
             # The augmenter may know classes that the examples lack.
             model.head = nn.Linear(model.head.in_features, len(label))
-        self.equivariance = EquivarianceLoss(augmenter, consistency=consistency, outputs=[label.name], p=p)
+        self.equivariance, self._draw = None, Draw({}, {}, {})
+        if augmenter.learned:
+            self.equivariance = EquivarianceLoss(
+                augmenter, consistency=consistency, outputs=[label.name], p=p
+            )
+        domains = [name for name in domain_sizes(augmenter) if name != label.name]
+        if head and domains:
+            swapped = CompositionalHead.swap(model, augmenter, factors=domains)
+            self.model = swapped  # type: ignore[assignment]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def augmented(self, batch: Batch) -> Batch:
+        """The batch with new images and labels. Its cells stay those that the images came from."""
+        if self.equivariance is None:
+            return batch
         sampler = self.equivariance.sampler
-        draw, active = sampler.draw_batch(batch.images, dict(enumerate(batch.cells.unbind(1))))
-        images = sampler.augmenter.applier.apply_batch(batch.images, *draw, active)
-        labels = draw.target.get(self.label_axis, batch.labels)
+        self._draw, active = sampler.draw_batch(batch.images, dict(enumerate(batch.cells.unbind(1))))
+        images = sampler.apply_batch(batch.images, self._draw, active)
+        labels, cells = self._draw.target.get(self.label_axis, batch.labels), batch.cells
         if self.equivariance.consistency:
             images, labels = torch.cat([images, batch.images]), torch.cat([labels, batch.labels])
-        logits = self.model(images.contiguous(memory_format=torch.channels_last))
-        loss = risk(logits, labels).mean()
-        return loss + self.equivariance.inconsistency(logits, draw) if self.equivariance.consistency else loss
+            cells = cells.repeat(2, 1)
+        images = images.contiguous(memory_format=torch.channels_last)
+        return replace(batch, images=images, labels=labels, cells=cells)
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits = self.model(batch.images)
+        if isinstance(self.model, CompositionalModel):
+            self.model.learn(batch.labels, dict(zip(self.names, batch.cells.unbind(1), strict=True)))
+        loss = risk(logits, batch.labels).mean()
+        if self.equivariance is not None and self.equivariance.consistency:
+            return loss + self.equivariance.inconsistency(logits, self._draw)
+        return loss

@@ -4,9 +4,8 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from edt_augment.toolkit import require_at_most
+from edt_augment.toolkit import cell_loss, cell_totals, class_logits, full_precision, require_at_most
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Method, Ranges, group_means, risk
@@ -75,35 +74,28 @@ class CRM(Method):
         by_class = scores.narrow(1, self.first_class, len(self.extrapolated_bias))
         return by_class, scores[:, self.domain_outputs].sum(-1)
 
-    def loss(self, batch: Batch) -> Tensor:
-        by_class, by_domain = self._scores(batch.images)
+    def _learned_table(self) -> Tensor:
         # The seen cells are drawn equally often, so their log prior is a constant.
-        logits = by_class.index_select(1, self.seen[0]) + by_domain.index_select(1, self.seen[1]) - self.bias
-        return functional.cross_entropy(logits, self.cell_ids[batch.rows])
+        return torch.full_like(self.extrapolated_bias, -torch.inf).index_put(tuple(self.seen), -self.bias)
+
+    def loss(self, batch: Batch) -> Tensor:
+        scores = self._scores(batch.images)
+        with full_precision(batch.images.device):
+            return cell_loss(*scores, self._learned_table(), batch.labels, batch.domains).mean()
 
     @torch.no_grad()
     def finish(self, examples: Examples) -> None:
         """Extrapolate the bias to every cell, weighting the images as the batches did."""
-        learned = torch.full_like(self.extrapolated_bias, torch.inf).index_put_(tuple(self.seen), self.bias)
-        log_counts = self.cell_ids.bincount().log()[self.cell_ids]
-        bias = torch.full_like(learned, -torch.inf)
+        table, weights = self._learned_table(), 1 / self.cell_ids.bincount()[self.cell_ids]
+        bias = torch.full_like(table, -torch.inf)
         for batch in examples.batches(bias.device):
             with autocast(bias.device):
-                by_class, by_domain = self._scores(batch.images)
-            seen_scores = by_class + _log_product(by_domain, -learned.T)
-            normaliser = seen_scores.logsumexp(1) + log_counts[batch.rows]
-            bias = bias.logaddexp(_log_product(by_class.T - normaliser, by_domain))
+                scores = self._scores(batch.images)
+            bias = bias.logaddexp(cell_totals(*scores, table, weights[batch.rows]))
         # A class with no image stays ruled out.
-        self.extrapolated_bias = bias.masked_fill(learned.isinf().all(1, keepdim=True), torch.inf)
+        self.extrapolated_bias = bias.masked_fill(table.isinf().all(1, keepdim=True), torch.inf)
 
     def forward(self, images: Tensor) -> Tensor:
-        by_class, by_domain = self._scores(images)
-        return by_class + _log_product(by_domain, -self.extrapolated_bias.T)
-
-
-def _log_product(left: Tensor, right: Tensor) -> Tensor:
-    """log(exp(left) @ exp(right)): a sum over the grid that needs no tensor of images by cells."""
-    rows, columns = left.amax(1, keepdim=True), right.amax(0).nan_to_num(neginf=0)
-    # Doubles reach down to exp(-700), and not every device has them.
-    product = (left - rows).cpu().double().exp() @ (right - columns).cpu().double().exp()
-    return product.log().to(left) + rows + columns
+        scores = self._scores(images)
+        with full_precision(images.device):
+            return class_logits(*scores, -self.extrapolated_bias)

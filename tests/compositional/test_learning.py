@@ -1,0 +1,295 @@
+"""What the head does to a model's answers, in the loops that users train in."""
+
+import copy
+import io
+
+import pytest
+import torch
+from timm.utils import ModelEmaV3
+from torch import distributed, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
+
+import edt_augment as edt
+from edt_augment.demo import demo_data
+from edt_augment.torchvision import RandomFactorAction
+from tests.compositional.sites import (
+    EVERY,
+    SEEN,
+    UNSEEN,
+    Linear,
+    accuracy,
+    batch_of,
+    idle_augmenter,
+    idle_hook,
+    swapped,
+    train,
+)
+from training_hooks import FillingHook
+from training_hooks.classifier import small_classifier
+
+
+def assert_discounts(model):
+    assert accuracy(model, UNSEEN) > max(0.6, accuracy(model.backbone, UNSEEN) + 0.3)
+    assert accuracy(model, SEEN) > accuracy(model.backbone, SEEN) - 0.1
+
+
+def test_it_lifts_the_unseen_cells_and_leaves_training_alone():
+    plain = Linear()
+    model = swapped(plain)
+    for each in (plain, model):
+        torch.manual_seed(1)
+        train(each)
+    assert torch.equal(model.backbone.fc.weight, plain.fc.weight)
+    assert_discounts(model)
+
+
+@pytest.mark.parametrize(
+    ("cells", "site_shows"), [(EVERY, 4), (SEEN, 0)], ids=["every cell is seen", "the site leaves no trace"]
+)
+def test_without_a_shortcut_it_changes_nothing(cells, site_shows):
+    model, images = train(swapped(), cells, site_shows=site_shows), batch_of(EVERY)[0]
+    assert model.head.strength == 0
+    assert torch.equal(model(images), model.backbone(images))
+
+
+def test_where_filling_is_enough_it_changes_nothing(demo_augmenter):
+    images, table = demo_data(per_cell=30)
+    images = torch.from_numpy(images).movedim(-1, 1) / 255
+    labels = torch.tensor([demo_augmenter.factors[0].code(shape) for shape in table["shape"]])
+
+    def strength(p):
+        model = edt.CompositionalHead.swap(small_classifier(5), demo_augmenter)
+        hook, optimiser = FillingHook(demo_augmenter, p=p), torch.optim.AdamW(model.parameters(), 3e-3)
+        for rows in torch.randint(len(images), (60, 32)):
+            filled, _ = hook.fill((images[rows], labels[rows]))
+            logits = model(filled)
+            optimiser.zero_grad()
+            (cross_entropy(logits, labels[rows]) + hook.loss(model, logits)).backward()
+            optimiser.step()
+        return model.head.strength
+
+    assert strength(p=1) == 0 < strength(p=0)
+
+
+def test_a_probe_that_is_worse_than_the_model_is_held_back():
+    class Blind(nn.Module):
+        """Always right, by a path that its classifier's input knows nothing of."""
+
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(3, 4)
+
+        def forward(self, images, labels):
+            return 0 * self.fc(images.mean((2, 3))) + 3 * nn.functional.one_hot(labels, 4)
+
+    model, hook = swapped(Blind()), idle_hook()
+    for _ in range(80):
+        images, labels, _ = hook.fill(batch_of(SEEN, site_shows=10))
+        hook.loss(model, model(images, labels))
+    images, labels, _ = batch_of(SEEN, 1000, site_shows=10)
+    assert 0 < model.head.strength < 1
+    assert (model.eval()(images, labels).argmax(1) == labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("mix", [v2.MixUp(alpha=0.2, num_classes=4), v2.MixUp(alpha=0.8, num_classes=4)])
+def test_mixup_after_filling(mix):
+    assert_discounts(train(swapped(), mix=mix, steps=250))
+
+
+def test_soft_labels_from_the_loader_count_only_where_an_image_is_nearly_whole():
+    model, hook = swapped(), idle_hook()
+    labels = torch.tensor([[0.9, 0.1, 0, 0], [0.5, 0.5, 0, 0], [0.1, 0, 0.9, 0]])
+    images, *_ = hook.fill((torch.rand(3, 3, 4, 4), labels, {"site": [0, 0, 1]}))
+    hook.loss(model, model(images))
+    assert model.head.census.counts.nonzero().tolist() == [[0, 0], [2, 1]]
+
+
+def test_averaged_copies_discount_too():
+    model = swapped()
+    timm_ema = ModelEmaV3(model, decay=0.8)
+    torch_ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.8))
+    for _ in range(50):
+        train(model, steps=3)
+        timm_ema.update(model)
+        torch_ema.update_parameters(model)
+    assert_discounts(timm_ema.module.eval())
+    assert_discounts(torch_ema.module.eval())
+
+
+def test_a_checkpoint_resumes_exactly():
+    model, resumed, file = train(swapped(), steps=20), swapped(), io.BytesIO()
+    torch.save(model.state_dict(), file)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    for each in (model, resumed):
+        torch.manual_seed(1)
+        train(each, steps=20)
+    images = batch_of(EVERY)[0]
+    assert torch.equal(model(images), resumed(images))
+    assert not torch.equal(model(images), model.backbone(images))
+
+
+def test_half_precision_and_an_overflow_leave_its_figures_sound():
+    model, hook = swapped().bfloat16(), idle_hook()
+    images, *_ = hook.fill(batch_of(SEEN))
+    hook.loss(model, model(images.bfloat16().index_fill(0, torch.tensor([0]), torch.inf)))
+    assert model.head.census.counts.sum() == 63
+    assert all(each.dtype == torch.float32 and each.isfinite().all() for each in model.head.buffers())
+    assert model.eval()(images.bfloat16()).dtype == torch.bfloat16
+    with torch.autocast("cpu"):
+        assert_discounts(train(model.float()))
+
+
+def test_one_logit_stands_for_two_classes():
+    model, hook = swapped(Linear(1)), idle_hook()
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(150):
+        images, labels, _ = hook.fill(batch_of([(0, 0), (0, 1), (1, 1), (1, 2)]))
+        logits = model(images)
+        optimiser.zero_grad()
+        (binary_cross_entropy_with_logits(logits[:, 0], labels.float()) + hook.loss(model, logits)).backward()
+        optimiser.step()
+    images, labels, _ = batch_of([(1, 0), (0, 2)], 500)
+    with_head, without = (
+        ((each(images)[:, 0] > 0) == labels).float().mean() for each in (model.eval(), model.backbone)
+    )
+    assert with_head > without + 0.3
+
+
+def test_several_domain_factors():
+    augmenter = idle_augmenter(site=3, day=2)
+    model, hook = edt.CompositionalHead.swap(Linear(), augmenter), idle_hook(augmenter)
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(150):
+        images, labels, values = batch_of(SEEN)
+        days = torch.randint(2, (64,))
+        images, *_ = hook.fill((images + days.view(-1, 1, 1, 1) / 50, labels, values | {"day": days}))
+        logits = model(images)
+        optimiser.zero_grad()
+        (cross_entropy(logits, labels) + hook.loss(model, logits)).backward()
+        optimiser.step()
+    assert_discounts(model.eval())
+
+
+def test_a_thousand_classes_by_a_hundred_domains():
+    augmenter = idle_augmenter(1000, site=100)
+    model, hook = edt.CompositionalHead.swap(Linear(1000), augmenter), idle_hook(augmenter)
+    for labels in torch.randint(1000, (5, 64)):
+        images, *_ = hook.fill((torch.rand(64, 3, 4, 4), labels, {"site": labels // 10}))
+        hook.loss(model, model(images))
+    model.head.strength.fill_(1)
+    logits = model.eval()(images)
+    assert logits.shape == (64, 1000) and logits.isfinite().all()
+    with pytest.raises(edt.EdtError, match="the limit is"):
+        edt.CompositionalHead.swap(Linear(1000), idle_augmenter(1000, site=100, day=100))
+
+
+def test_behind_a_transform_it_learns_from_the_domains_in_the_batch(demo_augmenter):
+    images, table = demo_data(per_cell=4)
+    transform, (shape, colour) = RandomFactorAction(demo_augmenter), demo_augmenter.factors
+    samples = [
+        (transform(torch.from_numpy(image).movedim(-1, 0) / 255), shape.code(name), {"colour": own})
+        for image, name, own in zip(images, table["shape"], table["colour"], strict=True)
+    ]
+    model, hook = (
+        edt.CompositionalHead.swap(small_classifier(5), demo_augmenter),
+        FillingHook(demo_augmenter, p=0),
+    )
+    for batch in DataLoader(samples, 12):
+        hook.loss(model, model(hook.fill(batch)[0]))
+    assert model.head.census.counts.nonzero().tolist() == demo_augmenter.grid.seen.tolist()
+    assert len(colour) == model.head.census.counts.shape[1]
+
+
+def test_a_head_that_was_never_taught_says_so():
+    model, images = swapped(), batch_of(SEEN)[0]
+    model(images)
+    with pytest.warns(edt.EdtWarning, match="hook.loss"):
+        model.eval()
+    assert torch.equal(model(images), model.backbone(images))
+
+
+def test_mistakes_in_the_loop_are_named():
+    model, hook, batch = swapped(), idle_hook(), batch_of(SEEN)
+    with pytest.raises(edt.EdtError, match="needs each image's 'site'"):
+        hook.loss(model, model(hook.fill(batch[:2])[0]))
+    with pytest.raises(edt.EdtError, match="once each"):
+        hook.loss(model, model(hook.fill(batch)[0][:5]))
+    with pytest.raises(edt.EdtError, match="already has"):
+        swapped(model)
+
+
+def _train_in_parallel(rank, folder):
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    torch.manual_seed(rank)
+    model = train(nn.parallel.DistributedDataParallel(swapped()))
+    model(batch_of(SEEN)[0])
+    torch.save(copy.deepcopy(model.module).state_dict(), f"{folder}/{rank}.pt")
+    distributed.destroy_process_group()
+
+
+def test_ddp_leaves_every_process_with_the_same_head(tmp_path):
+    torch.multiprocessing.start_processes(_train_in_parallel, (tmp_path,), 2, start_method="fork")
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second)
+    model = swapped()
+    model.load_state_dict(first)
+    assert_discounts(model.eval())
+
+
+def test_lightning(tmp_path):
+    import lightning
+
+    from training_hooks.lightning import FillingMixin
+
+    class Module(FillingMixin, lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.filling = swapped(), idle_hook()
+
+        def training_step(self, batch):
+            logits = self.model(batch[0])
+            return cross_entropy(logits, batch[1]) + self.filling.loss(self, logits)
+
+        def validation_step(self, batch):
+            return self.model(batch[0])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    module = Module()
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    loaders = (
+        DataLoader([batch_of(cells) for _ in range(n)], None) for cells, n in ((SEEN, 75), (UNSEEN, 4))
+    )
+    trainer = lightning.Trainer(max_epochs=2, accelerator="cpu", default_root_dir=tmp_path, **options)
+    trainer.fit(module, *loaders)
+    assert_discounts(module.model.eval())
+    assert trainer.callback_metrics["val_unseen_accuracy"] > 0.6
+
+
+def test_the_trainer_with_a_model_of_its_own(demo_augmenter, tmp_path):
+    from transformers import ResNetConfig, ResNetForImageClassification, TrainingArguments
+
+    from training_hooks.trainer import FillingTrainer
+
+    images, table = demo_data(per_cell=4)
+    samples = [
+        {
+            "pixel_values": torch.from_numpy(image).movedim(-1, 0) / 255,
+            "label": demo_augmenter.factors[0].code(shape),
+        }
+        for image, shape in zip(images, table["shape"], strict=True)
+    ]
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], num_labels=5)
+    model = edt.CompositionalHead.swap(ResNetForImageClassification(config), demo_augmenter)
+    arguments = TrainingArguments(
+        tmp_path, max_steps=4, per_device_train_batch_size=6, gradient_accumulation_steps=2, use_cpu=True
+    )
+    trainer = FillingTrainer(model, arguments, train_dataset=samples, filling=FillingHook(demo_augmenter))
+    trainer.train()
+    assert model.head.probe.steps == 8
+    assert "eval_seen_accuracy" in trainer.evaluate(samples)
+    assert trainer.predict(samples).predictions.shape == (len(samples), 5)

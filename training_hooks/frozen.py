@@ -1,0 +1,65 @@
+"""Training only a linear head, on features that a pretrained backbone gives once for each image."""
+
+import hashlib
+
+import torch
+from torch import Tensor, nn
+
+from edt_augment.toolkit import Taps
+from training_hooks.classifier import Classifier
+from training_hooks.examples import Examples
+from training_hooks.methods import Method
+from training_hooks.precision import autocast
+
+# Features by the hash of a batch of images. The runs of a comparison share one.
+FeatureCache = dict[bytes, Tensor]
+
+
+class FrozenBackbone(nn.Module):
+    """Takes images, or in their place the (B, F, 1, 1) features that `encode` made of them.
+
+    Those are the middle stages' features, which `stages` hands to a `CompositionalHead`, and then the last.
+    """
+
+    def __init__(self, model: Classifier, cache: FeatureCache) -> None:
+        super().__init__()
+        self.stages = nn.Identity()
+        self.width = model.head.in_features
+        taps = Taps(model, model.middle_stages)
+        self.stage_width = taps.width - self.width
+        model.eval()
+
+        # A closure keeps the backbone out of the optimiser and in eval mode, and copies share it.
+        @torch.no_grad()
+        def encode(images: Tensor) -> Tensor:
+            key = hashlib.sha256(images.contiguous().numpy(force=True)).digest()
+            if key not in cache:
+                rows: dict[str, list[Tensor]] = {}
+                with taps.recording(rows), autocast(images.device):
+                    cache[key] = taps.features(rows, model(images))[..., None, None].cpu()
+            return cache[key].to(images.device)
+
+        self.encode = encode
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = inputs if inputs.shape[2:] == (1, 1) else self.encode(inputs)
+        self.stages(features[:, : self.stage_width])
+        return features[:, self.stage_width :].flatten(1)
+
+
+def frozen(model: Classifier, cache: FeatureCache) -> Classifier:
+    backbone = FrozenBackbone(model, cache)
+    stages = {"backbone.stages": backbone.stage_width} if backbone.stage_width else {}
+    return Classifier(backbone, backbone.width, model.head.out_features, middle_stages=stages)
+
+
+def encoded(examples: Examples, method: Method, model: Classifier, device: torch.device) -> Examples:
+    """The examples with features for images. A method that augments adds one changed copy of each."""
+    features, cells = [], []
+    for batch in examples.batches(device):
+        changed = method.augmented(batch)
+        for each in (batch,) if changed is batch else (batch, changed):
+            features.append(model.backbone.encode(each.images).cpu())  # type: ignore[operator]
+            cells.append(each.cells.to("cpu", copy=True))
+            cells[-1][:, examples.label_axis] = each.labels
+    return Examples(torch.cat(features), torch.cat(cells), examples.label_axis)

@@ -1,0 +1,66 @@
+"""Which cells a batch's images came from, before filling."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edt_augment import Augmenter, EdtError
+from edt_augment.toolkit import UNKNOWN, code_column
+
+
+@dataclass
+class Sources:
+    """
+    Attributes:
+        images: (B, C, H, W), as they came but not normalised.
+        values: the batch's values, by factor name.
+        labels: the labels that the model trains on: B, or 2B if the originals follow the changed images.
+        found: the codes that filling was given or has read, by axis.
+    """
+
+    augmenter: Augmenter
+    images: Tensor
+    values: Mapping[str, Any]
+    labels: Any = None
+    found: Mapping[int, Tensor] = field(default_factory=dict)
+
+    def codes(self, axes: Iterable[int]) -> dict[int, Tensor]:
+        """The (B,) codes of those of `axes` that are given or can be read."""
+        augmenter, wanted = self.augmenter, set(axes)
+        codes = {axis: column for axis, column in self.found.items() if axis in wanted}
+        for name, given in self.values.items():
+            if (axis := augmenter.grid.axis(name)) in wanted - codes.keys():
+                codes[axis] = code_column(
+                    augmenter.factors[axis], given, len(self.images), self.images.device
+                )
+        readable = [axis for axis in augmenter.actions.axes if axis in wanted - codes.keys()]
+        return codes | (augmenter.applier.read_batch(self.images, readable) if readable else {})
+
+    def lesson(self, sizes: Mapping[str, int]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The class indices and the source codes, for a `CompositionalHead` with these domain factors."""
+        if not isinstance(self.labels, Tensor) or self.labels.ndim not in (1, 2):
+            raise EdtError(
+                "The head needs the batch's labels: a tensor of class indices, one for each image."
+            )
+        axes = {name: self.augmenter.grid.axis(name) for name in sizes}
+        codes = self.codes(axes.values())
+        for name, axis in axes.items():
+            if len(self.augmenter.factors[axis]) != sizes[name]:
+                raise EdtError(f"The head and the hook differ on {name!r}. Give both the same augmenter.")
+            if axis not in codes:
+                raise EdtError(
+                    f"The head needs each image's {name!r}, which this augmenter cannot read. Put it in the "
+                    f"batch, as in (image, label, {{{name!r}: value}}), or leave it out of swap's factors=."
+                )
+        labels = self.labels.reshape(len(self.labels), -1)
+        if labels.shape[1] == 1:
+            indices = labels[:, 0].round() if labels.is_floating_point() else labels[:, 0]
+        else:
+            # The loader has mixed the images. Only one that is nearly whole has one class and one domain.
+            share, indices = labels.max(1)
+            indices = torch.where(share > 0.75, indices, UNKNOWN)
+        repeats = len(labels) // len(self.images)
+        return indices, {name: codes[axis].repeat(repeats) for name, axis in axes.items()}
