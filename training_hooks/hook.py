@@ -16,11 +16,11 @@ from edt_augment.toolkit import (
     Normalisation,
     Statistic,
     as_augmenter,
-    listing,
     warn_of,
 )
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
+from training_hooks.class_order import ClassOrder
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 from training_hooks.meter import CellMeter
 from training_hooks.sources import Sources
@@ -47,7 +47,7 @@ class FillingHook:
         p: the chance that an image is changed.
         mean, std: what the images were normalised by, if they were.
         classes: the label's value for each class index. Needed to change a label whose values are not
-            0, 1, 2 and so on. The figures otherwise assume alphabetical order.
+            0, 1, 2 and so on up to 9. The figures otherwise assume the label's own order, and check it.
         consistency: the weight of ℓ3's consistency term. Above 0, `fill` returns a batch of twice the
             length: the changed images, then the originals.
         cg: a penalty for the model's CG layers.
@@ -74,7 +74,8 @@ class FillingHook:
             self.equivariance = EquivarianceLoss(self.augmenter, chosen, consistency=consistency, p=p)
         self._normalisation = Normalisation.of(nn.Identity(), mean, std)
         self.classes, self.cg = classes, cg
-        self._class_codes: Tensor | None = None
+        changed = () if self.equivariance is None else self.equivariance.sampler.names
+        self._order = ClassOrder(self.augmenter, classes, changed)
         self._draw: Draw | None = None
         self._sources: Sources | None = None
         self._meter = CellMeter(self.augmenter.grid)
@@ -97,14 +98,17 @@ class FillingHook:
             len(self.augmenter.labels) == 1 or any(name not in values for name in changing)
         )
         if relabel:
-            known[self._label_axis] = self._label_codes(parts.get(label_key)).to(images.device)
+            known[self._order.axis] = self._order.label_codes(parts.get(label_key)).to(images.device)
         self._draw, active = sampler.draw_batch(unit, known)
+        if sampler.p:
+            # At p=0 the loader may already have filled the images.
+            self._order.try_on(sources.labels, self._draw.source)
         changed = sampler.apply_batch(unit, self._draw, active)
         filled = parts | {image_key: self._normalisation.apply(changed)}
         if relabel:
             labels = parts[label_key]
-            filled[label_key] = self._codes(labels.device).argsort()[
-                self._draw.target[self._label_axis].to(labels.device)
+            filled[label_key] = self._order.codes(labels.device).argsort()[
+                self._draw.target[self._order.axis].to(labels.device)
             ]
         if values:
             filled[values_key] = sampler.updated_columns(values, self._draw.target, (len(images),))
@@ -132,8 +136,8 @@ class FillingHook:
         if self._draw is None:
             raise EdtError("The consistency term needs a filled batch. Call fill before each call of loss.")
         draw, self._draw = self._draw, None
-        if isinstance(outputs, Tensor) and self._label_axis in draw.target and outputs.shape[-1] > 1:
-            outputs = outputs[:, self._codes(outputs.device).argsort()]
+        if isinstance(outputs, Tensor) and self._order.axis in draw.target and outputs.shape[-1] > 1:
+            outputs = outputs[:, self._order.codes(outputs.device).argsort()]
         return loss + self.equivariance.inconsistency(outputs, draw)
 
     @torch.no_grad()
@@ -146,8 +150,8 @@ class FillingHook:
         parts, (image_key, label_key, values_key) = open_batch(batch)
         values = parts.get(values_key, {})
         sources = Sources(self.augmenter, self._unnormalised(parts[image_key]), values)
-        cells = sources.codes(axis for axis in range(len(self.augmenter.factors)) if axis != self._label_axis)
-        cells[self._label_axis] = self._label_codes(parts.get(label_key))
+        cells = sources.codes(axis for axis in range(len(self.augmenter.factors)) if axis != self._order.axis)
+        cells[self._order.axis] = self._order.label_codes(parts.get(label_key))
         predicted = logits.flatten() > 0 if logits.numel() == len(logits) else logits.argmax(1)
         correct = predicted == parts[label_key].to(logits.device)
         return {axis: codes.to(logits.device) for axis, codes in cells.items()}, correct
@@ -155,48 +159,6 @@ class FillingHook:
     def report(self) -> dict[str, float]:
         """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes."""
         return self._meter.report()
-
-    @property
-    def _label_axis(self) -> int:
-        if len(self.augmenter.labels) != 1:
-            raise EdtError(
-                f"Class indices stand for one label, and this augmenter has {len(self.augmenter.labels)}. "
-                "Give the labels among the batch's values, or use EquivarianceLoss."
-            )
-        return self.augmenter.grid.axis(self.augmenter.labels[0])
-
-    def _codes(self, device: torch.device) -> Tensor:
-        """The label's code for each class index."""
-        if self._class_codes is None:
-            factor = self.augmenter.factors[self._label_axis]
-            names = [str(value) for value in factor.values]
-            numbered = names == [str(index) for index in range(len(names))]
-            # Alphabetical order, as in ImageFolder, is assumed for the figures, but never to rewrite a label.
-            changed = () if self.equivariance is None else self.equivariance.sampler.names
-            assumed = names == sorted(names) and factor.name not in changed
-            if self.classes is None and not (numbered or assumed):
-                raise EdtError(
-                    f"It is unclear which class index stands for which of {listing(factor.values)}. "
-                    "List them in your order, as in classes=dataset.classes."
-                )
-            codes = [
-                factor.code(value) for value in (factor.values if self.classes is None else self.classes)
-            ]
-            if sorted(codes) != list(range(len(factor))):
-                raise EdtError(
-                    f"classes must list each value of {factor.name!r} once: {listing(factor.values)}."
-                )
-            self._class_codes = torch.tensor(codes)
-        self._class_codes = self._class_codes.to(device)
-        return self._class_codes
-
-    def _label_codes(self, labels: Any) -> Tensor:
-        if not isinstance(labels, Tensor) or labels.ndim != 1 or labels.is_floating_point():
-            raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
-        codes = self._codes(labels.device)
-        if labels.is_cpu and not ((labels >= 0) & (labels < len(codes))).all():
-            raise EdtError(f"The batch's labels must be class indices from 0 to {len(codes) - 1}.")
-        return codes[labels.long()]
 
     def _unnormalised(self, images: Tensor) -> Tensor:
         if self._normalisation != Normalisation():

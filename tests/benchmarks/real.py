@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import edt_augment as edt
+from edt_augment.demo import write_manifest
 from tests.benchmarks.kept import kept_figures
 from tests.benchmarks.public_data import archive
 from training_hooks.compare.entries import parse_methods
@@ -48,6 +49,16 @@ def load(name, splits, split, side, *parts):
         return Examples(images.movedim(-1, 1), torch.from_numpy(cells[rows]))
 
     return [examples(np.flatnonzero(np.isin(roles, part))) for part in parts]
+
+
+def write_blood_cells(folder):
+    """The tutorial's `train.csv` and `test.csv`, with their images."""
+    data = archive("wbc_labs")
+    for name, roles in (("train", TRAINING), ("test", TEST)):
+        (examples,) = load("wbc_labs", "step", 0, 64, roles)
+        rows = np.isin(data["step"][0], roles)
+        table = {"kind": data["label"][rows].tolist(), "lab": data["domain"][rows].tolist()}
+        write_manifest(folder, name, examples.images.movedim(1, -1).numpy(), table)
 
 
 def fit(examples, seed):
@@ -86,7 +97,11 @@ def main():
     parser.add_argument("--splits", default="step", choices=["step", "hub"])
     parser.add_argument("--frozen", action="store_true", help="DINOv2's features, in place of ResNet-18")
     parser.add_argument("--runs", type=Path, default=Path("runs/real"))
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="only write the tutorial's files")
     options = parser.parse_args()
+    if options.write:
+        write_blood_cells(options.write)
+        return
     rows, cache = ["| Set | Method | Unseen | Seen | Unseen, by split |", "|---" * 5 + "|"], {}
     for name, method in product(options.sets, options.methods):
         stem = f"{name}-{options.splits}-{method.replace(':', '-')}" + "-frozen" * options.frozen

@@ -4,13 +4,16 @@ import sys
 
 import numpy as np
 import pytest
+import timm
 import torch
+from torch.utils.data import DataLoader
 
 import edt_augment as edt
 from edt_augment.demo import demo_data, write_manifest
 from tests.commands.running import run, run_json
 from tests.training_hooks.levels import level_augmenter, level_images
 from training_hooks import Recipe, compare_methods
+from training_hooks.classifier import small_classifier
 from training_hooks.compare import loading
 from training_hooks.compare.command import METHODS_HELP, main
 from training_hooks.methods import METHODS
@@ -58,6 +61,46 @@ def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page):
     assert page.locator("figcaption").all_inner_texts() == ["erm", "edt"]
     tiles = page.locator("figure").first.locator("td.fillable").all_inner_texts()
     assert tiles == [f"{100 * share:.0f}" for share in erm["cells"]]
+
+
+@pytest.mark.parametrize("methods", ["erm,edt", "erm,edt:head=0:p=0.9", "colorjitter:hue=0.5"])
+def test_the_last_lines_put_the_winner_in_a_loop(methods, capsys, tmp_path, demo_folder, demo_samples):
+    arguments = (*DATA, "--steps", 60, "--batch-size", 32, "--runs", tmp_path, "--methods", methods)
+    _, out, _ = run(main, capsys, *arguments, "--augmenter", demo_folder / "colour.edt")
+    model = small_classifier(5)
+    loop = {"model": model, "optimiser": torch.optim.SGD(model.parameters(), 0.1)}
+    loop["loader"] = DataLoader(demo_samples[0][::20], 16)
+    exec(out[out.index("# ") :], loop)
+    assert f"# {methods.split(',')[-1]} scored highest" in out
+    if methods.startswith("colorjitter"):
+        assert loop["transform"].hue == (-0.5, 0.5)
+    else:
+        assert loop["hook"].equivariance.sampler.p == (0.9 if "p=" in methods else 1)
+        assert (loop["model"] is model) == ("head=0" in methods)
+
+
+def test_a_frozen_backbone_sees_each_image_once_and_stays_as_it_is(monkeypatch, demo_augmenter):
+    create, seen = timm.create_model, []
+
+    def create_offline(name, pretrained, **options):
+        torch.manual_seed(0)
+        model = create(name, **options)
+        model.register_forward_hook(lambda module, given, _: seen.append((len(given[0]), module.training)))
+        return model
+
+    monkeypatch.setattr(timm, "create_model", create_offline)
+    train, test = demo_data("train", 20), demo_data("test", 5)
+    recipe = Recipe("test_resnet", pretrained=True, freeze=True, steps=300, learning_rate=0.03)
+    options = {"label": "shape", "test": test, "recipe": recipe, "augmenter": demo_augmenter}
+    result = compare_methods(*train, methods="erm,crm,edt", **options).methods
+    # One image measures the model in each run, and edt adds a filled copy of the training set.
+    assert sum(count for count, _ in seen) == 3 + 2 * len(train[0]) + len(test[0])
+    assert not any(training for _, training in seen)
+    assert result["edt"]["accuracy"] > result["erm"]["accuracy"]
+    with pytest.raises(edt.EdtError, match="--freeze"):
+        compare_methods(*train, methods="mixstyle", **options)
+    with pytest.raises(edt.EdtError, match="--pretrained"):
+        Recipe("test_resnet", freeze=True)
 
 
 def test_held_out_cells_never_reach_the_augmenter(tmp_path):

@@ -2,6 +2,7 @@
 
 import sys
 from collections import UserDict, namedtuple
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -231,3 +232,37 @@ def test_a_batch_is_filled_on_its_device():
     hook = FillingHook(level_augmenter(), "level", consistency=1)
     images, labels = hook.fill((level_images(CODES).cuda(), CODES.cuda()))
     assert torch.equal(level_of(images).round().long(), labels)
+
+
+def test_an_assumed_class_order_that_the_images_contradict_is_refused(demo_augmenter, demo_samples):
+    images, labels, values = default_collate(demo_samples[0][::5])
+    for order, agrees in ((torch.arange(5), True), (torch.tensor([3, 0, 4, 1, 2]), False)):
+        hook, batch = FillingHook(demo_augmenter), (images, order[labels], values)
+        hook.fill(batch)
+        with nullcontext() if agrees else pytest.raises(EdtError, match="classes="):
+            hook.observe(batch, torch.zeros(len(labels), 5))
+
+
+def test_images_that_cannot_be_placed_are_counted_in_no_cell(demo_augmenter, demo_samples):
+    images, labels, _ = default_collate(demo_samples[0][::60])
+    hook, noise = FillingHook(demo_augmenter), torch.rand(3, 3, 32, 32)
+    logits = nn.functional.one_hot(torch.cat([labels, labels[:3] + 1]), 5)
+    hook.observe((torch.cat([images, noise]), torch.cat([labels, labels[:3]])), logits)
+    assert hook.report() == {"seen_accuracy": 1, "worst_cell": 1, "unplaced": 0.25}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_new_hook_fills_alike_under_another_default_dtype(dtype, demo_folder, demo_samples):
+    batch = default_collate(demo_samples[0][::60])
+
+    def filled():
+        hook = FillingHook(demo_folder / "colour.edt")
+        torch.manual_seed(0)
+        return hook.fill(batch)[0]
+
+    expected = filled()
+    torch.set_default_dtype(dtype)
+    try:
+        torch.testing.assert_close(filled(), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

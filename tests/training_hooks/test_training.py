@@ -64,3 +64,13 @@ def test_divergence_is_reported_without_finishing_the_run():
     with pytest.raises(EdtError, match="lower"):
         train(examples(3, 8, 8), recipe=recipe, on_step=steps.append)
     assert len(steps) < 100
+
+
+def test_crops_stay_inside_the_image_and_flips_are_drawn_for_each():
+    ramp = torch.linspace(0, 1, 32).expand(200, 1, 32, 32)
+    batch = Examples(ramp, torch.zeros(200, 2, dtype=torch.long)).batch(torch.arange(200))
+    rows = batch.cropped(0.25, flip=True).images[:, 0, 0]
+    spans = rows[:, -1] - rows[:, 0]
+    assert 0.49 < spans.abs().min() < 0.6 < 0.95 < spans.abs().max() <= 1
+    assert 70 < (spans < 0).sum() < 130
+    assert batch.cropped(1, flip=False) is batch

@@ -1,0 +1,94 @@
+"""Which value of the label each of a model's class indices stands for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edt_augment import Augmenter, EdtError
+from edt_augment.algebra import Value
+from edt_augment.toolkit import listing
+from training_hooks.scores import among
+
+# An assumed order is tried on this many training images. Looking at more would stall a GPU.
+IMAGES_TRIED = 256
+
+
+class ClassOrder:
+    """The order that the user gave or, where it is evident, the label's own.
+
+    Args:
+        changed: the factors that are filled. A label among them is never rewritten on a guess.
+    """
+
+    def __init__(self, augmenter: Augmenter, classes: Sequence[Value] | None, changed: Sequence[str]) -> None:
+        self.augmenter, self.classes, self.changed = augmenter, classes, changed
+        self._codes: Tensor | None = None
+        self._tried = self._fitting = 0
+
+    @property
+    def axis(self) -> int:
+        if len(self.augmenter.labels) != 1:
+            raise EdtError(
+                f"Class indices stand for one label, and this augmenter has {len(self.augmenter.labels)}. "
+                "Give the labels among the batch's values, or use EquivarianceLoss."
+            )
+        return self.augmenter.grid.axis(self.augmenter.labels[0])
+
+    def codes(self, device: torch.device) -> Tensor:
+        """The label's code for each class index."""
+        factor = self.augmenter.factors[self.axis]
+        # Far more misses than a reader's mistakes explain.
+        contradicted = self._tried >= IMAGES_TRIED / 8 and self._fitting < 0.7 * self._tried
+        if contradicted or (self._codes is None and self.classes is None and not self._is_evident()):
+            raise EdtError(
+                f"It is unclear which class index stands for which of {listing(factor.values)}. "
+                + "In that order, many training images are in cells that the fit never saw. " * contradicted
+                + "List them in your order, as in classes=dataset.classes."
+            )
+        if self._codes is None:
+            codes = list(map(factor.code, factor.values if self.classes is None else self.classes))
+            if sorted(codes) != list(range(len(factor))):
+                raise EdtError(
+                    f"classes must list each value of {factor.name!r} once: {listing(factor.values)}."
+                )
+            self._codes = torch.tensor(codes)
+        self._codes = self._codes.to(device)
+        return self._codes
+
+    def label_codes(self, labels: Any) -> Tensor:
+        if not _are_indices(labels):
+            raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
+        codes = self.codes(labels.device)
+        if labels.is_cpu and not ((labels >= 0) & (labels < len(codes))).all():
+            raise EdtError(f"The batch's labels must be class indices from 0 to {len(codes) - 1}.")
+        return codes[labels.long()]
+
+    def try_on(self, labels: Any, sources: Mapping[int, Tensor]) -> None:
+        """Note whether the label's own order puts these training images in cells that the fit saw."""
+        settled = self.classes is not None or self._tried >= IMAGES_TRIED or torch.compiler.is_compiling()
+        if settled or len(self.augmenter.labels) != 1 or not _are_indices(labels):
+            return
+        if all(self._own_order()):
+            self._tried = self._fitting = IMAGES_TRIED
+            return
+        columns = {**sources, self.axis: labels}
+        cells = np.column_stack([column.numpy(force=True) for column in columns.values()])
+        cells = cells[(cells >= 0).all(1)]
+        self._tried += len(cells)
+        self._fitting += int(among(cells, self.augmenter.grid.seen[:, list(columns)]).sum())
+
+    def _is_evident(self) -> bool:
+        is_rewritten = self.augmenter.labels[0] in self.changed
+        return (all if is_rewritten else any)(self._own_order())
+
+    def _own_order(self) -> tuple[bool, bool]:
+        """Whether the values are 0, 1, 2 and so on, and whether they are sorted as ImageFolder sorts."""
+        names = [str(value) for value in self.augmenter.factors[self.axis].values]
+        return names == [str(index) for index in range(len(names))], names == sorted(names)
+
+
+def _are_indices(labels: Any) -> bool:
+    return isinstance(labels, Tensor) and labels.ndim == 1 and not labels.is_floating_point()
