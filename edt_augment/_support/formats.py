@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.pillow_memory import shared_pixels
 
 UINT8, UINT16, FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
 WHITE = {UINT8: 255.0, UINT16: 65535.0, FLOAT32: 1.0}
@@ -68,7 +69,7 @@ def blank_like(images: np.ndarray, dtype: np.dtype) -> np.ndarray:
     channels, step = images.shape[3], images.strides[2] // images.itemsize
     if step <= channels:
         return np.empty_like(images, dtype)
-    return np.zeros((*images.shape[:3], step), dtype)[..., :channels]
+    return np.empty((*images.shape[:3], step), dtype)[..., :channels]
 
 
 def check_range(low: float, high: float) -> None:
@@ -83,6 +84,9 @@ def to_array(image: Any) -> np.ndarray:
     elif isinstance(image, Tensor):
         array = (image.float() if image.is_floating_point() else image).numpy().transpose(1, 2, 0)
     elif isinstance(image, PIL.Image.Image):
+        shared = shared_pixels(image)
+        if shared is not None:
+            return shared
         array = np.asarray(_plain(image))
     else:
         raise TypeError(f"Expected a PIL image, a NumPy array or a tensor, not {type(image).__name__}.")
@@ -125,7 +129,16 @@ def from_array(array: np.ndarray, like: Any) -> Any:
         if like.stride(0) != 1 or like.is_contiguous():
             planes = np.ascontiguousarray(planes)
         return torch.from_numpy(planes).to(like.dtype)
-    image = PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+    return _with_info(PIL.Image.fromarray(array[..., 0] if array.shape[2] == 1 else array), like)
+
+
+def blank_picture(like: PIL.Image.Image) -> tuple[PIL.Image.Image, np.ndarray | None]:
+    """A new RGB image to stand for another, with its `shared_pixels` to write to."""
+    image = _with_info(PIL.Image.new("RGB", like.size, None), like)
+    return image, shared_pixels(image)
+
+
+def _with_info(image: PIL.Image.Image, like: PIL.Image.Image) -> PIL.Image.Image:
     # A palette's transparency would be misread on the converted image.
     image.info = {key: value for key, value in like.info.items() if key != "transparency"}
     return image

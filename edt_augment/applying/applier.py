@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from edt_augment._support.formats import FLOAT32, blank_like, from_array, to_array
+from edt_augment._support.formats import FLOAT32, blank_like, blank_picture, from_array, to_array
 from edt_augment.applying.arrays import suits_loops
 from edt_augment.applying.batches import BatchApplier, flat_batch, suits_arrays
 from edt_augment.kernels.placement import Placement
@@ -60,6 +60,11 @@ class Applier(BatchApplier):
                     changes.append((axis, present, np.array([target[axis]]), drawn))
         if not changes:
             return image.clone() if isinstance(image, Tensor) else image.copy()
+        if array.strides[1] > array.itemsize * self.channels:
+            picture, pixels = blank_picture(image)
+            if pixels is not None:
+                arrays.change(images, pixels[None], changes)
+                return picture
         out = blank_like(images, images.dtype)
         arrays.change(images, out, changes)
         return from_array(out[0], image)

@@ -9,7 +9,7 @@ from edt_augment._support.formats import FLOAT32
 from edt_augment._support.precision import full_precision
 from edt_augment.families import Family
 from edt_augment.kernels.compiled.base import InTorch, Step, Steps, copied, run_steps
-from edt_augment.kernels.compiled.reading import classify, colour_features, object_features
+from edt_augment.kernels.compiled.reading import GROUP, classifier, colour_features, object_features
 from edt_augment.kernels.compiled.subject import locate
 from edt_augment.model.actions import Actions
 from edt_augment.model.reader import Reader
@@ -64,7 +64,7 @@ def _in_torch(family: Family, *columns: np.ndarray | None) -> list[Step]:
 
 def suits_loops(height: int, width: int, channels: int) -> bool:
     """The loops interpolate between two rows and two columns, and count in 32 bits."""
-    return height > 1 and width > 1 and channels <= MOST_CHANNELS and height * width * channels < 1 << 30
+    return height > 1 and width > 1 and channels <= MOST_CHANNELS and height * width * channels < 1 << 29
 
 
 class ArrayReader:
@@ -74,16 +74,21 @@ class ArrayReader:
         state = {name: copied(value) for name, value in reader.state_dict().items()}
         self._follows, self._glimpse = reader.follows, (reader.side, reader.averaged, reader.layout)
         self._hinges = np.hstack([state["hinge_weight"], state["hinge_bias"]])
-        self._sizes = reader.hidden.in_features, reader.hidden.out_features, state["centres"].shape[1]
+        self._count, width = reader.hidden.in_features, reader.hidden.out_features
+        self._classify = classifier(self._count, width, state["centres"].shape[1])
+        # Logits beyond the last value fill its group, and never win.
+        spare = -reader.output.out_features % GROUP
+        output = np.pad(state["output.weight"], [(0, spare), (0, 0)]).reshape(-1, GROUP, width)
+        output_bias = np.pad(state["output.bias"], (0, spare), constant_values=-np.inf).reshape(-1, GROUP)
         self._layers = (
-            np.column_stack([state["hidden.weight"], state["hidden.bias"]]),
-            np.column_stack([state["output.weight"], state["output.bias"]]),
-            np.dstack([state["projection"], -state["centres"]]),
+            _layer(state["hidden.weight"], state["hidden.bias"]),
+            _layer(output, output_bias),
+            _layer(state["projection"], -state["centres"]),
             float(state["margin"]),
         )
 
     def features(self, images: np.ndarray) -> np.ndarray:
-        features = np.empty((len(images), self._sizes[0]), FLOAT32)
+        features = np.empty((len(images), self._count), FLOAT32)
         if self._follows:
             subject = locate(images)
             object_features(subject.weights[..., None], features, subject.pose, options=self._glimpse[:1])
@@ -93,5 +98,9 @@ class ArrayReader:
 
     def codes(self, features: np.ndarray, frames: int = 1) -> np.ndarray:
         codes = np.empty(len(features) // frames, np.int64)
-        classify(features.reshape(len(codes), frames, -1, 1), codes, *self._layers, options=self._sizes)
+        self._classify(features, codes, frames, *self._layers)
         return codes
+
+
+def _layer(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    return np.concatenate([weights, bias[..., None]], -1).swapaxes(-1, -2).copy()

@@ -13,12 +13,13 @@ from edt_augment._support.formats import OVERSHOOT, RANGE_ADVICE, check_range, c
 from edt_augment._support.precision import full_precision
 from edt_augment.applying.arrays import ArrayActions, Change, suits_loops
 from edt_augment.kernels.base import Kernel, folded, run
+from edt_augment.kernels.compiled.jit import start_numba
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.model.actions import Actions, Columns
 
 ARRAY_DTYPES = (torch.uint8, torch.uint16, torch.float32)
-# The numbers in a part of a batch, so that what lies between the steps stays in the processor's cache.
-PART = 3 << 17
+# A batch goes through in parts, so that their pixels and parameters stay in the processor's cache.
+PART_NUMBERS, PART_IMAGES = 3 << 17, 32
 
 
 class BatchApplier:
@@ -34,6 +35,7 @@ class BatchApplier:
         self._parameter = next(actions.parameters(), None)
         self._copies: dict[torch.device, Actions] = {}
         self._checked: set[torch.device] = set()
+        start_numba()
 
     def __reduce__(self) -> tuple:
         return type(self), (self.actions, self.channels, self.alpha)
@@ -63,9 +65,8 @@ class BatchApplier:
             if unit.shape[1] > self.channels:
                 result = torch.cat([result, self._moved_alpha(kernels, unit)], 1)
         known = torch.stack([source[axis] >= 0 for axis in target]).any(0)
-        return where_active(
-            known if active is None else known & active, from_unit(result, images.dtype), images
-        )
+        changed = known if active is None else known & active
+        return where_active(changed, from_unit(result, images.dtype), images)
 
     def read_batch(self, images: Tensor, axes: Iterable[int], frames: int = 1) -> dict[int, Tensor]:
         """Codes on the device of (B, C, H, W) `images`; one for each run of `frames`."""
@@ -164,16 +165,12 @@ class BatchApplier:
         layout = torch.channels_last if images.stride(1) == 1 < images.shape[1] else torch.contiguous_format
         result = torch.empty_like(torch.from_numpy(array).movedim(3, 1), memory_format=layout)
         out = result.movedim(1, 3).numpy()
-        changes = [
-            (
-                axis,
-                _column(source[axis]),
-                _column(target[axis]),
-                noise[axis].float().numpy() if noise else None,
-            )
-            for axis in self.actions.axes
-            if axis in target
-        ]
+        changes: list[Change] = []
+        for axis in filter(target.__contains__, self.actions.axes):
+            # The loops check no lengths, and `expand` refuses a wrong one.
+            old, new = (codes[axis].long().expand(len(images)).numpy() for codes in (source, target))
+            drawn = noise[axis].float().expand(len(images)).numpy(force=True) if noise else None
+            changes.append((axis, old, new, drawn))
         # One bit for each factor that changes in an image.
         patterns = sum((change[1] >= 0) << bit for bit, change in enumerate(changes))
         patterns = np.asarray(patterns if active is None else patterns * active.numpy())
@@ -207,22 +204,21 @@ def _as_array(images: Tensor) -> np.ndarray:
 
 
 def _parts(images: np.ndarray) -> Iterator[slice]:
-    step = max(PART * len(images) // images.size, 1)
+    step = min(max(PART_NUMBERS * len(images) // images.size, 1), PART_IMAGES)
     return (slice(start, start + step) for start in range(0, len(images), step))
 
 
-def _column(codes: Tensor) -> np.ndarray:
-    return codes.numpy(force=True).astype(np.int64)
-
-
 def _rows_of(changes: list[Change], rows: slice | np.ndarray) -> list[Change]:
-    return [
-        (axis, s[rows], t[rows], noise if noise is None else noise[rows]) for axis, s, t, noise in changes
-    ]
+    return [(axis, old[rows], new[rows], u if u is None else u[rows]) for axis, old, new, u in changes]
 
 
 def where_active(active: Tensor | None, changed: Tensor, images: Tensor) -> Tensor:
-    return changed if active is None else torch.where(active[:, None, None, None], changed, images)
+    if active is None:
+        return changed
+    if images.dtype == torch.uint16:
+        # Torch 2.8 cannot select among unsigned 16-bit numbers.
+        return where_active(active, changed.view(torch.int16), images.view(torch.int16)).view(torch.uint16)
+    return torch.where(active[:, None, None, None], changed, images)
 
 
 def suits_arrays(image: Tensor) -> bool:

@@ -9,8 +9,9 @@ from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.base import Kernel
 from edt_augment.kernels.colour import LEVELS, ColourTable, Curves, Matrix, compose_affine, look_up
-from edt_augment.kernels.compiled.base import Step, Steps, copied
-from edt_augment.kernels.compiled.colour import Table, Tone, composed, nodes_of
+from edt_augment.kernels.compiled.base import NO_NOISE, Step, Steps, copied, products
+from edt_augment.kernels.compiled.table import Table, nodes_of
+from edt_augment.kernels.compiled.tone import Tone, expose, square
 
 TABLE_SIDE = 9
 SPREAD_QUANTILES = 9
@@ -89,30 +90,28 @@ class ColourFamily(Family):
         if self.table:
             into, out = nodes_of(_finer(self.table_in)), nodes_of(self.table_out)
             return lambda source, target, _: [Table(into.take(source, 0)), Table(out.take(target, 0))]
-        own = {name: copied(value) for name, value in self.state_dict().items()}
+        own = {
+            name: (square if "matrix" in name else copied)(value) for name, value in self.state_dict().items()
+        }
 
         def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list[Step]:
             mix: list[Step] = []
             if self.matrix:
-                mix = [
-                    Tone(
-                        weights=composed(own["matrix_out"].take(target, 0), own["matrix_in"].take(source, 0))
-                    )
-                ]
+                mix = [Tone(weights=products(own["matrix_out"], target, own["matrix_in"], source))]
             if not self.curves:
                 return mix
-            levelling, curves_out = None, own["curves_out"].take(target, 0)
+            first, last = Tone(own["curves_in"].take(source, 0)), Tone(own["curves_out"].take(target, 0))
             if self.levelled:
-                changes = (source != target)[:, None, None]
-                levelling = own["levelling"].take(source, 0)[:, None] * changes
-                if noise is not None:
-                    spread = own["spread"].ravel()
-                    place = target * SPREAD_QUANTILES + noise * (SPREAD_QUANTILES - 1)
-                    exposure = np.exp(
-                        np.interp(place, np.arange(len(spread)), spread)[:, None, None] * changes
-                    )
-                    curves_out = np.minimum(curves_out * exposure.astype(np.float32), 1)
-            return [Tone(own["curves_in"].take(source, 0), levelling=levelling), *mix, Tone(curves_out)]
+                first.levelling = own["levelling"].take(source, 0)
+                expose(
+                    last.first,
+                    first.levelling,
+                    own["spread"],
+                    source,
+                    target,
+                    NO_NOISE if noise is None else noise,
+                )
+            return [first, *mix, last]
 
         return steps
 

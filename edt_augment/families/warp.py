@@ -1,8 +1,8 @@
 """Actions that move an image or its object: position, scale, rotation, mirroring and shear."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,11 +10,10 @@ from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.kernels.affine import STATE, Affine, Border, product
 from edt_augment.kernels.base import Kernel
-from edt_augment.kernels.compiled.base import Step, Steps, copied
+from edt_augment.kernels.compiled.base import Steps, copied, products
 from edt_augment.kernels.compiled.warp import Warp
 
-# Spreads one uniform number evenly over a pixel's square, as a Fibonacci lattice does.
-LATTICE = 13
+Noise = TypeVar("Noise")
 
 
 class WarpFamily(Family):
@@ -62,19 +61,14 @@ class WarpFamily(Family):
         return f"{movement} of the {'image' if whole else 'object'}"
 
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
-        jitter = None
-        if noise is not None and (self.motion or self.about_object):
-            # Moving every image by part of a pixel gives those that keep their value the same blur.
-            jitter = torch.stack([noise, noise * LATTICE], 1).frac() - 0.5
-        return [Affine(product(self.decode[target], self.encode[source]), self.border, jitter)]
+        return [Affine(product(self.decode[target], self.encode[source]), self.border, self._jitter(noise))]
 
     def compiled(self) -> Steps:
-        encode, decode, lattice = copied(self.encode), copied(self.decode), np.array([1, LATTICE], np.float32)
+        encode, decode = copied(self.encode), copied(self.decode)
+        return lambda source, target, noise: [
+            Warp(products(decode, target, encode, source), self.border, self._jitter(noise))
+        ]
 
-        def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list[Step]:
-            jitter = None
-            if noise is not None and (self.motion or self.about_object):
-                jitter = noise[:, None] * lattice % 1 - 0.5
-            return [Warp(decode.take(target, 0) @ encode.take(source, 0), self.border, jitter)]
-
-        return steps
+    def _jitter(self, noise: Noise) -> Noise | None:
+        """Moving every image by part of a pixel gives those that keep their value the same blur."""
+        return noise if self.motion or self.about_object else None

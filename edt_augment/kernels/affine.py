@@ -17,6 +17,10 @@ from edt_augment.kernels.subject import Subject, centred_axes, locate
 
 POINT, CENTRE, LEAN, SIZE = (slice(start, start + 2) for start in range(0, 8, 2))
 STATE = 8
+# Spreads one uniform number evenly over a pixel's square, as a Fibonacci lattice does.
+LATTICE = 13
+# As noise it moves nothing, and no draw gives it.
+STILL = 1.5
 
 Border = Literal["reflect", "replicate", "background"] | tuple[float, ...]
 TORCH_BORDERS = {"reflect": "reflection", "replicate": "border"}
@@ -56,12 +60,12 @@ class Affine(Kernel):
         maps: (B, 8, 8), from `warp_maps`.
         border: what enters the frame: a mirror image, the edge pixels, a colour in [0, 1], or "background".
             The last finds each image's object and plain background, and keeps the object inside the frame.
-        jitter: (B, 2) further moves in pixels. Folded warps share one.
+        noise: (B,) in [0, 1), for a further move of up to half a pixel each way. Folded warps share one.
     """
 
     maps: Tensor
     border: Border = "reflect"
-    jitter: Tensor | None = None
+    noise: Tensor | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
         subject = locate(images) if self.border == "background" else None
@@ -82,8 +86,10 @@ class Affine(Kernel):
         if not isinstance(following, Affine):
             return None
         border = self.border if self.border == "background" else following.border
-        jitter = following.jitter if self.jitter is None else self.jitter
-        return Affine(product(following.maps, self.maps), border, jitter)
+        noise = following.noise if self.noise is None else self.noise
+        if noise is not None and following.noise is not None:
+            noise = noise.where(noise != STILL, following.noise)
+        return Affine(product(following.maps, self.maps), border, noise)
 
     def placement(self, images: Tensor) -> Tensor:
         linear, offset = self._movement(images, locate(images) if self.border == "background" else None)
@@ -94,15 +100,15 @@ class Affine(Kernel):
 
     def only(self, chosen: Tensor) -> Kernel:
         identity = torch.eye(STATE, dtype=self.maps.dtype, device=chosen.device)
-        jitter = None if self.jitter is None else self.jitter * chosen[:, None]
-        return Affine(self.maps.where(chosen[:, None, None], identity), self.border, jitter)
+        noise = None if self.noise is None else self.noise.where(chosen, STILL)
+        return Affine(self.maps.where(chosen[:, None, None], identity), self.border, noise)
 
     def _movement(self, images: Tensor, subject: Subject | None) -> tuple[Tensor, Tensor]:
         """(B, 2, 2) linear parts and (B, 2) offsets, about the image's centre."""
         rows, size = self.maps[:, POINT].float(), _size(images)
         linear, offset = rows[..., POINT], (rows[..., SIZE] * size).sum(2)
-        if self.jitter is not None:
-            offset = offset + self.jitter
+        if self.noise is not None:
+            offset = offset + torch.stack([self.noise, self.noise * LATTICE], 1).frac() - 0.5
         if subject is None:
             return linear, offset
         offset = offset + (rows[..., CENTRE] * subject.centre[:, None]).sum(2)

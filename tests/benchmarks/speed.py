@@ -201,9 +201,9 @@ def loader_speed(forms):
 
 def first_call(form, folder):
     numba.config.CACHE_DIR = folder
-    call = Albumentations().ours(augmenter(form), [picture(224, 224)])
-    start = time.process_time()
-    call()
+    image, start = picture(224, 224), time.process_time()
+    # Making the augmenter starts numba, as unpickling it does in a spawned worker.
+    Albumentations().ours(augmenter(form), [image])()
     return time.process_time() - start
 
 
@@ -219,7 +219,7 @@ def start_up(forms):
                     )
     program = "import numpy, time; t = time.process_time(); import numba; print(time.process_time() - t)"
     seconds = float(subprocess.check_output([sys.executable, "-c", program]))
-    rows["*importing numba, which only a spawned worker repeats*"] = [f"{seconds:.2f}"] * 2
+    rows["*importing numba*"] = [f"{seconds:.2f}"] * 2
     print_table("First call, s", ["First time ever", "Once compiled"], rows)
 
 

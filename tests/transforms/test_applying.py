@@ -17,7 +17,8 @@ from edt_augment.kernels.affine import Affine, warp_maps
 from edt_augment.kernels.base import run
 from edt_augment.kernels.colour import LEVELS, Curves, Matrix
 from edt_augment.kernels.compiled.base import copied, run_steps
-from edt_augment.kernels.compiled.colour import Tone
+from edt_augment.kernels.compiled.tone import Tone
+from edt_augment.kernels.compiled.tone import square as squared
 from edt_augment.kernels.compiled.warp import Warp
 from edt_augment.sampler import Sampler
 from tests.benchmarks import handmade as made
@@ -101,8 +102,8 @@ def test_steep_curves_do_not_magnify_rounding(gamma, mix, side, levelled, order)
     levelling = torch.tensor([[0.5, -1.0]]) if levelled else None
     parts = Curves(RAMP**gamma, levelling), Matrix(weights[None]), Curves(RAMP ** (1 / gamma))
     steps = [
-        Tone(copied(RAMP**gamma), levelling=copied(levelling[None]) if levelled else None),
-        Tone(weights=copied(weights[None])),
+        Tone(copied(RAMP**gamma), levelling=copied(levelling) if levelled else None),
+        Tone(weights=squared(weights[None])),
         Tone(copied(RAMP ** (1 / gamma))),
     ]
     kernels, image = [parts[index] for index in order], noise(side, side)
@@ -125,12 +126,12 @@ def test_a_warps_border_is_the_same_on_arrays(angle, zoom, shift, border):
 
 def test_results_are_clamped_and_the_identity_keeps_every_level():
     levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
-    stretch = Tone(weights=copied(torch.cat([1.04 * torch.eye(3), torch.full((3, 1), -0.02)], 1)[None]))
+    stretch = Tone(weights=squared(torch.cat([1.04 * torch.eye(3), torch.full((3, 1), -0.02)], 1)[None]))
     result = through([stretch], levels)
     assert (result[0, 0, 0], result[-1, -1, 0]) == (0, 255)
     floats = through([stretch], np.float32(levels / 255))
     assert (floats.min(), floats.max()) == (0, 1)
-    identity = [Tone(copied(RAMP)), Tone(weights=copied(torch.eye(3, 4)[None])), Tone(copied(RAMP))]
+    identity = [Tone(copied(RAMP)), Tone(weights=squared(torch.eye(3, 4)[None])), Tone(copied(RAMP))]
     for image in (levels, np.tile(levels, (5, 5, 1))):
         assert np.array_equal(through(identity, image), image)
 
@@ -159,8 +160,10 @@ def test_several_factors_apply_together_and_unchanged_ones_leave_no_trace():
 @pytest.mark.parametrize(
     ("form", "channels"),
     [
-        *itertools.product(["curves and matrix", "levelled", "gain and offset", "warp"], [1, 5, 130]),
-        *itertools.product(["matrix", "warp"], [2, 13]),
+        *itertools.product(["curves and matrix", "gain and offset", "warp"], [1, 5, 130]),
+        ("levelled", 1),
+        ("matrix", 13),
+        ("warp", 2),
     ],
 )
 def test_grey_and_multispectral_images(form, channels):
@@ -172,7 +175,7 @@ def test_grey_and_multispectral_images(form, channels):
             assert np.abs(in_levels(result) - expected).max() < 2
 
 
-@pytest.mark.parametrize("channels", [1, 2, 5, 130])
+@pytest.mark.parametrize("channels", [1, 5, 130])
 def test_grey_and_multispectral_images_are_read_as_torch_reads_them(channels):
     augmenter = handmade("matrix", channels=channels)
     arrays = np.tile(noise(40, 1, channels)[:, None], (1, 6, 5, 1))

@@ -10,9 +10,13 @@ from torch import Tensor
 from edt_augment._support.formats import FLOAT32, blank_like, from_unit, to_unit
 from edt_augment._support.precision import full_precision
 from edt_augment.kernels.base import Kernel, folded, run
+from edt_augment.kernels.compiled.jit import compiled, inlined
+from edt_augment.kernels.compiled.machine import item
 
 # Loops take this many pixels through one stage after another, so that the stages meet in the fastest cache.
 BLOCK = 256
+# Stands for None, so that a loop is compiled only once.
+NO_NOISE = np.zeros(0, FLOAT32)
 
 
 class Step(ABC):
@@ -23,7 +27,7 @@ class Step(ABC):
 
     @abstractmethod
     def __call__(self, images: np.ndarray, out: np.ndarray) -> None:
-        """Write the result to `out`, which has the same layout, and any depth."""
+        """Write the result to `out`, of the same layout and any depth. An unused channel gets white."""
 
     def fold(self, following: "Step") -> "Step | None":
         """As `Kernel.fold`."""
@@ -68,3 +72,45 @@ def run_steps(steps: list[Step], images: np.ndarray, out: np.ndarray) -> None:
 def copied(parameter: Tensor) -> np.ndarray:
     """Never a view: torch frees a tensor's memory when it moves the tensor to share it with a worker."""
     return np.array(parameter.float().numpy(force=True), order="C")
+
+
+def products(seconds: np.ndarray, target: np.ndarray, firsts: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """`seconds[target] @ firsts[source]` for square matrices, at a fraction of NumPy's cost per call."""
+    out = np.empty((len(source), *firsts.shape[1:]), FLOAT32)
+    _products(out, seconds, target, firsts, source)
+    return out
+
+
+@compiled
+def _products(out, seconds, target, firsts, source):
+    side = out.shape[1]
+    for b in range(len(out)):
+        second, first = of_value(seconds, target[b]), of_value(firsts, source[b])
+        for i in range(side):
+            for j in range(side):
+                total = np.float32(0)
+                for k in range(side):
+                    total += second[i * side + k] * first[k * side + j]
+                item(out, b)[i * side + j] = total
+
+
+@inlined
+def of_value(parameters, code):
+    if not 0 <= code < len(parameters):
+        raise IndexError("A code is not one of the factor's.")
+    return item(parameters, code)
+
+
+@inlined
+def at(pixel, channel, step, pixels):
+    """Where a number lies in an image of so many `pixels`."""
+    return pixel * step + channel * (pixels if step == 1 else 1)
+
+
+@inlined
+def flush(block, count, result, start, channels, step, pixels):
+    """Copy `count` pixels, whose channels lie together in `block`, to an image from pixel `start` on."""
+    planes = channels if step == 1 else 1
+    for i in range(count * step):
+        for c in range(planes):
+            result[c * pixels + start * step + i] = block[i * planes + c]

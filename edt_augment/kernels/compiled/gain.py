@@ -5,10 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import float32, int32
 
-from edt_augment.kernels.compiled.base import Step
-from edt_augment.kernels.compiled.colour import plane_of
+from edt_augment.kernels.compiled.base import Step, of_value
 from edt_augment.kernels.compiled.jit import inlined, specialised
-from edt_augment.kernels.compiled.machine import clip, item, put, stack, white
+from edt_augment.kernels.compiled.machine import (
+    blend,
+    clip,
+    fetch,
+    fma,
+    item,
+    load,
+    put,
+    stack,
+    white,
+)
+
+# The numbers of a row that are worked on at once.
+WIDE = 32
 
 
 @dataclass(slots=True)
@@ -42,29 +54,33 @@ def _gain(channels, step, side):
     planes, cells = channels if step == 1 else 1, side * side
 
     def loop(images, out, fields, offsets, sources, targets):
-        height, width, plane, out_plane = *images.shape[1:3], plane_of(images, step), plane_of(out, step)
-        field, wide = stack(float32, cells), np.empty((side, width * step), float32)
+        height, width = images.shape[1:3]
+        row, field, afters = width * step, stack(float32, cells), stack(float32, WIDE)
+        stretched = np.empty((side, row), float32)
         for b in range(len(images)):
-            if not (0 <= sources[b] < len(fields) and 0 <= targets[b] < len(fields)):
-                raise IndexError("A code is not one of the factor's.")
             image, result = item(images, b), item(out, b)
-            divisor, factor = item(fields, sources[b]), item(fields, targets[b])
-            before, after = offsets[sources[b]] * white(image), offsets[targets[b]] * white(result)
+            divisor, factor = of_value(fields, sources[b]), of_value(fields, targets[b])
+            before = offsets[sources[b]] * white(image)
+            for i in range(WIDE):
+                afters[i] = offsets[targets[b]] * white(result) if i % step < channels else np.inf
             for i in range(cells):
                 field[i] = factor[i] / divisor[i] * (white(result) / white(image))
             for x in range(width):
                 cell, share = _between(x, width, side)
-                for row in range(side):
-                    left, right = field[row * side + cell], field[row * side + cell + 1]
+                for y in range(side):
+                    gain = blend(fetch(field, y * side + cell), field[y * side + cell + 1], share)
                     for c in range(step):
-                        item(wide, row)[x * step + c] = left + (right - left) * share
+                        item(stretched, y)[x * step + c] = gain
             for y in range(height):
                 cell, share = _between(y, height, side)
-                upper, lower, start = item(wide, cell), item(wide, cell + 1), y * width * step
-                for c in range(planes):
-                    for i in range(width * step):
-                        gain = upper[i] + (lower[i] - upper[i]) * share
-                        level = float32(image[c * plane + start + i])
-                        put(result, c * out_plane + start + i, (level - before) * gain + after)
+                upper, lower = item(stretched, cell), item(stretched, cell + 1)
+                for start in range(y * row, planes * height * row, height * row):
+                    for i in range(0, row - row % WIDE, WIDE):
+                        levels = fma(load(image, start + i, WIDE), 1, -before)
+                        gains = blend(load(upper, i, WIDE), load(lower, i, WIDE), share)
+                        put(result, start + i, fma(levels, gains, load(afters, 0, WIDE)))
+                    for i in range(row - row % WIDE, row):
+                        level = fetch(image, start + i) - before
+                        put(result, start + i, fma(level, blend(upper[i], lower[i], share), afters[i % WIDE]))
 
     return loop

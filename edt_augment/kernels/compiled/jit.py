@@ -14,29 +14,43 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()
 
+Loop = Callable[..., Any]
+
 inlined = numba.njit(inline="always", **_OPTIONS)
 
 
-def specialised(build: Callable[..., Callable[..., None]]) -> Callable[..., None]:
+def specialised(build: Callable[..., Loop]) -> Loop:
     """Make `build(channels, step, *options)`, which returns a loop, callable as that loop.
 
     The loop's first arguments are an array and its output, and `step` is the distance between the array's
     pixels. With those as constants, the compiler unrolls the channels and vectorises over the pixels.
     """
-    loops: dict[tuple, Callable[..., None]] = {}
+    loops: dict[tuple, Loop] = {}
 
-    def call(images: np.ndarray, out: np.ndarray, *arguments: Any, options: tuple = ()) -> None:
+    def call(images: np.ndarray, out: np.ndarray, *arguments: Any, options: tuple = ()) -> Any:
         key = images.dtype, out.dtype, images.shape[3], images.strides[2], options
         loop = loops.get(key)
         if loop is None:
             function = build(images.shape[3], images.strides[2] // images.itemsize, *options)
             loop = loops[key] = _compiled(function, key, (images, out, *arguments))
-        loop(images, out, *arguments)
+        return loop(images, out, *arguments)
 
     return call
 
 
-def _compiled(function: Callable[..., None], key: tuple, arguments: tuple) -> Callable[..., None]:
+def compiled(function: Loop, constants: tuple = ()) -> Loop:
+    """For a loop that always gets the same types."""
+    loops: list[Loop] = []
+
+    def call(*arguments: Any) -> None:
+        if not loops:
+            loops.append(_compiled(function, constants, arguments))
+        loops[0](*arguments)
+
+    return call
+
+
+def _compiled(function: Loop, key: tuple, arguments: tuple) -> Loop:
     # One signature and one file each: workers that add to the same cache file can mix up its entries.
     function.__qualname__ += hashlib.sha256(f"{_VERSION}{key}".encode()).hexdigest()[:16]
     signature = tuple(
@@ -49,3 +63,8 @@ def _compiled(function: Callable[..., None], key: tuple, arguments: tuple) -> Ca
     except (RuntimeError, OSError):
         # Neither the package's folder nor the user's cache can be written.
         return numba.njit(signature, **options)(function)
+
+
+@compiled
+def start_numba() -> None:
+    """Numba takes a third of a second to start. Once a process has paid that, its forked workers need not."""

@@ -1,6 +1,7 @@
 """What the loops need and numba lacks: plain pointers, stack buffers and short vectors, in portable LLVM.
 
-Nothing here checks bounds. Each function gets its arguments' types, and returns a signature and the code.
+Nothing here checks bounds. Where lanes and a number meet, the number stands in every lane.
+Each function gets its arguments' types, and returns a signature and the code.
 """
 
 # mypy: ignore-errors
@@ -42,10 +43,12 @@ def item(_, array, index):
 
 @_intrinsic
 def stack(_, dtype, count):
-    """A pointer to room for `count` numbers, until the loop returns."""
+    """A pointer to room for `count` numbers of a dtype, or of an array's, until the loop returns."""
 
     def code(context, builder, signature, values):
-        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), count.literal_value)
+        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), count.literal_value)
+        room.align = 64
+        return room
 
     return types.CPointer(dtype.dtype)(dtype, count), code
 
@@ -57,77 +60,125 @@ def white(_, pointer):
 
 
 @_intrinsic
-def clip(_, value, low, high):
-    """A float32 within the limits. NaN gives `low`, so the result is safe as an index."""
-    return types.float32(*[types.float32] * 3), lambda _, builder, __, values: _clip(builder, *values)
-
-
-@_intrinsic
-def put(_, pointer, index, level):
-    """Store a level, held between black and white, and rounded if the image holds integers."""
+def fetch(_, pointer, index):
+    """`pointer[index]`, in a loop that must not be vectorised: look-ups are slower that way."""
 
     def code(context, builder, signature, values):
-        value = _clip(builder, values[2], _FLOAT(0), _FLOAT(_WHITE[pointer.dtype]))
-        if pointer.dtype != types.float32:
-            value = builder.fptosi(builder.fadd(value, _FLOAT(0.5)), _INT)
-            value = builder.trunc(value, context.get_data_type(pointer.dtype))
-        builder.store(value, builder.gep(values[0], [values[1]]))
+        return builder.load_atomic(
+            builder.gep(values[0], [values[1]]), "monotonic", pointer.dtype.bitwidth // 8
+        )
 
-    return types.void(pointer, types.intp, types.float32), code
+    return pointer.dtype(pointer, types.intp), code
 
 
 @_intrinsic
 def load(_, pointer, index, count):
     """`count` numbers from `index` on, as lanes."""
-    lanes = count.literal_value
+    floats = ir.VectorType(_FLOAT, count.literal_value)
 
     def code(context, builder, signature, values):
-        kind = ir.VectorType(context.get_data_type(pointer.dtype), lanes)
-        vector = builder.load(
-            builder.bitcast(builder.gep(values[0], [values[1]]), kind.as_pointer()), align=1
-        )
-        return (
-            vector if pointer.dtype == types.float32 else builder.uitofp(vector, ir.VectorType(_FLOAT, lanes))
-        )
+        kind = ir.VectorType(context.get_data_type(pointer.dtype), floats.count)
+        vector = builder.load(_address(builder, *values[:2], kind), align=1)
+        return vector if kind == floats else builder.uitofp(vector, floats)
 
-    return Lanes(lanes)(pointer, types.intp, count), code
+    return Lanes(floats.count)(pointer, types.intp, count), code
 
 
 @_intrinsic
-def store(_, pointer, index, lanes):
-    """Write lanes to floats, from `index` on."""
+def copy_word(_, words, index, pointer, start):
+    """Copy the eight bytes from `pointer[start]` on to `words[index]`."""
 
     def code(context, builder, signature, values):
-        address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
-        builder.store(values[2], address, align=1)
+        word = builder.load(_address(builder, *values[2:], ir.IntType(64)), align=1)
+        builder.store(word, _address(builder, *values[:2], word.type), align=1)
 
-    return types.void(pointer, types.intp, lanes), code
+    return types.void(words, types.intp, pointer, types.intp), code
+
+
+def _writer(saturates):
+    def write(_, pointer, index, levels):
+        def code(context, builder, signature, values):
+            value, top = values[2], _WHITE[pointer.dtype]
+            floats, integers = _like(value, _FLOAT), _like(value, _INT)
+            if pointer.dtype == types.float32:
+                value = _clip(builder, value, floats(0.0), floats(top)) if saturates else value
+            else:
+                if saturates:
+                    # Limits on integers cost nothing, since the processor applies them as it packs.
+                    value = builder.select(builder.fcmp_ordered("<", value, floats(top)), value, floats(top))
+                    value = builder.fptosi(builder.fadd(value, floats(0.5)), integers)
+                    for sign, limit in ((">", integers(0)), ("<", integers(int(top)))):
+                        value = builder.select(builder.icmp_signed(sign, value, limit), value, limit)
+                else:
+                    # The sum's last bits are the nearest integer. The flag keeps it from being reordered.
+                    value = builder.bitcast(
+                        builder.fadd(value, floats(2.0**23), flags=["contract"]), integers
+                    )
+                value = builder.trunc(value, _like(value, context.get_data_type(pointer.dtype)))
+            builder.store(value, _address(builder, *values[:2], value.type), align=1)
+
+        return types.void(pointer, types.intp, *_floats(levels)), code
+
+    return _intrinsic(write)
+
+
+# Both write a level or lanes of them from `index` on, rounded if the image holds integers. `put` first holds
+# them between black and white.
+store, put = _writer(saturates=False), _writer(saturates=True)
 
 
 @_intrinsic
 def part(_, lanes, start, count):
-    """`count` lanes from `start` on. Past the end, the last is repeated."""
-    picks = [min(start.literal_value + lane, lanes.count - 1) for lane in range(count.literal_value)]
+    """`count` lanes from `start` on."""
+    picks = list(range(start.literal_value, start.literal_value + count.literal_value))
     return Lanes(len(picks))(lanes, start, count), lambda _, builder, __, values: _pick(
         builder, values[0], picks
     )
 
 
-@_intrinsic
-def blend(_, first, second, share):
-    """The lanes that lie `share` of the way from `first` to `second`."""
+def _arithmetic(formula):
+    def operation(_, first, second, third):
+        def code(context, builder, signature, values):
+            lanes = [0] * getattr(first, "count", 0)
+            for i, value in enumerate(values := list(values)):
+                if lanes and value.type == _FLOAT:
+                    values[i] = _pick(builder, builder.insert_element(values[0], value, _INT(0)), lanes)
+            return formula(builder, *values)
 
-    def code(context, builder, signature, values):
-        shares = _pick(builder, builder.insert_element(values[0], values[2], _INT(0)), [0] * first.count)
-        rise = builder.fmul(builder.fsub(values[1], values[0]), shares, flags=["contract"])
-        return builder.fadd(values[0], rise, flags=["contract"])
+        kinds = _floats(first, second, third)
+        return kinds[0](*kinds), code
 
-    return first(first, first, types.float32), code
+    return _intrinsic(operation)
 
 
 def _clip(builder, value, low, high):
     value = builder.select(builder.fcmp_ordered(">", value, low), value, low)
     return builder.select(builder.fcmp_ordered("<", value, high), value, high)
+
+
+def _fma(builder, value, factor, term):
+    return builder.fadd(builder.fmul(value, factor, flags=["contract"]), term, flags=["contract", "nsz"])
+
+
+def _blend(builder, first, second, share):
+    return _fma(builder, builder.fsub(second, first), share, first)
+
+
+# Each takes numbers or lanes, and works in float32. `fma` multiplies the first two and adds the third. `clip`
+# turns NaN into its lower limit, so it makes safe indices.
+clip, fma, blend = map(_arithmetic, (_clip, _fma, _blend))
+
+
+def _address(builder, pointer, index, kind):
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+def _floats(*kinds):
+    return [kind if isinstance(kind, Lanes) else types.float32 for kind in kinds]
+
+
+def _like(value, element):
+    return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
 
 
 def _pick(builder, vector, picks):

@@ -1,14 +1,18 @@
 """The stages of `model.reader.Reader`."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy import float32, int32
 
-from edt_augment.kernels.compiled.colour import plane_of
-from edt_augment.kernels.compiled.jit import inlined, specialised
-from edt_augment.kernels.compiled.machine import clip, item, stack, white
+from edt_augment.kernels.compiled.base import at
+from edt_augment.kernels.compiled.jit import compiled, inlined, specialised
+from edt_augment.kernels.compiled.machine import clip, fma, item, load, stack, store, white
 from edt_augment.kernels.subject import OCTAVES, POSE_FEATURES, WINDOW_REACH
+
+# The logits that are worked out at once.
+GROUP = 32
 
 
 @specialised
@@ -18,37 +22,37 @@ def colour_features(channels, step, side, averaged, layout):
     size = channels * cells
 
     def loop(images, all_features, hinges):
-        height, width, plane = *images.shape[1:3], plane_of(images, step)
-        glimpse, row = stack(float32, size), width * step
+        height, width = images.shape[1:3]
+        row, pixels = width * step, height * width
         lefts, rights = stack(int32, side), stack(int32, side)
-        room = np.empty((planes, row if averaged else 0), float32)
+        room = np.empty(size + (planes * row if averaged else 0), float32)
         for x in range(side):
             lefts[x] = x * width // side if averaged else (2 * x + 1) * width // (2 * side)
             rights[x] = ((x + 1) * width + side - 1) // side
         for b in range(len(images)):
             image, features = item(images, b), item(all_features, b)
+            glimpse, sums = item(room, 0), item(room, size)
             for y in range(side):
                 if averaged:
                     top, bottom = y * height // side, ((y + 1) * height + side - 1) // side
-                    sums = item(room, 0)
                     for c in range(planes):
                         for i in range(row):
                             sums[c * row + i] = 0
                         for line in range(top, bottom):
                             for i in range(row):
-                                sums[c * row + i] += float32(image[c * plane + line * row + i])
+                                sums[c * row + i] += float32(image[c * pixels + line * row + i])
                     for x in range(side):
                         scale = float32(1) / (white(image) * float32((bottom - top) * (rights[x] - lefts[x])))
                         for c in range(channels):
                             total = float32(0)
                             for i in range(lefts[x], rights[x]):
-                                total += sums[i * step + c * (row if step == 1 else 1)]
+                                total += sums[at(i, c, step, width)]
                             glimpse[c * cells + y * side + x] = total * scale
                 else:
-                    start = (2 * y + 1) * height // (2 * side) * row
+                    start = (2 * y + 1) * height // (2 * side) * width
                     for x in range(side):
                         for c in range(channels):
-                            level = float32(image[start + lefts[x] * step + c * plane])
+                            level = float32(image[at(start + lefts[x], c, step, pixels)])
                             glimpse[c * cells + y * side + x] = level / white(image)
             for h in range(len(hinges)):
                 hinge, total = item(hinges, h), float32(0)
@@ -81,28 +85,24 @@ def object_features(_channels, _step, side):
         columns, lefts, rights = stack(int32, fine), stack(float32, fine), stack(float32, fine)
         for b in range(len(all_weights)):
             weights, features, pose = item(all_weights, b), item(all_features, b), item(poses, b)
-            for k, value in enumerate(
-                (pose[0] / width, pose[1] / height, math.log(pose[4] / max(height, width)) / 4)
-            ):
+            size = math.log(pose[4] / max(height, width)) / 4
+            for k, value in enumerate((pose[0] / width, pose[1] / height, size)):
                 sine, cosine = math.sin(value * math.pi), math.cos(value * math.pi)
                 for i in range(k * OCTAVES, (k + 1) * OCTAVES):
                     features[i], features[POSE_FEATURES // 2 + i] = (sine + 1) / 2, (cosine + 1) / 2
                     sine, cosine = 2 * sine * cosine, cosine * cosine - sine * sine
             reach, greatest = WINDOW_REACH * pose[4], float32(1e-6)
+            centre_x, centre_y = pose[0] + (width - 1) / 2, pose[1] + (height - 1) / 2
             for x in range(fine):
-                columns[x], lefts[x], rights[x] = _taps(
-                    pose[0] + (width - 1) / 2 + reach * ((2 * x + 1) / fine - 1), width
-                )
+                columns[x], lefts[x], rights[x] = _taps(centre_x + reach * ((2 * x + 1) / fine - 1), width)
             for i in range(cells):
                 features[POSE_FEATURES + i] = 0
             for y in range(fine):
-                top, upper, lower = _taps(
-                    pose[1] + (height - 1) / 2 + reach * ((2 * y + 1) / fine - 1), height
-                )
+                top, upper, lower = _taps(centre_y + reach * ((2 * y + 1) / fine - 1), height)
                 for x in range(fine):
-                    at = top * width + columns[x]
-                    value = upper * (lefts[x] * weights[at] + rights[x] * weights[at + 1])
-                    value += lower * (lefts[x] * weights[at + width] + rights[x] * weights[at + width + 1])
+                    above, below = top * width + columns[x], (top + 1) * width + columns[x]
+                    value = upper * (lefts[x] * weights[above] + rights[x] * weights[above + 1])
+                    value += lower * (lefts[x] * weights[below] + rights[x] * weights[below + 1])
                     features[POSE_FEATURES + y // 2 * side + x // 2] += value
                     greatest = value if value > greatest else greatest
             for i in range(cells):
@@ -112,39 +112,40 @@ def object_features(_channels, _step, side):
 
 
 @inlined
-def _layer(weights, index, inputs, count):
-    row = item(weights, index)
-    total = row[count]
+def _layer(weights, inputs, count, lanes):
+    """Row `count` of the weights is the bias."""
+    outputs = load(weights, count * lanes, lanes)
     for i in range(count):
-        total += row[i] * inputs[i]
-    return total
+        outputs = fma(load(weights, i * lanes, lanes), inputs[i], outputs)
+    return outputs
 
 
-@specialised
-def classify(_channels, _step, count, width, directions):
-    """`Reader.codes` from (B, frames, count, 1) features. Each layer's last column is its bias."""
+@cache
+def classifier(count, width, directions):
+    """`Reader.codes` from (B * frames, count) features. Layers have a row for each input, then the bias."""
 
-    def loop(features, codes, hidden_layer, output_layer, projections, margin):
-        before, after, share = stack(float32, width), stack(float32, width), float32(1 / features.shape[1])
-        for b in range(len(features)):
+    def loop(features, codes, frames, hidden_layer, output_layer, projections, margin):
+        before, after, away = stack(float32, width), stack(float32, width), stack(float32, directions)
+        logits = stack(float32, GROUP)
+        for b in range(len(codes)):
             for i in range(width):
                 before[i] = after[i] = 0
-            for frame in range(features.shape[1]):
-                for i in range(width):
-                    level = share * _layer(hidden_layer, i, item(features[b], frame), count)
-                    before[i] += level
-                    after[i] += clip(level, 0, np.inf)
+            for frame in range(frames):
+                hidden = _layer(item(hidden_layer, 0), item(features, b * frames + frame), count, width)
+                store(before, 0, fma(hidden, 1 / frames, load(before, 0, width)))
+                store(after, 0, fma(clip(hidden, 0, np.inf), 1 / frames, load(after, 0, width)))
             code, best, second = 0, -np.inf, -np.inf
-            for i in range(len(output_layer)):
-                logit = _layer(output_layer, i, after, width)
-                if logit > best:
-                    code, best, second = i, logit, best
-                elif logit > second:
-                    second = logit
+            for group in range(len(output_layer)):
+                store(logits, 0, _layer(item(output_layer, group), after, width, GROUP))
+                for i in range(GROUP):
+                    if logits[i] > best:
+                        code, best, second = group * GROUP + i, logits[i], best
+                    elif logits[i] > second:
+                        second = logits[i]
+            store(away, 0, _layer(item(projections, code), before, width, directions))
             distance = float32(0)
             for i in range(directions):
-                away = _layer(projections[code], i, before, width)
-                distance += away * away
+                distance += away[i] * away[i]
             item(codes, b)[0] = code if best - second >= margin and distance <= 1 else -1
 
-    return loop
+    return compiled(loop, (count, width, directions))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, int32
 
-from edt_augment.kernels.compiled.colour import plane_of
-from edt_augment.kernels.compiled.jit import specialised
+from edt_augment.kernels.compiled.base import at
+from edt_augment.kernels.compiled.jit import inlined, specialised
 from edt_augment.kernels.compiled.machine import clip, item, stack, white
 from edt_augment.kernels.subject import FAINT, PIXEL_SPREAD
 
@@ -38,21 +38,14 @@ def locate(images: np.ndarray) -> Subject:
 @specialised
 def _locate(channels, step):
     def loop(images, all_weights, poses, backgrounds, all_ends):
-        height, width, plane = *images.shape[1:3], plane_of(images, step)
-        pixels, background = height * width, stack(float32, channels)
-        room = np.empty((2, width), float32)
-        by_column, nearness = item(room, 0), item(room, 1)
+        height, width = images.shape[1:3]
+        pixels, background, columns = height * width, stack(float32, channels), np.empty(width, float32)
         for b in range(len(images)):
-            image, weights, pose, ends = (
-                item(images, b),
-                item(all_weights, b),
-                item(poses, b),
-                item(all_ends, b),
-            )
+            image, weights, pose = item(images, b), item(all_weights, b), item(poses, b)
             for c in range(channels):
                 darkest = second = white(image)
                 for corner in (0, width - 1, pixels - width, pixels - 1):
-                    level = float32(image[corner * step + c * plane])
+                    level = float32(image[at(corner, c, step, pixels)])
                     darkest, second = clip(level, 0, darkest), clip(level, darkest, second)
                 background[c], item(backgrounds, b)[c] = second, second / white(image)
             # Floats that are not negative are ordered as their bits, whose maximum can be vectorised.
@@ -60,47 +53,51 @@ def _locate(channels, step):
             for i in range(pixels):
                 contrast = float32(0)
                 for c in range(channels):
-                    contrast += abs(float32(image[i * step + c * plane]) - background[c])
+                    contrast += abs(float32(image[at(i, c, step, pixels)]) - background[c])
                 weights[i], greatest = contrast, max(greatest, float32(contrast).view(int32))
             faint = float32(FAINT) * int32(greatest).view(float32)
-            for x in range(width):
-                by_column[x] = 0
-            mass = sum_x = sum_y = squares = 0.0
-            for y in range(height):
-                row, first, last = float32(0), 0, width - 1
-                for x in range(width):
-                    weight = weights[y * width + x] = clip(weights[y * width + x] - faint, 0, np.inf)
-                    by_column[x] += weight
-                    row += weight
-                while row > 0 and weights[y * width + first] == 0:
-                    first += 1
-                while row > 0 and weights[y * width + last] == 0:
-                    last -= 1
-                ends[2 * y], ends[2 * y + 1] = first if row > 0 else -1, last
-                down = y - (height - 1) / 2
-                mass, sum_y, squares = mass + row, sum_y + row * down, squares + row * down * down
-            for x in range(width):
-                across = x - (width - 1) / 2
-                sum_x, squares = sum_x + by_column[x] * across, squares + by_column[x] * across * across
-            mass += 1e-12
-            pose[0], pose[1] = sum_x / mass, sum_y / mass
-            spread = squares / mass - (sum_x * sum_x + sum_y * sum_y) / (mass * mass) + PIXEL_SPREAD
-            centre_x, centre_y = pose[0] + float32((width - 1) / 2), pose[1] + (height - 1) / 2
-            for x in range(width):
-                nearness[x] = math.exp(-2 / spread * (x - centre_x) * (x - centre_x)) if by_column[x] else 0
-            mass, sum_x, sum_y = 1e-9 * channels * white(image), 0.0, 0.0
-            for y in range(height):
-                if ends[2 * y] >= 0:
-                    row = moment = float32(0)
-                    for x in range(width):
-                        row += weights[y * width + x] * nearness[x]
-                        moment += weights[y * width + x] * nearness[x] * (float32(int32(x)) - centre_x)
-                    near = math.exp(-2 / spread * (y - centre_y) * (y - centre_y))
-                    mass, sum_x, sum_y = (
-                        mass + near * row,
-                        sum_x + near * moment,
-                        sum_y + near * row * (y - centre_y),
-                    )
-            pose[2], pose[3], pose[4] = sum_x / mass, sum_y / mass, math.sqrt(spread)
+            _measure(weights, faint, height, width, item(columns, 0), item(all_ends, b), pose)
+            _lean(weights, height, width, item(columns, 0), item(all_ends, b), pose)
 
     return loop
+
+
+@inlined
+def _measure(weights, faint, height, width, columns, ends, pose):
+    """Turn contrasts into weights, and find the columns' sums, the rows' ends, the centroid and radius."""
+    for x in range(width):
+        columns[x] = 0
+    mass, sum_x, sum_y, squares = 1e-12, 0.0, 0.0, 0.0
+    for y in range(height):
+        row, first, last, down = float32(0), 0, width - 1, y - (height - 1) / 2
+        for x in range(width):
+            weight = weights[y * width + x] = clip(weights[y * width + x] - faint, 0, np.inf)
+            columns[x], row = columns[x] + weight, row + weight
+        while row > 0 and weights[y * width + first] == 0:
+            first += 1
+        while row > 0 and weights[y * width + last] == 0:
+            last -= 1
+        ends[2 * y], ends[2 * y + 1] = first if row > 0 else -1, last
+        mass, sum_y, squares = mass + row, sum_y + row * down, squares + row * down * down
+    for x in range(width):
+        across = x - (width - 1) / 2
+        sum_x, squares = sum_x + columns[x] * across, squares + columns[x] * across * across
+    pose[0], pose[1] = sum_x / mass, sum_y / mass
+    pose[4] = math.sqrt((squares - (sum_x * sum_x + sum_y * sum_y) / mass) / mass + PIXEL_SPREAD)
+
+
+@inlined
+def _lean(weights, height, width, columns, ends, pose):
+    centre_x, centre_y = pose[0] + float32((width - 1) / 2), pose[1] + (height - 1) / 2
+    sharpness, mass, sum_x, sum_y = -2 / (pose[4] * pose[4]), 1e-9, 0.0, 0.0
+    for x in range(width):
+        columns[x] = math.exp(sharpness * (x - centre_x) * (x - centre_x)) if columns[x] else 0
+    for y in range(height):
+        if ends[2 * y] >= 0:
+            row = moment = float32(0)
+            for x in range(width):
+                weight = weights[y * width + x] * columns[x]
+                row, moment = row + weight, moment + weight * (float32(int32(x)) - centre_x)
+            near = math.exp(sharpness * (y - centre_y) * (y - centre_y))
+            mass, sum_x, sum_y = mass + near * row, sum_x + near * moment, sum_y + near * row * (y - centre_y)
+    pose[2], pose[3] = sum_x / mass, sum_y / mass
