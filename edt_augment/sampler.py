@@ -229,7 +229,7 @@ class Sampler:
 def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
     if wanted is None:
         return range(len(factor))
-    several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1)
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1) > 0
     codes = sorted(map(factor.code, wanted if several else [wanted]))
     if not codes:
         raise EdtError(f"factors= gives {factor.name!r} no value. Choose from: {listing(factor.values)}.")

@@ -250,7 +250,10 @@ def test_angles_turn_as_under_rotate():
     result = pipeline(**given, factors={"turn": "level"})
     assert result["keypoints"][0][2] == pytest.approx(17, abs=0.01)
     for key in given.keys() - {"image"}:
-        np.testing.assert_allclose(result[key], expected[key], atol=0.01)
+        errors = np.abs(np.subtract(result[key], expected[key]))
+        # A random warp also shifts everything by part of a pixel.
+        assert errors[:, :-1].max() < 0.75
+        assert errors[:, -1].max() < 0.01
 
 
 def test_a_mask_is_mirrored_in_with_its_image():

@@ -287,7 +287,10 @@ def test_oriented_boxes_turn_as_under_rotate(box_format):
     sample = {"image": image, "boxes": boxes, "factors": {"turn": "level"}}
     moved = RandomFactorAction(turning(17), {"turn": "turned"})(sample)["boxes"]
     corners = v2.ConvertBoundingBoxFormat("XYXYXYXY")
-    torch.testing.assert_close(corners(moved), corners(v2.functional.rotate(boxes, 17)), atol=0.01, rtol=0)
+    shifts = (corners(moved) - corners(v2.functional.rotate(boxes, 17))).view(4, 2)
+    # A random warp also shifts everything by part of a pixel.
+    assert shifts.abs().max() < 0.75
+    assert shifts.std(0).max() < 0.01
 
 
 def test_masks_follow_each_image_of_a_batch_and_each_clip():
