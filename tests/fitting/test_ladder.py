@@ -100,7 +100,10 @@ def test_two_factors_get_a_family_and_a_reader_each():
     images = [show(picture, *cell) for picture in pictures[:80] for cell in cells]
     colours, lights = np.tile(cells, (80, 1)).T
     augmenter = edt.fit(
-        images, {"colour": colours, "light": lights, "scene": np.arange(400) // 5}, pair_by="scene"
+        images,
+        {"colour": colours, "light": lights, "scene": np.arange(400) // 5},
+        pair_by="scene",
+        factors=["colour", "light"],
     )
     figures = augmenter.summary["factors"]
     assert [figures[name]["family"] for name in ("colour", "light")] == ["colour", "gain"]

@@ -65,6 +65,7 @@ def choose_links(evidence: Evidence) -> Links:
 
 def spanning_forest(edges: Tensor, cost: Tensor, size: int) -> Tensor:
     """Which of (E, 2) distinct edges, each with its lower value first, link the values most cheaply."""
-    low, high = edges.T.numpy()
+    # Older SciPy takes only 32-bit indices here.
+    low, high = edges.T.int().numpy()
     forest = minimum_spanning_tree(coo_array((cost.numpy(), (low, high)), (size, size))).tocoo()
     return torch.from_numpy(np.isin(low * size + high, forest.row.astype(np.int64) * size + forest.col))
