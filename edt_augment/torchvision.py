@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +89,7 @@ class RandomFactorAction(v2.Transform):
         return f"factors={self._sampler.factors}, p={self.p}{order}"
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        if len(flat_inputs) == 1 and type(flat_inputs[0]) is Tensor:
+        if _is_lone_image(flat_inputs):
             return
         images = filter(_is_image, flat_inputs)
         if all(isinstance(image, Tensor) and _plain(image).ndim < 3 for image in images):
@@ -99,8 +99,10 @@ class RandomFactorAction(v2.Transform):
             )
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        images = [leaf for leaf in flat_inputs if _is_image(leaf)]
-        given = [leaf.values for leaf in flat_inputs if type(leaf) is _Values]
+        images, given = flat_inputs, []
+        if not _is_lone_image(flat_inputs):
+            images = [leaf for leaf in flat_inputs if _is_image(leaf)]
+            given = [leaf.values for leaf in flat_inputs if type(leaf) is _Values]
         if len(given) > 1:
             raise EdtError("The sample holds 'factors' more than once. Transform each sample by itself.")
         image, values = _plain(images[0]), given[0] if given else None
@@ -161,11 +163,10 @@ class RandomFactorAction(v2.Transform):
 
 def _mark_leaves(transform: v2.Transform, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """Wrap the parts of a sample that torchvision's walk over it would lose. `transform` unwraps them."""
-    if len(inputs) == 1:
-        if isinstance(inputs[0], np.ndarray):
-            return (_Array(inputs[0]),)
-        if isinstance(inputs[0], (Tensor, PIL.Image.Image)):
-            return None
+    if _is_lone_image(inputs):
+        return None
+    if len(inputs) == 1 and isinstance(inputs[0], np.ndarray):
+        return (_Array(inputs[0]),)
     return tree_map(_marked, inputs, is_leaf=_has_values)
 
 
@@ -181,6 +182,11 @@ def _marked(node: Any) -> Any:
     if len(node) == 2 and isinstance(node.get("image"), np.ndarray):
         marked["image"] = _Array(node["image"])
     return marked
+
+
+def _is_lone_image(leaves: Sequence[Any]) -> bool:
+    """The usual sample, which needs no search."""
+    return len(leaves) == 1 and (type(leaves[0]) is Tensor or isinstance(leaves[0], PIL.Image.Image))
 
 
 def _is_image(leaf: Any) -> bool:

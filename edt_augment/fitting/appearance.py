@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.families import Family
-from edt_augment.fitting.examples import filled, split
+from edt_augment.fitting.examples import allowance, filled, split
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.appearance import Appearance, profile
 
@@ -22,7 +22,8 @@ COVERAGE = 0.98
 
 def fit_appearance(sample: Sample, families: Mapping[int, Family]) -> Appearance | None:
     """Generated images count too, since one transform may follow another. None if all are black."""
-    train, held_out = (_profiles(sample, rows, families) for rows in split(sample, families))
+    seen, spare = split(sample, families)
+    train, held_out = _profiles(sample, seen, families), _profiles(sample, spare, families)
     if not (len(train) and len(held_out)):
         return None
     points = torch.from_numpy(train).sqrt().flatten(1)
@@ -36,7 +37,7 @@ def fit_appearance(sample: Sample, families: Mapping[int, Family]) -> Appearance
     dimmest = min(float(np.quantile(train.max((1, 2)), 1 - COVERAGE)) / 2, 1.01 / 255)
     unit = Appearance(centres.view(-1, *train.shape[1:]).float().numpy(), axes.float().numpy(), dimmest)
     radius = max(3.0, *(np.quantile(unit.distances(part).min(0), COVERAGE) for part in (train, held_out)))
-    return replace(unit, axes=unit.axes / float(radius))
+    return replace(unit, axes=unit.axes / (float(radius) * allowance(spare)))
 
 
 def _profiles(sample: Sample, rows: Tensor, families: Mapping[int, Family]) -> np.ndarray:

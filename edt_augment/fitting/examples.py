@@ -17,6 +17,7 @@ from edt_augment.model.reader import Reader
 # The least share of the area that RandomResizedCrop keeps, and the usual most that RandomCrop pads a side.
 LEAST_AREA = 0.08
 PADDING = 0.125
+ENOUGH_TO_MEASURE = 32
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def split(sample: Sample, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     held = hold_out(sample.subjects.numpy(), 1 / 6, rng, codes=sample.cells[:, list(axes)].numpy())
     rows = torch.arange(len(held))
     return rows[~held], rows[held] if held.any() else rows
+
+
+def allowance(held_out: Tensor) -> float:
+    """How much to widen a region that was measured on these rows. A few do not show how far images stray."""
+    return max(1, (ENOUGH_TO_MEASURE / len(held_out)) ** 0.5)
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor
 from edt_augment._support.progress import Progress
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.fitting.descent import descend
-from edt_augment.fitting.examples import Examples, filled, split
+from edt_augment.fitting.examples import Examples, allowance, filled, split
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.reader import DIRECTIONS, HINGES, Reader, hinges_through
 
@@ -78,7 +78,7 @@ def best_reader(
 
 
 @torch.no_grad()
-def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples) -> None:
+def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples, slack: float) -> None:
     """Tell the reader where each value's images lie, so that it knows an image that lies elsewhere."""
     hidden, codes = reader.hidden(train.features(reader)), train.cells[:, axis]
     members = [hidden[codes == code] for code in range(len(reader.centres))]
@@ -92,7 +92,7 @@ def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples) 
         reader.centres[code] = reader.projection[code] @ means[code]
     hidden = reader.hidden(held_out.features(reader))
     read = reader.output(hidden.relu()).argmax(1)
-    radius = SLACK * reader.distances(hidden, read).quantile(COVERAGE).clamp_min(3)
+    radius = slack * reader.distances(hidden, read).quantile(COVERAGE).clamp_min(3)
     reader.projection /= radius
     reader.centres /= radius
 
@@ -150,7 +150,7 @@ def train_readers(
                 train, usual = train.cropped(CROPPED), usual.cropped(0.5)
             kinds = _kinds(family, families.values())
             readers[axis], accuracy[axis] = best_reader(train, held_out, axis, len(family.factor), kinds)
-            set_regions(readers[axis], axis, train, usual)
+            set_regions(readers[axis], axis, train, usual, SLACK * allowance(spare))
             set_margin(readers[axis], axis, family, usual)
     progress("Training readers", len(families), len(families))
     return readers, accuracy
