@@ -66,7 +66,6 @@ class RandomFactorAction(v2.Transform):
     ) -> None:
         super().__init__()
         self._sampler = Sampler(augmenter, factors, p, channel_order)
-        self.register_forward_pre_hook(_mark_leaves)
 
     @property
     def augmenter(self) -> Augmenter:
@@ -87,6 +86,9 @@ class RandomFactorAction(v2.Transform):
     def extra_repr(self) -> str:
         order = ", channel_order='bgr'" * (self._sampler.channel_order == "bgr")
         return f"factors={self._sampler.factors}, p={self.p}{order}"
+
+    def forward(self, *inputs: Any) -> Any:
+        return super().forward(*_mark_leaves(inputs))
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
         if _is_lone_image(flat_inputs):
@@ -161,10 +163,10 @@ class RandomFactorAction(v2.Transform):
         return _in_type_of(result.reshape(image.shape), inpt)
 
 
-def _mark_leaves(transform: v2.Transform, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def _mark_leaves(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """Wrap the parts of a sample that torchvision's walk over it would lose. `transform` unwraps them."""
     if _is_lone_image(inputs):
-        return None
+        return inputs
     if len(inputs) == 1 and isinstance(inputs[0], np.ndarray):
         return (_Array(inputs[0]),)
     return tree_map(_marked, inputs, is_leaf=_has_values)
