@@ -1,6 +1,6 @@
 """A Dataset's own targets, and the check that they agree with the table's label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,30 +107,28 @@ def _read_targets(dataset: Any, table: Table) -> tuple[np.ndarray, Column | None
     found = [_scalar(target_of(dataset[row])) for row in table.rows[places].tolist()]
     if None in found or any(isinstance(target, float) and target % 1 for target in found):
         return places, None
-    listed = _listed_targets(dataset) if len(places) < count else None
-    if listed is not None and len(listed) == len(dataset) and (column := encode(listed)):
-        column = Column(column.values, column.codes[table.rows])
-        # A Dataset may change its targets on the way out.
-        if EMPTY not in column.codes and [column.values[code] for code in column.codes[places]] == found:
-            return np.arange(count), column
+    column = _listed_targets(dataset, table.rows) if len(places) < count else None
+    # A Dataset may change its targets on the way out.
+    if column and EMPTY not in column.codes and [column.values[i] for i in column.codes[places]] == found:
+        return np.arange(count), column
     return places, encode(found)
 
 
-def _listed_targets(dataset: Any) -> Any:
-    """Every target, from a Dataset that holds them apart from its images."""
-    if isinstance(dataset, list | tuple):
-        return [_scalar(target_of(item)) for item in dataset]
-    if hasattr(dataset, "column_names"):
-        return next(
-            (dataset.with_format("arrow")[key] for key in LABEL_KEYS if key in dataset.features), None
-        )
-    if hasattr(dataset, "tensors"):
-        return dataset.tensors[1]
+def _listed_targets(dataset: Any, rows: np.ndarray) -> Column | None:
+    """The targets of `rows`, from a Dataset that holds them apart from its images."""
     if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
-        whole = _listed_targets(dataset.dataset)
-        return None if whole is None else [whole[index] for index in dataset.indices]
+        return _listed_targets(dataset.dataset, np.asarray(dataset.indices)[rows])
     listed = getattr(dataset, "targets", getattr(dataset, "labels", None))
-    return listed if isinstance(listed, Sequence) or hasattr(listed, "shape") else None
+    if isinstance(dataset, list | tuple):
+        listed = [_scalar(target_of(item)) for item in dataset]
+    elif hasattr(dataset, "with_format"):
+        arrow = dataset.with_format("arrow")
+        listed = next((arrow[key] for key in LABEL_KEYS if key in dataset.features), None)
+    elif hasattr(dataset, "tensors"):
+        listed = dataset.tensors[1]
+    # The user's own `labels` may as well be a data frame, or the names of the classes.
+    column = encode(listed) if isinstance(listed, Sized) and len(listed) == len(dataset) else None
+    return Column(column.values, column.codes[rows]) if column and len(column.codes) == len(dataset) else None
 
 
 def _require_same_names(

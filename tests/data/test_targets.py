@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -49,6 +50,27 @@ def test_another_order_is_refused(targets, labels):
 @pytest.mark.parametrize("targets", [SITES, np.arange(ROWS), np.linspace(0, 1, ROWS), CLASSES // 2])
 def test_targets_that_are_something_else_are_no_contradiction(targets):
     assert check(dataset_of(targets)) is None
+
+
+class Animals:
+    def __init__(self, labels):
+        self.labels = labels
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, row):
+        return np.zeros((2, 2), np.uint8), CLASSES[row]
+
+
+@pytest.mark.parametrize("wrap", [lambda whole: whole, lambda whole: Subset(whole, range(ROWS))])
+@pytest.mark.parametrize(
+    "labels",
+    [["cat", "dog", "fox"], pd.DataFrame({"y": CLASSES}), pd.Series(CLASSES, np.arange(ROWS) * 2)],
+    ids=["names", "frame", "filtered series"],
+)
+def test_an_attribute_called_labels_may_hold_anything(labels, wrap):
+    assert check(wrap(Animals(labels))).of(2) == 2
 
 
 def test_an_image_folder_is_checked_by_its_class_names(tmp_path):
