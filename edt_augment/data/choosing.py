@@ -120,9 +120,21 @@ def choose_columns(
                 break
 
     trusted = [name for name in columns if name not in doubts]
-    for name in [name for name in doubts if name in columns]:
-        matchable = learned and len(columns[name]) <= limits.MAX_VALUES
-        if not matchable or min(_partnered(columns, [name, *trusted], f) for f in learned) < _MATCHED_SHARE:
+
+    def matchable(names: list[str]) -> bool:
+        return (
+            bool(learned)
+            and all(len(columns[name]) <= limits.MAX_VALUES for name in names)
+            and all(_partnered(columns, names + trusted, factor) >= _MATCHED_SHARE for factor in learned)
+        )
+
+    doubted = [name for name in doubts if name in columns]
+    matched = [name for name in doubted if matchable([name])]
+    # In a large table, rows agree in an x or in a y by chance, but not in both.
+    if len(matched) > 1 and not matchable(matched):
+        matched = []
+    for name in doubted:
+        if name not in matched:
             part.drop(name, doubts[name])
     fixed = [name for name in labels if name not in learned]
     _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)

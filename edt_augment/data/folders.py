@@ -65,13 +65,14 @@ def read_tree(folder: Path, layout: str) -> tuple[list[str], dict[str, list[str 
     paths = [file.rpartition(".")[0].split("/") for file in files]
     shortest = min(len(levels), depth) + 1
     columns: dict[str, list[str | None]] = {}
-    for place, level in enumerate(levels):
-        column = [parts[place] if len(parts) >= shortest else None for parts in paths]
+    for place, level in enumerate(levels + ["_"] * (depth - len(levels))):
         if level in names:
-            columns[level] = column
-        # Skipping a level must not hide which images are for testing.
-        elif place < depth and "split" not in names and names_a_split(column):
-            columns["split"] = column
+            columns[level] = [parts[place] if len(parts) >= shortest else None for parts in paths]
+            continue
+        # A level that has no name must not hide which images are for testing.
+        folders = [parts[place] if place < len(parts) - 1 else None for parts in paths]
+        if "split" not in names and names_a_split(folders):
+            columns["split"] = folders
     return files, columns
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.data.columns import find_column
+from edt_augment.data.columns import encode, find_column
 from edt_augment.data.files import IMAGE_SUFFIXES
 from edt_augment.data.paths import PathList
-from edt_augment.data.roles import name_words
+from edt_augment.data.roles import FILL_COLUMNS, name_words
+from edt_augment.data.splits import may_split, means_training, names_a_split
 
 _PROBED_ROWS = 20
 _IMAGE_NAME = f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"
@@ -55,6 +56,22 @@ def images_in(column: pl.Series, root: Path, origin: str) -> PathList | pl.Serie
         if not paths.exists(row):
             raise _no_image(row, repr(names[row]), origin)
     return paths
+
+
+def with_split_folders(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Add a column `split` if only the folders in the paths say which images are for testing."""
+    if frame[name].dtype != pl.String or {"split", FILL_COLUMNS[0]} & set(frame.columns):
+        return frame
+    folders = frame[name].str.replace_all("\\", "/", literal=True).str.replace("[^/]*$", "")
+    distinct = folders.drop_nulls().unique()
+    parts = distinct.str.split("/")
+    for place in range(max(parts.list.len(), default=0)):
+        level = parts.list.get(place, null_on_oob=True)
+        if names_a_split(marks := level.unique()) and any(map(means_training, marks)):
+            columns = ((other.name, encode(other)) for other in frame.drop(name))
+            if not any(column and may_split(title, column) for title, column in columns):
+                return frame.with_columns(split=folders.replace_strict(distinct, level))
+    return frame
 
 
 def _no_image(row: int, found: str, origin: str) -> EdtError:

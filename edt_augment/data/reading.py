@@ -12,7 +12,7 @@ from edt_augment.data.columns import find_column, named_column
 from edt_augment.data.folders import manifests_in, read_tree
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
-from edt_augment.data.splits import SplitSpec, chosen_rows, may_split
+from edt_augment.data.splits import SplitSpec, chosen_rows, may_split, means_training
 
 StrPath = str | os.PathLike[str]
 
@@ -87,13 +87,15 @@ def _read_manifests(
 ) -> tuple[ImageSource | None, dict[str, Any]]:
     import polars as pl
 
-    from edt_augment.data.image_column import find_image_column, images_in
+    from edt_augment.data.image_column import find_image_column, images_in, with_split_folders
     from edt_augment.data.manifest import read_manifest
 
     frame = pl.concat(map(read_manifest, shards), how="diagonal_relaxed")
     name = find_image_column(frame, image_column)
     if name is None:
         return None, frame.to_dict()
+    if not means_training(shards[0].stem):
+        frame = with_split_folders(frame, name)
     origin = shards[0].name if len(shards) == 1 else shards[0].resolve().parent.name
     images = images_in(frame[name], shards[0].parent if root is None else Path(root).expanduser(), origin)
     return ImageSource(images, origin), {column.name: column for column in frame if column.name != name}

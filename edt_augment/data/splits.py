@@ -22,9 +22,9 @@ _PERHAPS_HELD_OUT = {"valid", "dev", "devel", "eval"}
 _ANY_HELD_OUT = _HELD_OUT | _PERHAPS_HELD_OUT
 _NEGATIONS = {"no", "non", "not"}
 _SPLIT_WORDS = {"split", "splits", "fold", "folds", "kfold", "partition"}
-_PERHAPS_SPLIT_WORDS = {"set", "subset", "usage", "part", "phase", "stage", "mode", "dataset", "cv"}
-# What a flag's name may hold beside its keyword, as in `is_training_image`.
-_FILLERS = {"is", "in", "for", "use", "used", "set", "split", "data", "image", "img", "sample", "flag"}
+_PERHAPS_SPLIT_WORDS = {"set", "usage", "part", "phase", "stage", "mode", "cv"}
+# What a name may hold beside its keyword, as in `is_training_image` and `subset`.
+_FILLERS = {"is", "in", "for", "use", "used", "sub", "set", "split", "data", "image", "img", "sample", "flag"}
 _TICKS = {"true", "t", "1", "yes", "y", "x"}
 _BLANKS = {"false", "f", "0", "no", "n", ""}
 _MOST_WORDS = 3
@@ -97,9 +97,12 @@ def may_split(name: str, column: Column) -> bool:
 
 
 def names_a_split(values: Iterable[object]) -> bool:
-    """Whether some of the values stand for training and others for testing."""
-    distinct = set(values)
-    return any(map(means_training, distinct)) and any(map(_held_out, distinct))
+    """Whether folders with these names keep test images apart from the others."""
+    names = set(values) - {None}
+    if not 1 < len(names) <= MOST_GUESSED_VALUES:
+        return False
+    marks = _ANY_HELD_OUT if any(map(means_training, names)) else _HELD_OUT
+    return any(_held_out(name, marks) for name in names)
 
 
 def _parsed(option: str, raw: Mapping[str, Any]) -> tuple[str, str]:
@@ -111,7 +114,8 @@ def _parsed(option: str, raw: Mapping[str, Any]) -> tuple[str, str]:
 def _words(text: object) -> set[str]:
     """`PublicTest`, `test1` and `testset` all hold "test"; `held-out` is one word."""
     spaced = " ".join(name_words(re.sub(r"\d+", " ", str(text))))
-    return set(re.sub(r"(?<=\w\w\w)(set|data|split)\b|(?<=h[eo]ld) (?=out)", "", spaced).split())
+    spaced = re.sub(r"(?<=\w\w\w)(?=(set|data|split)\b)", " ", spaced)
+    return set(re.sub(r"(?<=h[eo]ld) (?=out)", "", spaced).split())
 
 
 def means_training(value: object) -> bool:
@@ -140,12 +144,13 @@ def _training_values(name: str, column: Column) -> np.ndarray | None:
 
     training = np.array([*map(means_training, column.values), False])
     held_out = np.array([*map(_held_out, column.values), False])
-    hinted = bool(title) and title <= _PERHAPS_SPLIT_WORDS | _FILLERS and bool(title & _PERHAPS_SPLIT_WORDS)
-    if training.any() and (named or hinted or held_out.any()):
+    hinted = title <= _PERHAPS_SPLIT_WORDS | _FILLERS and bool(title & _PERHAPS_SPLIT_WORDS)
+    # A `mode` may be a bus, a car or a train.
+    if training.any() and (named or held_out.any() or (hinted and shares[training].sum() > 0.5)):
         return training
     if named and held_out[:-1].all() and shares[-1]:
         return ~held_out
-    # Waterbirds and CelebA number their parts so. Training is the only part that could be most of a set.
+    # Parts are often numbered so, but only a part that is most of the set is surely the one for training.
     if named and "fold" not in name.casefold() and sorted(keys) == ["", "0", "1", "2"]:
         first = np.array(keys) == "0"
         if shares[first].sum() > 0.5:
@@ -154,10 +159,12 @@ def _training_values(name: str, column: Column) -> np.ndarray | None:
         return shares > 0 if named else None
     if (
         named
-        or (hinted and (held_out.any() or max(map(len, keys)) <= 2))
+        or (hinted and (training.any() or held_out.any() or max(map(len, keys)) <= 2))
+        # A flag whose yes and no are spelled in some other way.
+        or (title - _FILLERS and title - _FILLERS <= _TRAINING | _HELD_OUT)
         or any(_held_out(value, _HELD_OUT) for value in column.values)
         # A few images of trains are a domain like any other.
-        or shares[training].sum() > 0.5
+        or shares[training].sum() > shares[~training].max()
     ):
         raise _Unclear
     return None
@@ -192,5 +199,5 @@ def _question(name: str, column: Column) -> EdtError:
         f"Column {name!r} may split the data, but which rows are for training is not evident: it holds "
         f"{held} of {len(column.codes):,} rows. Name them with --split {shlex.quote(f'{name}=VALUE')} "
         "(split= in Python), with commas between several values. "
-        "To use every row, drop the column (--ignore)."
+        "To use every row, drop the column (--ignore), or learn it as a domain (--factor)."
     )

@@ -44,6 +44,7 @@ def marks(counts):
         ("set", {"train": 59, "ｔｒａｉｎ": 1, "test": 40}),  # noqa: RUF001
         ("set", {"train": 60, "test": 20, "extra": 20}),
         ("usage", {"TrainingSet": 60, "other": 40}),
+        ("subset", {"train": 60, "other": 40}),
         ("group", {"train1": 30, "train2": 30, "hold_out": 40}),
         ("is_validation", {False: 60, True: 40}),
         ("is_valid", {False: 60, True: 40}),
@@ -69,6 +70,13 @@ def test_only_rows_that_are_evidently_for_training_are_used(name, counts, audit)
         ("set", {"A": 80, "B": 20}),
         ("role", {"learn": 80, "test": 20}),
         ("split", {"val": 60, "test": 40}),
+        ("subset", {0: 60, 1: 20, 2: 20}),
+        ("dataset", {1: 80, 2: 20}),
+        ("datasplit", {"first": 80, "second": 20}),
+        ("is_train", {1: 80, -1: 20}),
+        ("testset", {"nein": 80, "ja": 20}),
+        ("status", {"train": 48, "query": 28, "gallery": 24}),
+        ("mode", {"train": 32, "bus": 36, "car": 32}),
     ],
 )
 def test_a_split_that_is_not_evident_is_asked_for(name, counts, audit):
@@ -105,6 +113,36 @@ def test_a_skipped_level_does_not_hide_the_test_folder(tmp_path, capsys):
         (folder := tmp_path / ("train", "test")[part] / str(light) / str(animal)).mkdir(parents=True)
         (folder / "a.png").touch()
     assert run_json(main, capsys, tmp_path, "--layout", "_/light/animal", "--label", "animal")["images"] == 4
+
+
+@pytest.mark.parametrize("parts", [("train", "test"), ("learn", "test")])
+def test_nor_does_a_level_below_the_layout(parts, tmp_path, capsys):
+    for light, animal, part in np.ndindex(2, 2, 2):
+        (folder := tmp_path / str(light) / str(animal) / parts[part]).mkdir(parents=True)
+        (folder / "a.png").touch()
+    options = [tmp_path, "--layout", "light/animal", "--label", "animal"]
+    if "train" not in parts:
+        assert "--split split=VALUE" in run(main, capsys, *options)[2]
+        options += ["--split", "split=learn"]
+    assert run_json(main, capsys, *options)["images"] == 4
+
+
+def test_a_manifest_that_lists_a_train_and_a_test_folder(audit, tmp_path, capsys):
+    folders = marks({"data/train": 60, "data\\test": 40})
+    columns = BASE | {"file_name": [f"{folder}/{row}.png" for row, folder in enumerate(folders)]}
+    assert audit(columns, "--label", "y")["images"] == 60
+    assert audit(columns, "--label", "y", "--ignore", "split")["images"] == 100
+    # Someone has split these images afresh.
+    assert audit(columns | {"set": marks({"test": 20, "train": 80})}, "--label", "y")["images"] == 80
+    pl.DataFrame(columns).write_csv(tmp_path / "train.csv")
+    assert run_json(main, capsys, tmp_path / "train.csv", "--label", "y")["images"] == 100
+
+
+def test_coordinates_that_agree_only_by_chance_are_not_matched_on(audit):
+    rng = np.random.default_rng(0)
+    sizes = {"tumor": 2, "center": 3, "x_coord": 150, "y_coord": 150}
+    columns = {name: rng.integers(size, size=3000) for name, size in sizes.items()}
+    assert list(audit(columns, "--label", "tumor", "--factor", "center")["factors"]) == ["tumor", "center"]
 
 
 @pytest.mark.parametrize("classes", [list("aAbB"), ["AA", "Aa", "aa", "ab"], ["R", "ℝ", "2", "²"]])  # noqa: RUF001
