@@ -95,14 +95,8 @@ class Audit:
         best = np.zeros(len(by_domain))
         np.maximum.at(best, joint.seen[:, 1], share / by_label[joint.seen[:, 0]])
         cramers_v = np.sqrt(max(phi_squared, 0) / max(min(len(by_label), len(by_domain)) - 1, 1))
-        return Tie(
-            label,
-            domain,
-            *(
-                round(float(figure), 4)
-                for figure in (cramers_v, best.sum() / len(by_label), 1 / len(by_label))
-            ),
-        )
+        figures = cramers_v, best.sum() / len(by_label), 1 / len(by_label)
+        return Tie(label, domain, *(round(float(figure), 4) for figure in figures))
 
     def as_json(self) -> dict[str, Any]:
         factors, grid = self.table.factors, self.grid
@@ -110,7 +104,7 @@ class Audit:
         fillable = self.reach.has_codes(missing, range(len(factors)))
         return {
             "images": len(self.table.rows),
-            "rows_left_out": (self.table.length or len(self.table.rows)) - len(self.table.rows),
+            "rows_left_out": self.table.length - len(self.table.rows),
             "labels": list(self.table.labels),
             "learned": list(self.table.learned),
             "factors": {

@@ -153,15 +153,9 @@ def _as_list(column: Any) -> list[Any]:
             return getattr(column, method)()
     cells = list(column)
     # Tensors hash by identity, so a list of them would look like a list of ids.
-    return (
-        [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
-        if _is_tensor(cells[0])
-        else cells
-    )
-
-
-def _is_tensor(cell: object) -> bool:
-    return hasattr(cell, "requires_grad")
+    if hasattr(cells[0], "requires_grad"):
+        return [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+    return cells
 
 
 def _plain(cell: Any) -> Value | None:

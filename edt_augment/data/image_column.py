@@ -105,8 +105,7 @@ def _relocated(names: pl.Series, root: Path) -> pl.Series:
     # Only a start that every row shares may go, or two rows could come to name one file.
     for slash in re.finditer("/", probes[0]) if re.match("/|[A-Za-z]:/", probes[0]) else ():
         start = probes[0][: slash.end()]
-        if names.str.starts_with(start).all() and found([name.removeprefix(start) for name in probes]) == len(
-            probes
-        ):
+        shortened = [name.removeprefix(start) for name in probes]
+        if names.str.starts_with(start).all() and found(shortened) == len(probes):
             return names.str.strip_prefix(start)
     return names

@@ -55,10 +55,8 @@ def _require_rows(path: Path, count: int) -> None:
 
 def _text(path: Path) -> str:
     decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
-    text, known = (
-        decoded.unicode_markup or "",
-        str(decoded.original_encoding).startswith(("utf", *_ENCODINGS)),
-    )
+    text = decoded.unicode_markup or ""
+    known = str(decoded.original_encoding).startswith(("utf", *_ENCODINGS))
     if text and (not known or decoded.contains_replacement_characters):
         raise EdtError(f"{path.name} is not text in a known encoding. Save it as CSV in UTF-8.")
     if "\0" in text:
@@ -218,13 +216,11 @@ def _read_json(path: Path) -> pl.DataFrame:
     text = _text(path)
     if text.lstrip().startswith("["):
         return _as_text(pl.read_json(text.encode(), infer_schema_length=None))
+    if not text.strip():
+        return pl.DataFrame()
     _require_rows(path, text.count("\n") - 1)
     try:
-        return (
-            _as_text(pl.read_ndjson(text.encode(), infer_schema_length=None))
-            if text.strip()
-            else pl.DataFrame()
-        )
+        return _as_text(pl.read_ndjson(text.encode(), infer_schema_length=None))
     except pl.exceptions.PolarsError:
         _name_bad_line(text, path)
         raise

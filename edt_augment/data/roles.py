@@ -18,18 +18,7 @@ MOST_GUESSED_VALUES = 100
 FILL_COLUMNS = ("generated", "source_image")
 _LABEL_NAMES = re.compile("(label|class|target)(s| name| id)?")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
-_MEASUREMENT_WORDS = {
-    "age",
-    "area",
-    "bytes",
-    "confidence",
-    "lat",
-    "latitude",
-    "lon",
-    "longitude",
-    "score",
-    "weight",
-}
+_MEASUREMENT = re.compile(r"\b(age|area|bytes|confidence|lat|latitude|lon|longitude|score|weight)\b")
 _IMAGE_SIZE = re.compile(r"((image|img) )?(width|height)|file ?size")
 _DATE = re.compile(r"\d{4}([-/.:])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])(\d\d?|[a-z]{3})\3\d\d")
 _SUBJECT_NAMES = re.compile(
@@ -45,17 +34,21 @@ def name_words(name: str) -> list[str]:
     )
 
 
+def _spaced(name: str) -> str:
+    return " ".join(name_words(name))
+
+
 def is_named_as_label(name: str) -> bool:
-    return bool(_LABEL_NAMES.fullmatch(" ".join(name_words(name))))
+    return bool(_LABEL_NAMES.fullmatch(_spaced(name)))
 
 
 def is_named_as_subject(name: str) -> bool:
-    return bool(_SUBJECT_NAMES.fullmatch(" ".join(name_words(name))))
+    return bool(_SUBJECT_NAMES.fullmatch(_spaced(name)))
 
 
 def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
     """Whether rows that share a value show one thing, going by the name or by nesting in a domain."""
-    if len(column) < 2 or column.counts.max() < 2 or _IMAGE_SIZE.fullmatch(" ".join(name_words(name))):
+    if len(column) < 2 or column.counts.max() < 2 or _IMAGE_SIZE.fullmatch(_spaced(name)):
         return False
     return is_named_as_subject(name) or any(follows_from(domain, column) for domain in domains)
 
@@ -75,7 +68,7 @@ def never_a_factor(name: str, column: Column) -> str | None:
         return "holds dates"
     if np.mean([len(text.split()) for text in sample]) >= 4:
         return "looks like free text"
-    if _IMAGE_SIZE.fullmatch(" ".join(name_words(name))) and _is_numeric(column):
+    if _IMAGE_SIZE.fullmatch(_spaced(name)) and _is_numeric(column):
         return "looks like a measurement"
     if len(column) == len(column.codes) > 2:
         return _id_or_measurement(column)
@@ -86,18 +79,14 @@ def too_fine(name: str, column: Column) -> str | None:
     """Why a column's values are too many or too rare to be taken for a domain's, if so."""
     if len(column) <= FEW_VALUES:
         return None
-    words = set(name_words(name))
+    if _ID_WORDS & set(name_words(name)):
+        return "looks like an id"
     # A measurement tails off into values that hardly occur; a factor's values were set on purpose.
     uneven = column.counts.min() <= 2 and column.counts.max() >= 10
-    if words & _ID_WORDS:
-        return "looks like an id"
-    if (
-        _is_numeric(column)
-        and (uneven or words & _MEASUREMENT_WORDS)
-        and len(column) * 3 <= len(column.codes)
-    ):
+    rare = len(column) * 3 > len(column.codes)
+    if _is_numeric(column) and not rare and (uneven or _MEASUREMENT.search(_spaced(name))):
         return "looks like a measurement"
-    if len(column) > MOST_GUESSED_VALUES or len(column) * 3 > len(column.codes):
+    if len(column) > MOST_GUESSED_VALUES or rare:
         return _id_or_measurement(column)
     return None
 

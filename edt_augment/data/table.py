@@ -31,12 +31,12 @@ class Table:
         rows: (N,) int64, each kept row's position among the images.
         labels: the factors that the user's model predicts.
         learned: the factors whose actions are to be fitted.
+        length: the number of rows given, kept or not, which is the number of images expected.
         units: (N, K) int64. Rows that agree in a column, unless it is negative there, show one patient, slide
             or the like. They stay on one side of a held-out split.
         pair_ids: (N,) int64, equal for rows with the same `pair_by` value; None without `pair_by`.
         notes: what was left out and why, as sentences for the user.
         pair_by: the columns behind `pair_ids`.
-        length: the number of rows given, kept or not, which is the number of images expected.
         generated: for each row given, whether edt-fill made its image; None if the table is not from it.
     """
 
@@ -45,11 +45,11 @@ class Table:
     rows: np.ndarray
     labels: tuple[str, ...]
     learned: tuple[str, ...]
+    length: int
     units: np.ndarray
     pair_ids: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     pair_by: tuple[str, ...] = ()
-    length: int | None = None
     generated: np.ndarray | None = None
 
     @cached_property
@@ -82,7 +82,7 @@ class Table:
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""
-        if self.length not in (None, count):
+        if self.length != count:
             raise EdtError(f"There are {count:,} images but {self.length:,} rows. Give one row per image.")
 
 
@@ -180,19 +180,11 @@ def code_table(
     raw, labels = as_columns(columns), tuple(labels)
     length = len(next(iter(raw.values())))
     names = [find_column(factor.name, raw) for factor in factors]
-    if training_only:
-        part = TrainingPart(raw, names, split)
-        rows, kept, notes = part.rows, {name: part.columns[name] for name in names}, part.split_notes
-        domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
-        units = part.units(names, domains)
-    else:
-        rows, kept, notes, units = (
-            np.arange(length),
-            {name: named_column(name, raw) for name in names},
-            [],
-            {},
-        )
-
+    part = TrainingPart(raw, names, split) if training_only else None
+    rows = part.rows if part else np.arange(length)
+    kept = {name: part.columns[name] if part else named_column(name, raw) for name in names}
+    domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
+    units, notes = (part.units(names, domains), part.split_notes) if part else ({}, [])
     places, empty_notes = filled_rows(kept, rows)
     coded = [
         _coded(factor, kept[name].take(places), extend) for factor, name in zip(factors, names, strict=True)

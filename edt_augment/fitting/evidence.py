@@ -81,9 +81,8 @@ class Evidence:
         """(M, 2) source and target bags that share a group, in both directions."""
         order, starts, _ = self._layout
         matches = [torch.empty(0, 2, dtype=torch.long)]
-        for bags in torch.arange(len(starts)).split(
-            self.groups[order[starts]].unique(return_counts=True)[1].tolist()
-        ):
+        sizes = self.groups[order[starts]].unique(return_counts=True)[1]
+        for bags in torch.arange(len(starts)).split(sizes.tolist()):
             count = len(bags)
             shifts = torch.linspace(1, count - 1, min(count - 1, MOST_PARTNERS)).round().long()
             partners = bags[(torch.arange(count)[:, None] + shifts) % count]
@@ -126,14 +125,8 @@ class Evidence:
     def select(self, rows: Tensor) -> "Evidence":
         images = self.images[rows]
         points = images if self.points is self.images else self.points[rows]
-        return replace(
-            self,
-            images=images,
-            points=points,
-            cells=self.cells[rows],
-            groups=self.groups[rows],
-            subjects=self.subjects[rows],
-        )
+        cells, groups, subjects = self.cells[rows], self.groups[rows], self.subjects[rows]
+        return replace(self, images=images, points=points, cells=cells, groups=groups, subjects=subjects)
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""

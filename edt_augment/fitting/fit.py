@@ -12,11 +12,8 @@ from edt_augment._support.errors import EdtError, unknown, warn_of
 from edt_augment._support.progress import Progress, silent
 from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
-from edt_augment.data.images import ImageSource, open_images
+from edt_augment.data import ImageSource, SplitSpec, Table, build_table, check_targets, open_images
 from edt_augment.data.links import require_linked
-from edt_augment.data.splits import SplitSpec
-from edt_augment.data.table import Table, build_table
-from edt_augment.data.targets import check_targets
 from edt_augment.families import FAMILIES
 from edt_augment.fitting.appearance import fit_appearance
 from edt_augment.fitting.context import FitContext

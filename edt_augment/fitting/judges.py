@@ -101,13 +101,7 @@ class CellJudge(Judge):
         matches = evidence.matches[usable]
         matches = matches[torch.randperm(len(matches))[: MOST_IMAGES // 8]]
         each = MOST_IMAGES // max(len(matches), 1)
-        self.matches = [
-            tuple(
-                bags[bag][torch.randperm(len(bags[bag]))[:most]]
-                for bag, most in ((first, each), (second, 256))
-            )
-            for first, second in matches.tolist()
-        ]
+        self.matches = [(_some(bags[old], each), _some(bags[new], 256)) for old, new in matches.tolist()]
         self.hinges = hinges_through(evidence.points)
         self.real = self._describe(evidence.points, evidence.images)
         self.baseline = self.score(unchanged, pointwise=True)
@@ -130,19 +124,13 @@ class CellJudge(Judge):
             return Score(0.0, influence)
         rows = torch.cat([first for first, _ in self.matches])
         target = torch.cat([evidence.values[second[0]].expand(len(first)) for first, second in self.matches])
-        moved = in_batches(
-            act, (evidence.points if pointwise else evidence.images)[rows], evidence.values[rows], target
-        )
-        real = (
-            self.real
-            if pointwise or evidence.points is evidence.images
-            else self._describe(evidence.images, evidence.images)
-        )
+        view = evidence.points if pointwise else evidence.images
+        moved = in_batches(act, view[rows], evidence.values[rows], target)
+        real = self.real if view is evidence.points else self._describe(view, view)
+        sizes = [len(first) for first, _ in self.matches]
         total = 0.0
         for generated, truth in zip(self._describe(moved, moved), real, strict=True):
-            for part, (first, second) in zip(
-                generated.split([len(first) for first, _ in self.matches]), self.matches, strict=True
-            ):
+            for part, (first, second) in zip(generated.split(sizes), self.matches, strict=True):
                 distance, of_first, of_second = _energy_distance(part, truth[second])
                 total += distance
                 influence.index_add_(0, first, of_first).index_add_(0, second, of_second)
@@ -150,19 +138,24 @@ class CellJudge(Judge):
         return Score(total / count, influence / count)
 
 
+def _some(rows: Tensor, most: int) -> Tensor:
+    return rows[torch.randperm(len(rows))[:most]]
+
+
 def _energy_distance(x: Tensor, y: Tensor) -> tuple[float, Tensor, Tensor]:
     """In units of the spread of `y`, with the influence of each row of `x` and of `y`."""
     across = torch.cdist(x, y)
-    # A lone image is taken to come from a cell with the other one's spread.
-    within_x, within_y = (
-        torch.cdist(z, z).sum(1) / (len(z) - 1) for z in (x if len(x) > 1 else y, y if len(y) > 1 else x)
-    )
-    within_x, within_y = (
-        w if len(z) > 1 else w.mean(0, keepdim=True) for w, z in ((within_x, x), (within_y, y))
-    )
+    within_x, within_y = _within(x, y), _within(y, x)
     unit = within_y.mean() + 0.02
     of_x, of_y = (across.mean(1) - within_x) / unit, (across.mean(0) - within_y) / unit
     return float(of_x.mean() + of_y.mean()), _influence(of_x), _influence(of_y)
+
+
+def _within(rows: Tensor, others: Tensor) -> Tensor:
+    """Each row's mean distance to the rest. A lone row is taken to have the spread of `others`."""
+    if len(rows) == 1:
+        return (torch.cdist(others, others).sum(1) / (len(others) - 1)).mean(0, keepdim=True)
+    return torch.cdist(rows, rows).sum(1) / (len(rows) - 1)
 
 
 def _influence(shares: Tensor) -> Tensor:

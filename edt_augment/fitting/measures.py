@@ -30,13 +30,10 @@ def _probes(evidence: Evidence) -> tuple[Tensor, Tensor]:
 def composition_error(actions: Actions, evidence: Evidence) -> float:
     """The mean absolute difference between going through a second value and going straight to a third."""
     family, (images, cells) = actions.family(evidence.axis), _probes(evidence)
-    first, second, third = (
-        cells[:, evidence.axis],
-        *(_random_codes(evidence, evidence.axis) for _ in range(2)),
-    )
-    return float(
-        F.l1_loss(family(family(images, first, second), second, third), family(images, first, third))
-    )
+    first = cells[:, evidence.axis]
+    second, third = (_random_codes(evidence, evidence.axis) for _ in range(2))
+    onward = family(family(images, first, second), second, third)
+    return float(F.l1_loss(onward, family(images, first, third)))
 
 
 @torch.no_grad()
@@ -50,10 +47,8 @@ def commutation_error(actions: Actions, evidence: Evidence) -> float | None:
         return actions.family(second)(moved, cells[:, second], targets[second])
 
     others = [axis for axis in actions.axes if axis != evidence.axis]
-    return max(
-        (float(F.l1_loss(both(axis, evidence.axis), both(evidence.axis, axis))) for axis in others),
-        default=None,
-    )
+    errors = (F.l1_loss(both(axis, evidence.axis), both(evidence.axis, axis)) for axis in others)
+    return max(map(float, errors), default=None)
 
 
 class Probe:

@@ -1,7 +1,7 @@
 """An audit in words and maps, for the terminal and as a page."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_MAPS = 6
 _MOST_LINES = 20
 _WIDEST_VALUE = 16
-_MARKS = {"fillable": "+", "unreachable": "x"}
+_MARKS = {"fillable": ("+", "missing, can be filled"), "unreachable": ("x", "missing, cannot be filled")}
 _STYLES = {"seen": "", "fillable": "green", "unreachable": "red"}
 
 
@@ -26,12 +26,10 @@ def verdict(audit: Audit) -> str:
     missing, fillable, total = audit.missing, audit.fillable, audit.grid.size
     if not missing:
         return f"No cell is missing: all {total:,} have images."
+    if missing == 1:
+        return f"1 of {total:,} cells is missing. It {'can' if fillable else 'cannot'} be filled."
     outlook = {0: "None", missing: "All"}.get(fillable, f"{fillable:,}")
-    return f"{missing:,} of {total:,} cells {'is' if missing == 1 else 'are'} missing. " + (
-        f"{outlook} of them can be filled."
-        if missing > 1
-        else f"It {'can' if fillable else 'cannot'} be filled."
-    )
+    return f"{missing:,} of {total:,} cells are missing. {outlook} of them can be filled."
 
 
 def describe_tie(tie: Tie) -> str:
@@ -78,9 +76,9 @@ def _count_map(audit: Audit, down: int, across: int) -> CellMap:
     def tile(row: int, column: int) -> Tile:
         if count := counts[row, column]:
             return Tile(f"{count:,}", "seen", count / largest, counted(count, "image"))
-        if reachable[row, column]:
-            return Tile(_MARKS["fillable"], "fillable", hint="missing, can be filled")
-        return Tile(_MARKS["unreachable"], "unreachable", hint="missing, cannot be filled")
+        state: Literal["fillable", "unreachable"] = "fillable" if reachable[row, column] else "unreachable"
+        mark, meaning = _MARKS[state]
+        return Tile(mark, state, hint=meaning)
 
     return cell_map(audit.grid.factors[down], audit.grid.factors[across], tile)
 
@@ -103,10 +101,7 @@ def print_audit(audit: Audit, notes: list[str], console: "Console") -> None:
     if len(audit.table.factors) > 2:
         say("Counts are summed over the other factors.", "dim")
     if audit.missing:
-        say(
-            "{fillable} missing, can be filled   {unreachable} missing, cannot be filled".format(**_MARKS),
-            "dim",
-        )
+        say("   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.values()), "dim")
     say()
     for tie in audit.ties[:_MOST_MAPS]:
         say(describe_tie(tie))

@@ -1,6 +1,7 @@
 """The fit report's pictures: real images, and what one factor's actions make of them."""
 
 import base64
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cv2
@@ -91,22 +92,13 @@ class Studio:
         )
         before, truth = evidence.images[rows].float().unbind(1)
         sources, targets = evidence.values[rows].unbind(1)
-        name, augmenter = evidence.factor.name, self._augmenter
-        after = (
-            in_batches(augmenter.family(name), before, sources, targets)
-            if name in augmenter.learned
-            else None
-        )
-        values = evidence.factor.values
+        name, values = evidence.factor.name, evidence.factor.values
+        after: Iterable[str | None] = [None] * len(rows)
+        if name in self._augmenter.learned:
+            after = map(self._url, in_batches(self._augmenter.family(name), before, sources, targets))
         return [
-            Pair(
-                source=values[sources[i]],
-                target=values[targets[i]],
-                before=self._url(before[i]),
-                after=None if after is None else self._url(after[i]),
-                truth=self._url(truth[i]),
-            )
-            for i in range(len(rows))
+            Pair(values[source], values[target], self._url(old), new, self._url(real))
+            for source, target, old, new, real in zip(sources, targets, before, after, truth, strict=True)
         ]
 
     def _load(self, rows: np.ndarray) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 import torch.nn.functional as F
@@ -71,7 +71,6 @@ class Forms:
         self.objective: Objective = PairedPixels(evidence) if evidence.exact else MatchedClouds(evidence)
         self.values = len(evidence.factor)
         self.steps = min(240 + 10 * self.values, 1500)
-        self._guesses: tuple[Tensor, Tensor] | None = None
         self._plain_curves: RisingCurves | None = None
 
     def _new(self, **parts: bool) -> ColourFamily:
@@ -91,31 +90,27 @@ class Forms:
         ).chunk(3)
         return trial.error + LAW_WEIGHT * (F.l1_loss(onward, direct) + 3 * F.l1_loss(kept, trial.pixels))
 
-    def _guess_matrices(self) -> tuple[Tensor, Tensor]:
-        """Ways in and out, chained along shared groups from the value with the richest colours."""
-        if self._guesses is None:
-            channels = self.evidence.channels
-            richness = [
-                self.objective.colours(value).cov().reshape(channels, -1).det()
-                for value in range(self.values)
-            ]
-            into = torch.eye(channels, channels + 1).repeat(self.values, 1, 1)
-            out = into.clone()
-            for known, new in self.evidence.spanning_links(int(torch.stack(richness).argmax())):
-                into[new] = compose_affine(into[known], self.objective.first_guess(new, known))
-                out[new] = compose_affine(self.objective.first_guess(known, new), out[known])
-            self._guesses = into, out
-        return self._guesses
+    @cached_property
+    def _guesses(self) -> tuple[Tensor, Tensor]:
+        """Matrices in and out, chained along shared groups from the value with the richest colours."""
+        channels, objective = self.evidence.channels, self.objective
+        richness = [objective.colours(code).cov().reshape(channels, -1).det() for code in range(self.values)]
+        into = torch.eye(channels, channels + 1).repeat(self.values, 1, 1)
+        out = into.clone()
+        for known, new in self.evidence.spanning_links(int(torch.stack(richness).argmax())):
+            into[new] = compose_affine(into[known], objective.first_guess(new, known))
+            out[new] = compose_affine(objective.first_guess(known, new), out[known])
+        return into, out
 
     def matrix(self) -> ColourFamily:
         family = self._new(matrix=True)
-        family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guess_matrices())
+        family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guesses)
         descend(family.parameters(), lambda: self._loss(family), self.steps, rate=0.01)
         return family
 
     def _mixes_channels(self) -> bool:
         """Whether the matrices are too far from diagonal for descent from the identity to find them."""
-        linear = torch.cat(self._guess_matrices())[..., :-1]
+        linear = torch.cat(self._guesses)[..., :-1]
         return bool((linear.diagonal(dim1=1, dim2=2) < 0.5 * linear.abs().amax(-1)).any())
 
     def with_curves(self) -> Iterator[ColourFamily]:
@@ -129,9 +124,7 @@ class Forms:
         family = self._new(curves=True, matrix=matrix, levelled=levelled)
         curves = RisingCurves(self.values, self.evidence.channels)
         if matrix and self._mixes_channels():
-            family.matrix_in.data, family.matrix_out.data = (
-                guess.clone() for guess in self._guess_matrices()
-            )
+            family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guesses)
         elif self._plain_curves is not None:
             curves = copy.deepcopy(self._plain_curves)
         start = {name: value.detach().clone() for name, value in family.named_parameters()}
@@ -182,11 +175,8 @@ class Forms:
         shrink[:, 3], grow[:, 3] = 0.2, -0.2 / 0.6
         with torch.no_grad():
             ways = compose_affine(shrink, matrix.matrix_in), compose_affine(matrix.matrix_out, grow)
-            start = (
-                torch.stack([Matrix(way)(nodes) for way in ways], 1)
-                .flatten(1, 2)
-                .unflatten(-1, (TABLE_SIDE, TABLE_SIDE))
-            )
+            start = torch.stack([Matrix(way)(nodes) for way in ways], 1).flatten(1, 2)
+        start = start.unflatten(-1, (TABLE_SIDE, TABLE_SIDE))
         # Coarse grids carry what is learned to colours that the data does not hold.
         changes = [
             torch.zeros(self.values, 6, side, side, side, requires_grad=True) for side in (3, 5, TABLE_SIDE)

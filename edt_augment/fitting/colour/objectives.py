@@ -142,16 +142,8 @@ class MatchedClouds:
         first, second = self.evidence.matches_between(source, target)[:16].unbind(1)
         guesses = _moment_maps(_pixels(self.clouds[first]), _pixels(self.clouds[second]))
         pixels = self._some_of(first)[:, :, None]
-        distances = torch.stack(
-            [
-                self._distance(
-                    Matrix(guess.expand(len(first), -1, -1))(pixels)[:, :, 0],
-                    second,
-                    torch.arange(DIRECTIONS),
-                ).mean()
-                for guess in guesses
-            ]
-        )
+        moved = (Matrix(guess.expand(len(first), -1, -1))(pixels)[:, :, 0] for guess in guesses)
+        distances = torch.stack([self._distance(x, second, torch.arange(DIRECTIONS)).mean() for x in moved])
         # The first guess moves colours least; one that turns the hue must be clearly better.
         distances[0] *= 0.7
         return guesses[distances.argmin()]

@@ -141,9 +141,8 @@ class Objective:
         costs = costs.expand_as(moved).mean((1, 2, 3))
         if outcome.flow is None:
             return costs
-        return costs + (FLOW_COST_FOR_PAIRS if paired else FLOW_COST_FOR_CELLS) * outcome.flow.abs().mean(
-            (1, 2, 3)
-        )
+        flow_cost = FLOW_COST_FOR_PAIRS if paired else FLOW_COST_FOR_CELLS
+        return costs + flow_cost * outcome.flow.abs().mean((1, 2, 3))
 
     def _composition(self, evidence: Evidence) -> Tensor:
         rows = torch.randint(len(evidence), (max(self.batch_size // 4, self.processes.count),))
@@ -166,10 +165,8 @@ class Objective:
             others.append(Move(family, self._share(values), self._share(moved)))
         (images, real), _ = self._load(evidence, self.processes.share(rows).T)
         move = Move(self.family, self._share(source), self._share(target))
-        return (
-            commutation_loss(move, others, images, real if paired else None, self._pixel_distance).sum()
-            / count
-        )
+        losses = commutation_loss(move, others, images, real if paired else None, self._pixel_distance)
+        return losses.sum() / count
 
     @property
     def _pixel_distance(self) -> Distance:
