@@ -93,7 +93,8 @@ class ArrayReader:
             subject = locate(images)
             object_features(subject.weights[..., None], features, subject.pose, options=self._glimpse[:1])
         else:
-            colour_features(images, features, self._hinges, options=self._glimpse)
+            room = np.empty((self._glimpse[0] ** 2 + images.shape[2]) * (images.shape[3] + 1), FLOAT32)
+            colour_features(images, features, self._hinges, room, options=self._glimpse)
         return features
 
     def codes(self, features: np.ndarray, frames: int = 1) -> np.ndarray:

@@ -217,7 +217,7 @@ def start_up(forms):
                     rows.setdefault(form, []).append(
                         f"{worker.submit(first_call, form, folder).result():.2f}"
                     )
-    program = "import numpy, time; t = time.process_time(); import numba; print(time.process_time() - t)"
+    program = "import torch, time; t = time.process_time(); import numba; print(time.process_time() - t)"
     seconds = float(subprocess.check_output([sys.executable, "-c", program]))
     rows["*importing numba*"] = [f"{seconds:.2f}"] * 2
     print_table("First call, s", ["First time ever", "Once compiled"], rows)

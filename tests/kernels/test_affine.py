@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edt_augment._support.formats import from_unit_tensor, to_unit_tensor
@@ -64,6 +64,16 @@ def test_arrays_and_tensors_agree(shape, dtype, border):
     kernel = Affine(warp(25, 0.9, (0.5, -0.05), pivot_lean).maps, border, torch.tensor([0.8]))
     expected = kernel(to_unit_tensor(array)[None])[0]
     assert (to_unit_tensor(compiled(kernel, array)) - expected).abs().max() <= 1 / 255
+
+
+@given(st.floats(-180, 180), st.floats(0.2, 3), st.floats(-2, 2), st.sampled_from(BORDERS[:3]))
+@settings(max_examples=15)
+def test_the_tiles_of_a_large_image_meet(degrees, zoom, shift, border):
+    array = np.random.default_rng(0).integers(256, size=(270, 530, 3), dtype=np.uint8)
+    kernel = warp(degrees, zoom, (shift, shift / 3), border=border)
+    assert (
+        to_unit_tensor(compiled(kernel, array)) - kernel(to_unit_tensor(array)[None])
+    ).abs().max() < 1.2 / 255
 
 
 def test_an_object_turns_and_grows_where_it_stands():

@@ -16,6 +16,8 @@ _VERSION = hashlib.sha256(_SOURCES).hexdigest()
 
 Loop = Callable[..., Any]
 
+# For what the loops call. Only an inlined function sees its caller's constants.
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, int32
 
 from edt_augment.kernels.compiled.base import at
-from edt_augment.kernels.compiled.jit import compiled, inlined, specialised
+from edt_augment.kernels.compiled.jit import compiled, helper, inlined, specialised
 from edt_augment.kernels.compiled.machine import clip, fma, item, load, stack, store, white
 from edt_augment.kernels.subject import OCTAVES, POSE_FEATURES, WINDOW_REACH
 
@@ -17,15 +17,17 @@ GROUP = 32
 
 @specialised
 def colour_features(channels, step, side, averaged, layout):
-    """`Reader.features` from (HINGES, C + 1) hinges, whose last column is the bias."""
+    """`Reader.features` from (HINGES, C + 1) hinges, whose last column is the bias.
+
+    The `room` holds the glimpse, and the sums of one band of rows.
+    """
     planes, cells = channels if step == 1 else 1, side * side
     size = channels * cells
 
-    def loop(images, all_features, hinges):
+    def loop(images, all_features, hinges, room):
         height, width = images.shape[1:3]
         row, pixels = width * step, height * width
         lefts, rights = stack(int32, side), stack(int32, side)
-        room = np.empty(size + (planes * row if averaged else 0), float32)
         for x in range(side):
             lefts[x] = x * width // side if averaged else (2 * x + 1) * width // (2 * side)
             rights[x] = ((x + 1) * width + side - 1) // side
@@ -68,7 +70,7 @@ def colour_features(channels, step, side, averaged, layout):
     return loop
 
 
-@inlined
+@helper
 def _taps(place, length):
     """Two neighbouring pixels and their weights, which are zero beyond the edge."""
     first = int32(clip(place, 0, length - 2))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, int32
 
 from edt_augment.kernels.compiled.base import at
-from edt_augment.kernels.compiled.jit import inlined, specialised
+from edt_augment.kernels.compiled.jit import helper, specialised
 from edt_augment.kernels.compiled.machine import clip, item, stack, white
 from edt_augment.kernels.subject import FAINT, PIXEL_SPREAD
 
@@ -31,15 +31,15 @@ def locate(images: np.ndarray) -> Subject:
     count, height, width, channels = images.shape
     shapes = (count, height, width), (count, 5), (count, channels), (count, height, 2)
     subject = Subject(*[np.empty(shape, float32) for shape in shapes])
-    _locate(images, *subject)
+    _locate(images, *subject, np.empty(width, float32))
     return subject
 
 
 @specialised
 def _locate(channels, step):
-    def loop(images, all_weights, poses, backgrounds, all_ends):
+    def loop(images, all_weights, poses, backgrounds, all_ends, columns):
         height, width = images.shape[1:3]
-        pixels, background, columns = height * width, stack(float32, channels), np.empty(width, float32)
+        pixels, background = height * width, stack(float32, channels)
         for b in range(len(images)):
             image, weights, pose = item(images, b), item(all_weights, b), item(poses, b)
             for c in range(channels):
@@ -62,7 +62,7 @@ def _locate(channels, step):
     return loop
 
 
-@inlined
+@helper
 def _measure(weights, faint, height, width, columns, ends, pose):
     """Turn contrasts into weights, and find the columns' sums, the rows' ends, the centroid and radius."""
     for x in range(width):
@@ -86,7 +86,7 @@ def _measure(weights, faint, height, width, columns, ends, pose):
     pose[4] = math.sqrt((squares - (sum_x * sum_x + sum_y * sum_y) / mass) / mass + PIXEL_SPREAD)
 
 
-@inlined
+@helper
 def _lean(weights, height, width, columns, ends, pose):
     centre_x, centre_y = pose[0] + float32((width - 1) / 2), pose[1] + (height - 1) / 2
     sharpness, mass, sum_x, sum_y = -2 / (pose[4] * pose[4]), 1e-9, 0.0, 0.0

@@ -8,7 +8,7 @@ from numpy import float32, int32, uint32
 from edt_augment._support.formats import UINT8
 from edt_augment.kernels.affine import LATTICE, STATE, TORCH_BORDERS, Border, border_colour
 from edt_augment.kernels.compiled.base import BLOCK, NO_NOISE, Step, at, flush
-from edt_augment.kernels.compiled.jit import compiled, inlined, specialised
+from edt_augment.kernels.compiled.jit import compiled, helper, inlined, specialised
 from edt_augment.kernels.compiled.machine import (
     blend,
     clip,
@@ -43,9 +43,10 @@ class Warp(Step):
             ends = self.maps
         noise = NO_NOISE if self.noise is None else self.noise
         _invert(backwards, height, width, self.maps, noise, follows, pose, ends)
-        framed = np.empty((height + 4) * (width + 4) * (channels + 1), images.dtype)
+        # Only as much of it is touched as one tile needs.
+        room = np.empty((height + 4) * (width + 4) * (channels + 1), images.dtype)
         options = images.dtype == UINT8, self.border == "reflect", self.border not in TORCH_BORDERS
-        _warp(images, out, backwards, fill, framed, options=options)
+        _warp(images, out, backwards, fill, room, options=options)
 
     def fold(self, following: Step) -> Step | None:
         if not isinstance(following, Warp):
@@ -103,12 +104,10 @@ def _invert(backwards, height, width, all_maps, noise, follows, poses, ends):
 
 
 @inlined
-def _inside(place, length, reflects):
-    """The place in the image that stands for one that may lie beyond its edge."""
-    if reflects:
-        period = float32(2 * length)
-        place = abs(place + float32(0.5) - period * np.rint((place + float32(0.5)) / period)) - float32(0.5)
-    return clip(place, 0, length - 1)
+def _mirrored(place, length):
+    """The place that stands for one that may lie beyond a mirror at the image's edge."""
+    place, period = place + float32(0.5), float32(2 * length)
+    return abs(place - period * np.rint(place / period)) - float32(0.5)
 
 
 @compiled
@@ -118,76 +117,100 @@ def _nearest(origins, back, reflects, fills):
         for x in range(width):
             free_x = float32(back[0] * x + back[1] * y + back[2])
             free_y = float32(back[3] * x + back[4] * y + back[5])
-            old_x, old_y = _inside(free_x, width, reflects), _inside(free_y, height, reflects)
+            old_x = clip(_mirrored(free_x, width) if reflects else free_x, 0, width - 1)
+            old_y = clip(_mirrored(free_y, height) if reflects else free_y, 0, height - 1)
             outside = fills and max(abs(free_x - old_x), abs(free_y - old_y)) > 0.5
             item(origins, y)[x] = -1 if outside else int32(np.rint(old_y)) * width + int32(np.rint(old_x))
 
 
 @specialised
 def _warp(channels, step, from_bytes, reflects, fills):
+    """Each tile of the result comes from a copy of the window that it needs, with the border in place."""
     spacing, margin = max(channels, step), int(fills)
-    lanes = 1 << (spacing - 1).bit_length()
+    lanes, in_words = 1 << (spacing - 1).bit_length(), from_bytes and spacing <= 4
     both, size, word_count = 2 * lanes, BLOCK * lanes, 4 * BLOCK
 
     def loop(images, out, backwards, colours, room):
         height, width = images.shape[1:3]
         corners, across, down = stack(int32, BLOCK), stack(float32, BLOCK), stack(float32, BLOCK)
-        block, words, framed = stack(out, size), stack(uint32, word_count), item(room, 0)
-        pixels, row, scale = height * width, int32((width + 3) * spacing), white(block) / white(framed)
+        block, words, window = stack(out, size), stack(uint32, word_count), item(room, 0)
+        pixels, scale, columns = height * width, white(block) / white(window), -(-width // BLOCK)
         for n in range(len(images)):
             result, back, colour = item(out, n), item(backwards, n), item(colours, n % len(colours))
-            _frame(framed, item(images, n), colour, height, width, margin, channels, step)
-            for start in range(0, width, BLOCK):
-                count = min(BLOCK, width - start)
-                for y in range(height):
-                    first_x = back[0] * start + back[1] * y + back[2] + margin
-                    first_y = back[3] * start + back[4] * y + back[5] + margin
+            for tile in range(columns * -(-height // BLOCK)):
+                x, y = tile % columns * BLOCK, tile // columns * BLOCK
+                count, rows = min(BLOCK, width - x), min(BLOCK, height - y)
+                from_x, from_y = back[0] * x + back[1] * y + back[2], back[3] * x + back[4] * y + back[5]
+                left, wide = _reach(from_x, back[0] * count, back[1] * rows, width, margin, reflects)
+                top, high = _reach(from_y, back[3] * count, back[4] * rows, height, margin, reflects)
+                _copy(window, item(images, n), colour, left, top, wide, high, width, height, channels, step)
+                row = int32(wide * spacing)
+                for line in range(rows):
                     for i in range(count):
-                        old_x = _inside(fma(back[0], int32(i), first_x), width + 2 * margin, reflects)
-                        old_y = _inside(fma(back[3], int32(i), first_y), height + 2 * margin, reflects)
+                        old_x = fma(back[0], int32(i), from_x + back[1] * line)
+                        old_y = fma(back[3], int32(i), from_y + back[4] * line)
+                        if reflects:
+                            old_x, old_y = _mirrored(old_x, width), _mirrored(old_y, height)
+                        old_x = clip(old_x - float32(left), 0, wide - 2)
+                        old_y = clip(old_y - float32(top), 0, high - 2)
                         corners[i] = int32(int32(old_y) * row) + int32(int32(old_x) * spacing)
                         across[i], down[i] = old_x - np.floor(old_x), old_y - np.floor(old_y)
-                    if from_bytes and spacing <= 4:
+                    start = (y + line) * width + x
+                    if in_words:
                         # Two neighbours fit in eight bytes. Once those are gathered, the rest is vectorised.
                         for i in range(count):
-                            copy_word(words, 2 * i, framed, fetch(corners, i))
-                            copy_word(words, 2 * (BLOCK + i), framed, corners[i] + row)
+                            copy_word(words, 2 * i, window, fetch(corners, i))
+                            copy_word(words, 2 * (BLOCK + i), window, corners[i] + row)
                         for i in range(count):
                             for c in range(spacing):
                                 upper = _between_bytes(words, i, c, spacing, across[i])
                                 lower = _between_bytes(words, BLOCK + i, c, spacing, across[i])
-                                level = (
-                                    blend(upper, lower, down[i]) * scale if c < channels else white(result)
-                                )
-                                store(result, at(y * width + start + i, c, step, pixels), level)
+                                level = blend(upper, lower, down[i]) if c < channels else white(window)
+                                store(result, at(start + i, c, step, pixels), level * scale)
                     else:
                         for i in range(count):
                             # Each load takes two neighbours.
                             corner = corners[i]
-                            two = blend(load(framed, corner, both), load(framed, corner + row, both), down[i])
+                            two = blend(load(window, corner, both), load(window, corner + row, both), down[i])
                             pixel = blend(part(two, 0, lanes), part(two, spacing, lanes), across[i])
                             store(block, i * spacing, fma(pixel, scale, 0))
-                        flush(block, count, result, y * width + start, channels, step, pixels)
+                        flush(block, count, result, start, channels, step, pixels)
 
     return loop
 
 
+@helper
+def _reach(start, along, down, length, margin, reflects):
+    """The first pixel that a tile needs on one axis, and how many. The last is there only to be loaded."""
+    middle, half = float32(start + (along + down) / 2), float32((abs(along) + abs(down)) / 2)
+    low, high = middle - half, middle + half
+    if reflects:
+        first, last = np.floor((low + 0.5) / length), np.floor((high + 0.5) / length)
+        one, other = _mirrored(low, length), _mirrored(high, length)
+        low, high = (one, other) if one < other else (other, one)
+        if last > first:
+            low = float32(0) if last - first > 1 or last % 2 == 0 else low
+            high = float32(length) if last - first > 1 or last % 2 == 1 else high
+    low = np.floor(clip(low, -margin, length - 1 + margin))
+    return int(low), int(np.ceil(clip(high, low, length - 1 + margin)) - low) + 2
+
+
 @inlined
-def _frame(framed, image, colour, height, width, margin, channels, step):
-    """Interleave the image within three rows and columns of `colour`, so that no load can overrun."""
-    spacing, planes = max(channels, step), channels if step == 1 else 1
-    for y in range(height + 3):
-        start, inner = y * (width + 3), margin <= y < height + margin
-        for x in range(3 if inner else width + 3):
-            pixel = start + x + (width if inner and x >= margin else 0)
+def _copy(window, image, colour, left, top, wide, high, width, height, channels, step):
+    """Interleave a part of the image, with `colour` where it lies beyond the edge."""
+    spacing, planes = step if step > 1 else channels, channels if step == 1 else 1
+    before = 1 if left < 0 else 0
+    for y in range(high):
+        inner = min(wide, width - left) - before if 0 <= top + y < height else 0
+        for x in range(wide - inner):
+            pixel = y * wide + x + (inner if x >= before else 0)
             for c in range(spacing):
-                store(
-                    framed, pixel * spacing + c, (clip(colour[c], 0, 1) if c < channels else 1) * white(image)
-                )
-        for i in range(width * step if inner else 0):
+                share = clip(colour[c], 0, 1) if c < channels else float32(1)
+                store(window, pixel * spacing + c, share * white(image))
+        for i in range(inner * step):
             for c in range(planes):
-                level = image[(c * height + y - margin) * width * step + i]
-                framed[(start + margin) * spacing + i * planes + c] = level
+                level = image[((c * height + top + y) * width + left + before) * step + i]
+                window[(y * wide + before) * spacing + i * planes + c] = level
 
 
 @inlined
