@@ -112,7 +112,7 @@ class BatchApplier:
             if axis in target:
                 known, drawn = source[axis] >= 0, None if noise is None else noise[axis].float()
                 own = actions.family(axis).kernels(source[axis] * known, target[axis] * known, drawn)
-                # Only on the host can the codes be looked at without a wait.
+                # Looking at the codes would stall a GPU, and break a compiled graph.
                 all_known = known.is_cpu and not torch.compiler.is_compiling() and known.all()
                 kernels += own if all_known else [kernel.only(known) for kernel in folded(own)]
         return kernels

@@ -64,7 +64,7 @@ class Placement(NamedTuple):
         """`move_masks` for one (H, W) or (H, W, N) array."""
         if not mask.size:
             return mask
-        origins = nearest_origins(np.linalg.inv(self.first())[:2], *mask.shape[:2], self.border)
+        origins = nearest_origins(np.linalg.inv(self.first())[:2], len(mask), mask.shape[1], self.border)
         cells = mask.reshape(-1, *mask.shape[2:])
         return np.concatenate([cells, np.zeros_like(cells[:1])]).take(origins, 0)
 

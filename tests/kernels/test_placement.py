@@ -1,3 +1,4 @@
+import albumentations as A
 import numpy as np
 import pytest
 import torch
@@ -12,21 +13,23 @@ from tests.benchmarks import handmade as made
 from tests.transforms.pictures import handmade, noise, planes, square
 
 
-def moved_mask(mask, form="warp"):
-    action = OnArrays(handmade(form), factors={form: "e"})
-    return action(image=noise(*mask.shape[:2]), mask=mask, factors={form: "a"})["mask"]
+def moved_masks(mask, form):
+    """Under several draws."""
+    pipeline, image = A.Compose([OnArrays(handmade(form))], seed=0), noise(*mask.shape[:2])
+    return np.stack([pipeline(image=image, mask=mask)["mask"] for _ in range(6)])
 
 
 def test_equal_layers_of_a_mask_stay_equal():
-    layer = noise(96, 128, 1)
-    moved = moved_mask(layer.repeat(6, 2))
-    assert (moved == moved[..., :1]).all() and (moved != layer).any()
+    layer = noise(200, 300, 1)
+    moved = moved_masks(layer.repeat(6, 2), "warp")
+    assert (moved != layer).any()
+    assert (moved == moved[..., :1]).all()
 
 
 def test_a_very_wide_mask_is_moved():
     mask = np.arange(1, 40001, dtype=np.uint16)[None].repeat(4, 0)
-    moved = moved_mask(mask, "mirrored warp")
-    assert moved.shape == mask.shape and moved.min() > 0 and (moved != mask).any()
+    moved = moved_masks(mask, "mirrored warp")
+    assert moved.shape[1:] == mask.shape and moved.min() > 0 and (moved != mask).any()
 
 
 @pytest.mark.parametrize("form", ["warp", "mirrored warp"])

@@ -25,7 +25,7 @@ BAND_PIXELS = 2**16
 
 @dataclass(frozen=True)
 class Outcome:
-    """A pass's result, with the steps on the way that training guides."""
+    """A pass's result, with the intermediate images and fields that the training losses need."""
 
     images: Tensor
     moved: Tensor
@@ -64,7 +64,7 @@ class UNetPass(Kernel):
             return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
         if prod(images.shape[2:]) > IMAGE_PIXELS_AT_ONCE:
             return self._in_bands(images, source, target)
-        # Here the host may look at the codes for nothing, and skip the images that stay.
+        # On a CPU, looking at the codes stalls nothing, so the images that keep their value are skipped.
         result = images.clone()
         count = min(NETWORK_PIXELS_AT_ONCE // prod(self.size), IMAGE_PIXELS_AT_ONCE // prod(images.shape[2:]))
         for rows in changes.nonzero()[:, 0].split(max(count, 1)) if changes.any() else ():
@@ -73,7 +73,7 @@ class UNetPass(Kernel):
         return result
 
     def fold(self, following: Kernel) -> Kernel | None:
-        """A pass that changes no image is dropped, where the host may see that for nothing."""
+        """On a CPU, drop a following pass that changes no image."""
         if isinstance(following, UNetPass) and _on_host(following.source):
             return self if torch.equal(following.source, following.target) else None
         return None

@@ -9,7 +9,11 @@ import numba
 import numpy as np
 
 # Sums may be reordered, so that they can be vectorised. NaN keeps its meaning, so `clip` can be relied on.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 # Numba notices a change only in a function's own file, and these files share helpers and constants.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()
@@ -17,7 +21,7 @@ _VERSION = hashlib.sha256(_SOURCES).hexdigest()
 Loop = Callable[..., Any]
 
 # For what the loops call. Only an inlined function sees its caller's constants.
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+helper = numba.njit(**_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
 
 
@@ -59,12 +63,11 @@ def _compiled(function: Loop, key: tuple, arguments: tuple) -> Loop:
         kind.copy(layout="A", readonly=True) if isinstance(kind, numba.types.Array) else kind
         for kind in map(numba.typeof, arguments)
     )
-    options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
     try:
-        return numba.njit(signature, cache=True, **options)(function)
+        return numba.njit(signature, cache=True, nogil=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):
         # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(signature, **options)(function)
+        return numba.njit(signature, nogil=True, **_OPTIONS)(function)
 
 
 @compiled
