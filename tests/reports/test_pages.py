@@ -86,9 +86,8 @@ def test_several_factors_with_a_warp_and_one_that_is_not_applied(tmp_path, open_
         for colour, shift, _ in cells
     ]
     columns = dict(zip(("colour", "place", "site"), zip(*cells * 20, strict=True), strict=True))
-    augmenter = fit_page(
-        tmp_path / "a.html", images, columns | {"scene": np.arange(80) // 4}, "auto", pair_by="scene"
-    )
+    table = columns | {"scene": np.arange(80) // 4}
+    augmenter = fit_page(tmp_path / "a.html", images, table, "auto", factors=list(columns), pair_by="scene")
     assert [figures["family"] for figures in augmenter.summary["factors"].values()] == [
         "colour",
         "warp",
