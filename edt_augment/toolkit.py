@@ -17,7 +17,8 @@ from edt_augment.augmenter import as_augmenter
 from edt_augment.compositional import CompositionalModel
 from edt_augment.compositional.energies import cell_loss, cell_totals, class_logits
 from edt_augment.compositional.head import domain_sizes
-from edt_augment.compositional.taps import Taps, middle_stages
+from edt_augment.compositional.stages import middle_stages
+from edt_augment.compositional.taps import Taps
 from edt_augment.data.sample import small_shape
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.unet.losses import augmenter_loss

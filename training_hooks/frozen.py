@@ -32,7 +32,7 @@ class FrozenBackbone(nn.Module):
         # A closure keeps the backbone out of the optimiser and in eval mode, and copies share it.
         @torch.no_grad()
         def encode(images: Tensor) -> Tensor:
-            key = hashlib.sha256(images.contiguous().numpy(force=True)).digest()
+            key = hashlib.sha256(images.contiguous().numpy(force=True).data).digest()
             if key not in cache:
                 rows: dict[str, list[Tensor]] = {}
                 with taps.recording(rows), autocast(images.device):

@@ -26,6 +26,10 @@ from training_hooks.meter import CellMeter
 from training_hooks.sources import Sources
 
 AnyBatch = TypeVar("AnyBatch")
+_READS_FILLED_IMAGES = (
+    "The batch gives no domains, so they are read from its images. If a transform has filled those, "
+    "CompositionalHead learns nothing: put each image's own domain in the batch."
+)
 
 
 class FillingHook:
@@ -125,11 +129,7 @@ class FillingHook:
 
         A `CompositionalHead` in `model` learns from that batch here.
         """
-        for module in model.modules():
-            if isinstance(module, CompositionalModel):
-                if module.training and self._sources is not None:
-                    module.learn(*self._sources.lesson(module.head.sizes))
-                break
+        self._teach_heads(model, outputs)
         loss = torch.zeros(()) if self.cg is None else self.cg(model)
         if self.equivariance is None or not self.equivariance.consistency:
             return loss
@@ -159,6 +159,24 @@ class FillingHook:
     def report(self) -> dict[str, float]:
         """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes."""
         return self._meter.report()
+
+    def _teach_heads(self, model: nn.Module, outputs: Outputs) -> None:
+        heads = [module for module in model.modules() if isinstance(module, CompositionalModel)]
+        if not heads or self._sources is None or not torch.is_grad_enabled():
+            return
+        if not (waiting := [module for module in heads if module.is_waiting]):
+            raise EdtError(
+                "CompositionalHead has no training pass to learn from. Call loss once after each pass, with "
+                "the model in training mode; to keep the rest in eval mode, call model.head.train()."
+            )
+        fills = self.equivariance is not None and self.equivariance.sampler.p > 0
+        for module in waiting:
+            if (
+                not fills
+                and module.head.sizes.keys() & set(self.augmenter.learned) - self._sources.values.keys()
+            ):
+                warn_of([_READS_FILLED_IMAGES])
+            module.learn(outputs, *self._sources.lesson(module.head.sizes))
 
     def _unnormalised(self, images: Tensor) -> Tensor:
         if self._normalisation != Normalisation():

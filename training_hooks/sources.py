@@ -31,8 +31,12 @@ class Sources:
         """The (B,) codes of those of `axes` that are given or can be read."""
         augmenter, wanted = self.augmenter, set(axes)
         codes = {axis: column for axis, column in self.found.items() if axis in wanted}
-        for name, given in self.values.items():
-            if (axis := augmenter.grid.axis(name)) in wanted - codes.keys():
+        if not self.values.keys() >= set(augmenter.domains):
+            # Other keys are welcome, unless one may be a misspelling of what is missing.
+            for name in self.values:
+                augmenter.grid.axis(name)
+        for axis in wanted - codes.keys():
+            if (given := self.values.get(augmenter.factors[axis].name)) is not None:
                 codes[axis] = code_column(
                     augmenter.factors[axis], given, len(self.images), self.images.device
                 )
@@ -46,20 +50,24 @@ class Sources:
                 "The head needs the batch's labels: a tensor of class indices, one for each image."
             )
         axes = {name: self.augmenter.grid.axis(name) for name in sizes}
-        codes = self.codes(axes.values())
+        labels = self.labels.reshape(len(self.labels), -1)
+        # After Mixup in the loader, the batch's values may be those of the fainter of two images.
+        is_mixed = labels.shape[1] > 1
+        codes = (Sources(self.augmenter, self.images, {}) if is_mixed else self).codes(axes.values())
         for name, axis in axes.items():
             if len(self.augmenter.factors[axis]) != sizes[name]:
                 raise EdtError(f"The head and the hook differ on {name!r}. Give both the same augmenter.")
+            if axis not in codes and is_mixed:
+                raise EdtError(f"The head cannot tell the {name!r} of mixed images. Apply Mixup after fill.")
             if axis not in codes:
                 raise EdtError(
                     f"The head needs each image's {name!r}, which this augmenter cannot read. Put it in the "
                     f"batch, as in (image, label, {{{name!r}: value}}), or leave it out of swap's factors=."
                 )
-        labels = self.labels.reshape(len(self.labels), -1)
-        if labels.shape[1] == 1:
+        if not is_mixed:
             indices = labels[:, 0].round() if labels.is_floating_point() else labels[:, 0]
         else:
-            # The loader has mixed the images. Only one that is nearly whole has one class and one domain.
+            # Only an image that is nearly whole has one class and one domain.
             share, indices = labels.max(1)
             indices = torch.where(share > 0.75, indices, UNKNOWN)
         repeats = len(labels) // len(self.images)

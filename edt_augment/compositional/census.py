@@ -80,8 +80,10 @@ class Census(nn.Module):
         """The share of the images that must move to make class and domain independent, less chance's part."""
         total = self.counts.sum().clamp(min=1)
         expected = self.counts.sum(1, keepdim=True) * self.counts.sum(0) / total
-        by_chance = (0.8 * expected.sqrt()).minimum(2 * expected)
-        return (((self.counts - expected).abs() - by_chance).sum() / (2 * total)).clamp(min=0)
+        # How far a Poisson count lies from its mean, on average.
+        by_chance = torch.where(expected < 1, 2 * expected * (-expected).exp(), 0.8 * expected.sqrt()).sum()
+        gap = (self.counts - expected).abs().sum()
+        return ((gap - by_chance) / (2 * total - by_chance)).clamp(0, 1)
 
     def _domain_share(self) -> Tensor:
         """With features fitted as a class's part plus a domain's: the domain's share of their variance."""

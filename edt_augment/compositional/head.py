@@ -9,7 +9,7 @@ from torch import nn
 from edt_augment._support.errors import EdtError
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.compositional.model import CompositionalModel
-from edt_augment.compositional.taps import middle_stages
+from edt_augment.compositional.stages import middle_stages
 from edt_augment.swapping import check_swappable
 from edt_augment.swapping.backbone import class_count, reset_classifier, unwrapped
 
@@ -38,7 +38,7 @@ class CompositionalHead:
             num_classes: a number other than the model's gives a new classifier.
             factors: the domain factors; by default, all that the fit tried to learn, except the labels.
             stages: modules to read beside the classifier's input, with their channels, as in
-                `{"layer2": 128, "layer3": 256}`. By default, the two stages before a timm model's last.
+                `{"layer2": 128, "layer3": 256}`. By default, the two stages before the last.
         """
         check_swappable(model)
         if isinstance(unwrapped(model), CompositionalModel):
@@ -53,7 +53,7 @@ class CompositionalHead:
             reset_classifier(backbone, num_classes)
         if not class_count(backbone):
             raise EdtError("The head needs a model that ends in a classifier. Give swap num_classes=.")
-        return CompositionalModel(backbone, sizes, middle_stages(model) if stages is None else stages)
+        return CompositionalModel(backbone, sizes, middle_stages(backbone) if stages is None else stages)
 
 
 def domain_sizes(augmenter: Augmenter, factors: str | Sequence[str] | None = None) -> dict[str, int]:

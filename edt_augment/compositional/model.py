@@ -15,6 +15,8 @@ from edt_augment.invariance import InvariantModel
 from edt_augment.swapping import SwappedModel
 from edt_augment.swapping.backbone import class_count
 
+# A step may run the model on other images too, before the head is taught.
+MOST_PASSES = 8
 _UNTAUGHT = (
     "CompositionalHead was trained without learning any domain, so it changes nothing. Add "
     "hook.loss(model, logits) to the loss; behind a transform, use FillingHook(augmenter, p=0) and put each "
@@ -34,8 +36,8 @@ class CompositionalModel(SwappedModel):
         taps = Taps(backbone, stages)
         super().__init__(backbone, _discount(backbone, taps, sizes))
         self._listen(taps)
-        # The logits and features of the last training batch, until `learn` takes them.
-        self._waiting: tuple[Tensor, Tensor] | None = None
+        # The logits and features of the last training passes, until `learn` takes one.
+        self._waiting: list[tuple[Tensor, Tensor]] = []
 
     def settings(self) -> dict[str, Any]:
         return {"sizes": self.head.sizes, "stages": self.taps.stages}
@@ -48,6 +50,11 @@ class CompositionalModel(SwappedModel):
         self, x: Any = None, *args: Any, pixel_values: Any = None, labels: Any = None, **kwargs: Any
     ) -> Any:
         """The backbone's output. Two of its keywords are named here because the Trainer looks for them."""
+        if pixel_values is not None and hasattr(self.unswapped, "forward_head"):
+            # The Trainer is calling a timm model, which computes no loss.
+            logits = self.forward(pixel_values, *args, **kwargs)
+            loss = {} if labels is None else {"loss": functional.cross_entropy(logits, labels)}
+            return loss | {"logits": logits}
         named = {"pixel_values": pixel_values, "labels": labels}
         kwargs |= {name: value for name, value in named.items() if value is not None}
         rows: dict[str, list[Tensor]] = {}
@@ -74,27 +81,36 @@ class CompositionalModel(SwappedModel):
             logits = self.backbone.forward_head(x)
         return self._through_head(logits, rows)
 
-    def learn(self, labels: Tensor, codes: Mapping[str, Tensor]) -> None:
-        """Teach the head the batch that the model last ran in training mode. `FillingHook.loss` calls this.
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the model has run in training mode since the head last learned."""
+        return bool(self._waiting)
+
+    def learn(self, logits: Any, labels: Tensor, codes: Mapping[str, Tensor]) -> None:
+        """Teach the head a batch that the model ran in training mode. `FillingHook.loss` calls this.
 
         Args:
+            logits: the model's output for it, which tells it from other passes in the same step.
             labels: (B,) class indices.
             codes: for each domain factor, the (B,) codes that the images had before filling; -1 if unknown.
         """
-        if self._waiting is None or len(self._waiting[0]) != len(labels):
+        passes, self._waiting = [each for each in self._waiting if len(each[0]) == len(labels)], []
+        if len(passes) > 1 and isinstance(logits, Tensor):
+            passes = [each for each in passes if torch.equal(each[0].to(logits), logits)][-1:]
+        if len(passes) != 1:
             raise EdtError(
-                f"The head learns from the last batch that the model ran in training mode, and that was not "
-                f"these {len(labels)} images. Call fill, the model and loss once each, in that order; across "
-                "GPUs, use DistributedDataParallel."
+                f"The head found no pass of the model over these {len(labels)} images. Call fill, the model "
+                "and loss in that order, and give loss the model's own logits. Across GPUs, use "
+                "DistributedDataParallel."
             )
-        (logits, features), self._waiting = self._waiting, None
-        on_device = {name: column.to(logits.device) for name, column in codes.items()}
-        self.head.learn(logits, features, labels.to(logits.device, torch.long), on_device)
+        own, features = passes[0]
+        on_device = {name: column.to(own.device) for name, column in codes.items()}
+        self.head.learn(_two_or_more(own), features, labels.to(own.device, torch.long), on_device)
 
     def train(self, mode: bool = True) -> Self:
-        if not mode and self._waiting is not None and not self.head.census.counts.any():
+        if not mode and self._waiting and not self.head.census.counts.any():
             warnings.warn(_UNTAUGHT, EdtWarning, stacklevel=2)
-        self._waiting = None
+        self._waiting = []
         return super().train(mode)
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
@@ -122,14 +138,16 @@ class CompositionalModel(SwappedModel):
                 "The head needs a model that returns (B, classes) logits, or a dict with 'logits'."
             )
         features = self.taps.features(rows, logits)
-        # A single logit stands for the second of two classes.
-        binary = logits.shape[1] == 1
-        both = functional.pad(logits, (1, 0)) if binary else logits
-        if self.training:
-            self._waiting = both.detach(), features
+        if self.head.training:
+            self._waiting = [*self._waiting[1 - MOST_PASSES :], (logits.detach(), features)]
             return logits
-        both = self.head(both, features)
-        return both[:, 1:] - both[:, :1] if binary else both
+        discounted = self.head(_two_or_more(logits), features)
+        return discounted[:, 1:] - discounted[:, :1] if logits.shape[1] == 1 else discounted
+
+
+def _two_or_more(logits: Tensor) -> Tensor:
+    """A single logit stands for the second of two classes."""
+    return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
 def _discount(backbone: nn.Module, taps: Taps, sizes: Mapping[str, int]) -> Discount:

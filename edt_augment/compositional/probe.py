@@ -69,7 +69,10 @@ class Probe(nn.Module):
             (gradient,) = torch.autograd.grad(trust * loss, trained)
         first, second = self.moments
         adam(
-            *([each] for each in (self.trained, gradient, first, second)),
+            params=[self.trained],
+            grads=[gradient],
+            exp_avgs=[first],
+            exp_avg_sqs=[second],
             max_exp_avg_sqs=[],
             state_steps=[self.steps],
             lr=STEP / len(trained) ** 0.5,

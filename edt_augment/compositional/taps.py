@@ -1,5 +1,6 @@
 """Reading features from inside a model while it runs."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -11,18 +12,18 @@ from torch import Tensor, nn
 from edt_augment._support.errors import EdtError, unknown
 from edt_augment.swapping.backbone import class_count, linear_classifier, unswapped
 
+Rows = dict[str, list[Tensor]]
 
-def middle_stages(model: Any) -> dict[str, int]:
-    """The two stages before a timm model's last, with their channels. A plain transformer has no stages.
 
-    Training bends the last stage towards the shortcut, while these keep class and domain apart. A model
-    from outside timm may name its own in `middle_stages`.
-    """
-    model = unswapped(model)
-    if hasattr(model, "middle_stages"):
-        return dict(model.middle_stages)
-    by_scale = {stage["reduction"]: stage for stage in getattr(model, "feature_info", [])}
-    return {stage["module"]: stage["num_chs"] for stage in list(by_scale.values())[-3:-1] if stage["module"]}
+class _Recording(threading.local):
+    """The taps that are recording in this thread, and their rows. A server runs one model in many."""
+
+    def __init__(self) -> None:
+        self.taps: Taps | None = None
+        self.rows: Rows = {}
+
+
+_recording = _Recording()
 
 
 class Taps:
@@ -30,13 +31,11 @@ class Taps:
 
     Attributes:
         width: the number of features. Where the classifier is no `Linear`, the logits stand for its input.
-        rows: while recording, what each hook has seen.
     """
 
     def __init__(self, model: nn.Module, stages: Mapping[str, int]) -> None:
         model = unswapped(model)
         self.stages = dict(stages)
-        self.rows: dict[str, list[Tensor]] | None = None
         self._channels_last = getattr(model, "output_fmt", "") == "NHWC"
         modules = dict(model.named_modules())
         for name in stages:
@@ -55,12 +54,14 @@ class Taps:
         self.width = 2 * sum(stages.values()) + (last or 0)
 
     @contextmanager
-    def recording(self, rows: dict[str, list[Tensor]]) -> Iterator[None]:
-        self.rows = rows
+    def recording(self, rows: Rows) -> Iterator[None]:
+        """Add what each hook sees to `rows`."""
+        outer, outer_rows = _recording.taps, _recording.rows
+        _recording.taps, _recording.rows = self, rows
         try:
             yield
         finally:
-            self.rows = None
+            _recording.taps, _recording.rows = outer, outer_rows
 
     def features(self, rows: Mapping[str, list[Tensor]], logits: Tensor) -> Tensor:
         """(B, width) from what was recorded on the way to `logits`."""
@@ -76,18 +77,18 @@ class Taps:
 
     def after_orbit(self, pool: nn.Module, inputs: tuple[Any, int], pooled: Tensor) -> None:
         """A hook for `GInvariantHead`'s pooling. It averages the views, so the features are invariant."""
-        if self.rows is None:
+        if _recording.taps is not self:
             return
-        done, shapes = len(self.rows.setdefault("orbits", [])), inputs[1]
-        self.rows["orbits"].append(pooled)
+        done, shapes = len(_recording.rows.setdefault("orbits", [])), inputs[1]
+        _recording.rows["orbits"].append(pooled)
         for name in self.names:
-            if views := self.rows.get(name, [])[done:]:
-                self.rows[name][done:] = [
+            if views := _recording.rows.get(name, [])[done:]:
+                _recording.rows[name][done:] = [
                     torch.cat(views).unflatten(0, (shapes, pooled.shape[0], -1)).mean((0, 2))
                 ]
 
     def _after_stage(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
-        if self.rows is None:
+        if _recording.taps is not self:
             return
         maps, channels = (output if isinstance(output, Tensor) else output[0]).detach(), self.stages[name]
         axes = (-1, 1) if self._channels_last or maps.ndim == 3 else (1, -1)
@@ -98,10 +99,10 @@ class Taps:
                 "channels. Correct it in swap's stages=."
             )
         maps = maps.movedim(axis, 1).flatten(2)
-        self.rows.setdefault(name, []).append(torch.cat([maps.mean(2), maps.amax(2)], 1))
+        _recording.rows.setdefault(name, []).append(torch.cat([maps.mean(2), maps.amax(2)], 1))
 
     def _before_classifier(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if self.rows is not None:
+        if _recording.taps is self:
             # Some models classify each place, and pool afterwards.
             places = inputs[0].detach().unsqueeze(1).flatten(1, -2)
-            self.rows.setdefault("classifier", []).append(places.mean(1))
+            _recording.rows.setdefault("classifier", []).append(places.mean(1))

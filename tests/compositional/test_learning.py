@@ -2,8 +2,11 @@
 
 import copy
 import io
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import timm
 import torch
 from timm.utils import ModelEmaV3
 from torch import distributed, nn
@@ -99,12 +102,48 @@ def test_mixup_after_filling(mix):
     assert_discounts(train(swapped(), mix=mix, steps=250))
 
 
-def test_soft_labels_from_the_loader_count_only_where_an_image_is_nearly_whole():
+def test_mixup_in_the_loader_does_not_pair_a_class_with_its_partners_domain(demo_augmenter):
+    images, table = demo_data(per_cell=6)
+    labels = torch.tensor([demo_augmenter.factors[0].code(shape) for shape in table["shape"]])
+    images, values = torch.from_numpy(images).movedim(-1, 1) / 255, {"colour": table["colour"]}
+    model, hook = edt.CompositionalHead.swap(small_classifier(5), demo_augmenter), FillingHook(demo_augmenter)
+    for share in (0.01, 0.5, 0.99):
+        mixed = [each.flip(0).lerp(each, share) for each in (images, nn.functional.one_hot(labels).float())]
+        hook.loss(model, model(hook.fill((*mixed, values))[0]))
+    counts = model.head.census.counts
+    assert counts[tuple(demo_augmenter.grid.seen.T)].sum() > max(0.95 * counts.sum(), 1.5 * len(images))
+
     model, hook = swapped(), idle_hook()
-    labels = torch.tensor([[0.9, 0.1, 0, 0], [0.5, 0.5, 0, 0], [0.1, 0, 0.9, 0]])
-    images, *_ = hook.fill((torch.rand(3, 3, 4, 4), labels, {"site": [0, 0, 1]}))
-    hook.loss(model, model(images))
-    assert model.head.census.counts.nonzero().tolist() == [[0, 0], [2, 1]]
+    images, labels, values = batch_of(SEEN)
+    with pytest.raises(edt.EdtError, match="Mixup after fill"):
+        hook.loss(model, model(hook.fill((images, nn.functional.one_hot(labels).float(), values))[0]))
+
+
+def test_other_passes_other_models_and_other_keys_do_not_confuse_it():
+    teacher, model, hook = swapped().eval(), swapped().eval(), idle_hook()
+    model.head.train()
+    both, optimiser = nn.ModuleList([teacher, model]), torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(150):
+        images, labels, values = batch_of(SEEN)
+        hook.fill((images, labels, values | {"path": ["a.png"] * 64}))
+        logits = model(images)
+        model(batch_of(UNSEEN)[0])
+        optimiser.zero_grad()
+        (cross_entropy(logits, labels) + hook.loss(both, logits)).backward()
+        optimiser.step()
+    assert_discounts(model.eval())
+
+
+def test_threads_may_share_a_model():
+    class Slow(Linear):
+        def forward(self, images):
+            logits = super().forward(images)
+            time.sleep(0.002)
+            return logits
+
+    model, batches = train(swapped(Slow()), steps=20), [batch_of(EVERY)[0] for _ in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(model, batches)), list(map(model, batches)))
 
 
 def test_averaged_copies_discount_too():
@@ -174,21 +213,33 @@ def test_several_domain_factors():
 
 
 def test_a_thousand_classes_by_a_hundred_domains():
-    augmenter = idle_augmenter(1000, site=100)
+    augmenter, kinds, sites = idle_augmenter(1000, site=100), torch.randn(1000, 48), 2 * torch.randn(100, 48)
     model, hook = edt.CompositionalHead.swap(Linear(1000), augmenter), idle_hook(augmenter)
-    for labels in torch.randint(1000, (5, 64)):
-        images, *_ = hook.fill((torch.rand(64, 3, 4, 4), labels, {"site": labels // 10}))
-        hook.loss(model, model(images))
-    model.head.strength.fill_(1)
-    logits = model.eval()(images)
-    assert logits.shape == (64, 1000) and logits.isfinite().all()
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+
+    def batch(shifts):
+        labels = torch.randint(1000, (512,))
+        site = (7 * labels + torch.tensor(shifts)[torch.randint(len(shifts), (512,))]) % 100
+        return (0.5 + (kinds[labels] + sites[site]) / 30).view(-1, 3, 4, 4), labels, {"site": site}
+
+    for _ in range(100):
+        images, labels, _ = hook.fill(batch([0, 1, 31]))
+        logits = model(images)
+        optimiser.zero_grad()
+        (cross_entropy(logits, labels) + hook.loss(model, logits)).backward()
+        optimiser.step()
+    images, labels, _ = batch(range(40, 90))
+    with_head, without = (
+        (m(images).argmax(1) == labels).float().mean() for m in (model.eval(), model.backbone)
+    )
+    assert with_head > without + 0.2
     with pytest.raises(edt.EdtError, match="the limit is"):
         edt.CompositionalHead.swap(Linear(1000), idle_augmenter(1000, site=100, day=100))
 
 
 def test_behind_a_transform_it_learns_from_the_domains_in_the_batch(demo_augmenter):
     images, table = demo_data(per_cell=4)
-    transform, (shape, colour) = RandomFactorAction(demo_augmenter), demo_augmenter.factors
+    transform, shape = RandomFactorAction(demo_augmenter), demo_augmenter.factors[0]
     samples = [
         (transform(torch.from_numpy(image).movedim(-1, 0) / 255), shape.code(name), {"colour": own})
         for image, name, own in zip(images, table["shape"], table["colour"], strict=True)
@@ -200,7 +251,8 @@ def test_behind_a_transform_it_learns_from_the_domains_in_the_batch(demo_augment
     for batch in DataLoader(samples, 12):
         hook.loss(model, model(hook.fill(batch)[0]))
     assert model.head.census.counts.nonzero().tolist() == demo_augmenter.grid.seen.tolist()
-    assert len(colour) == model.head.census.counts.shape[1]
+    with pytest.warns(edt.EdtWarning, match="own domain"):
+        hook.loss(model, model(hook.fill(batch[:2])[0]))
 
 
 def test_a_head_that_was_never_taught_says_so():
@@ -215,8 +267,11 @@ def test_mistakes_in_the_loop_are_named():
     model, hook, batch = swapped(), idle_hook(), batch_of(SEEN)
     with pytest.raises(edt.EdtError, match="needs each image's 'site'"):
         hook.loss(model, model(hook.fill(batch[:2])[0]))
-    with pytest.raises(edt.EdtError, match="once each"):
+    with pytest.raises(edt.EdtError, match="no pass of the model"):
         hook.loss(model, model(hook.fill(batch)[0][:5]))
+    fresh = swapped().eval()
+    with pytest.raises(edt.EdtError, match="training mode"):
+        hook.loss(fresh, fresh(hook.fill(batch)[0]))
     with pytest.raises(edt.EdtError, match="already has"):
         swapped(model)
 
@@ -270,7 +325,8 @@ def test_lightning(tmp_path):
     assert trainer.callback_metrics["val_unseen_accuracy"] > 0.6
 
 
-def test_the_trainer_with_a_model_of_its_own(demo_augmenter, tmp_path):
+@pytest.mark.parametrize("from_timm", [False, True])
+def test_the_trainer(from_timm, demo_augmenter, tmp_path):
     from transformers import ResNetConfig, ResNetForImageClassification, TrainingArguments
 
     from training_hooks.trainer import FillingTrainer
@@ -284,7 +340,8 @@ def test_the_trainer_with_a_model_of_its_own(demo_augmenter, tmp_path):
         for image, shape in zip(images, table["shape"], strict=True)
     ]
     config = ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], num_labels=5)
-    model = edt.CompositionalHead.swap(ResNetForImageClassification(config), demo_augmenter)
+    model = timm.create_model("test_resnet") if from_timm else ResNetForImageClassification(config)
+    model = edt.CompositionalHead.swap(model, demo_augmenter, num_classes=5)
     arguments = TrainingArguments(
         tmp_path, max_steps=4, per_device_train_batch_size=6, gradient_accumulation_steps=2, use_cpu=True
     )

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import timm
 import torch
+import torchvision
 from timm.models._hub import save_for_hf
 from timm.optim import create_optimizer_v2
 
@@ -59,7 +60,15 @@ def test_timms_interface_is_kept(name):
 
 def test_it_reads_the_two_stages_before_the_last():
     assert swapped(timm.create_model("resnet10t")).taps.stages == {"layer2": 128, "layer3": 256}
+    assert swapped(torchvision.models.resnet18()).taps.stages == {"layer2": 128, "layer3": 256}
     assert swapped(create("test_vit")).taps.stages == {}
+
+
+@pytest.mark.parametrize("name", ["mvitv2_tiny", "twins_svt_small", "coat_lite_tiny", "hrnet_w18_small"])
+def test_stages_that_timm_lists_wrongly_are_left_out(name):
+    with torch.device("meta"):
+        model = swapped(timm.create_model(name, num_classes=4).eval())
+        assert model(torch.empty(2, 3, 224, 224)).shape == (2, 4)
 
 
 def test_copies_and_saved_models_predict_alike(tmp_path):

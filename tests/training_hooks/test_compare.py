@@ -93,8 +93,8 @@ def test_a_frozen_backbone_sees_each_image_once_and_stays_as_it_is(monkeypatch, 
     recipe = Recipe("test_resnet", pretrained=True, freeze=True, steps=300, learning_rate=0.03)
     options = {"label": "shape", "test": test, "recipe": recipe, "augmenter": demo_augmenter}
     result = compare_methods(*train, methods="erm,crm,edt", **options).methods
-    # One image measures the model in each run, and edt adds a filled copy of the training set.
-    assert sum(count for count, _ in seen) == 3 + 2 * len(train[0]) + len(test[0])
+    # Two images measure the model in each run, and edt adds a filled copy of the training set.
+    assert sum(count for count, _ in seen) == 6 + 2 * len(train[0]) + len(test[0])
     assert not any(training for _, training in seen)
     assert result["edt"]["accuracy"] > result["erm"]["accuracy"]
     with pytest.raises(edt.EdtError, match="--freeze"):

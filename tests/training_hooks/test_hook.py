@@ -58,7 +58,7 @@ def test_figures_are_counted_by_cell_and_start_afresh():
 
 def test_figures_take_values_in_every_form_that_filling_does():
     hook, labels = FillingHook(level_augmenter(), "level"), torch.tensor([0, 1])
-    for other in ("a", ["A", "b"], np.array(["a", "c"])):
+    for other in ("a", [" a", "b"], np.array(["a", "c"])):
         hook.observe((level_images(labels), labels, {"other": other}), torch.eye(5)[[0, 0]])
     assert hook.report() == {"seen_accuracy": 0.75, "unseen_accuracy": 0, "worst_cell": 0}
     with pytest.raises(EdtError, match="Did you mean 'other'"):

@@ -43,11 +43,9 @@ def parse_methods(methods: str | Iterable[str], freeze: bool = False) -> dict[st
         raise EdtError(f"Name at least one method: all, {', '.join(METHODS)}.")
     entries = {name: _parse(name) for given in names for name in (METHODS if given == "all" else [given])}
     for name, entry in list(entries.items()) if freeze else ():
-        if entry.method == "mixstyle" or entry.settings.get("consistency"):
+        if entry.method in ("coral", "dann", "mixstyle") or entry.settings.get("consistency"):
             if name in names:
-                raise EdtError(
-                    f"{name} needs the backbone at every step. Leave it out, or leave out --freeze."
-                )
+                raise EdtError(f"{name} trains the backbone. Leave it out, or leave out --freeze.")
             del entries[name]
     return entries
 

@@ -4,6 +4,7 @@ import inspect
 
 from training_hooks.compare.results import Comparison
 from training_hooks.methods import METHODS
+from training_hooks.methods.base import LABEL_SMOOTHING
 
 
 def winner_lines(comparison: Comparison) -> list[str]:
@@ -13,11 +14,22 @@ def winner_lines(comparison: Comparison) -> list[str]:
     for name in ranked:
         if code := _code(comparison, name):
             lines.append("# In your own loop:" if name == ranked[0] else f"# Of the others, {name} is best:")
-            return lines + code
+            return lines + _recipe(comparison, name) + code
         if name == ranked[0]:
             kind = METHODS[comparison.entries[name].method]
             lines.append(f"# It needs a training step of its own: see {kind.__module__}.{kind.__name__}.")
     return lines
+
+
+def _recipe(comparison: Comparison, name: str) -> list[str]:
+    recipe = comparison.recipe
+    rate = comparison.entries[name].settings.get("learning_rate", recipe.peak_rate)
+    extras = [f"crops of {recipe.crop:g} to 1 of the area"] * (recipe.crop < 1) + ["flips"] * recipe.flip
+    return [
+        f"# It trained {'only the classifier of ' * recipe.freeze}{recipe.model} for {recipe.steps} steps of "
+        f"{recipe.batch_size}, each class equally often,",
+        f"# with AdamW at up to {rate:g}, {', '.join([f'label smoothing of {LABEL_SMOOTHING:g}', *extras])}.",
+    ]
 
 
 def _code(comparison: Comparison, name: str) -> list[str]:
@@ -27,7 +39,7 @@ def _code(comparison: Comparison, name: str) -> list[str]:
     if entry.method == "edt":
         return _edt(comparison, name, settings)
     if entry.method == "erm":
-        return ["# train as you do now."]
+        return ["# Nothing needs adding."]
     if entry.method == "colorjitter":
         transform = f"ColorJitter({', '.join([format(settings['strength'], 'g')] * 3)}, {settings['hue']:g})"
     elif entry.method == "trivialaugment":
@@ -38,21 +50,25 @@ def _code(comparison: Comparison, name: str) -> list[str]:
 
 
 def _edt(comparison: Comparison, name: str, settings: dict[str, float]) -> list[str]:
-    run, table = next(iter(comparison.runs[name].values())), comparison.training
-    label = table.labels[0]
+    run, label = next(iter(comparison.runs[name].values())), comparison.training.labels[0]
+    # A given augmenter names the factors itself.
+    factors = list(comparison.training.learned or run.augmenter)
+    if comparison.recipe.freeze:
+        # Half of the cached features were those of the unchanged images.
+        settings = settings | {"p": settings["p"] / 2}
     options = [
         f"{key}={settings[key]:g}" for key, usual in (("p", 1), ("consistency", 0)) if settings[key] != usual
     ]
-    if label in table.learned:
+    if label in factors:
         options += ["factors=augmenter.learned", "classes=classes"]
-    fit = f"edt.fit(images, table, label={label!r}, factors={list(table.learned)!r})"
+    fit = f"edt.fit(images, table, label={label!r}, factors={factors!r})"
     swap = ["model = edt.CompositionalHead.swap(model, augmenter)  # before the optimiser is made"]
     return [
         "import edt_augment as edt",
         "from torch.nn.functional import cross_entropy",
         "from training_hooks import FillingHook",
         f"augmenter = {fit if run.file is None else f'edt.load({str(run.file)!r})'}",
-        *swap * bool(settings["head"] and set(table.learned) - {label}),
+        *swap * bool(settings["head"] and set(factors) - {label}),
         f"hook = FillingHook({', '.join(['augmenter', *options])})  # add mean= and std= if you normalise",
         "for batch in loader:  # each image, its class index, and a dict of its domains",
         "    images, labels, values = hook.fill(batch)",

@@ -65,7 +65,7 @@ class EDT(Method):
     def loss(self, batch: Batch) -> Tensor:
         logits = self.model(batch.images)
         if isinstance(self.model, CompositionalModel):
-            self.model.learn(batch.labels, dict(zip(self.names, batch.cells.unbind(1), strict=True)))
+            self.model.learn(logits, batch.labels, dict(zip(self.names, batch.cells.unbind(1), strict=True)))
         loss = risk(logits, batch.labels).mean()
         if self.equivariance is not None and self.equivariance.consistency:
             return loss + self.equivariance.inconsistency(logits, self._draw)
