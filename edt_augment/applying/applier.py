@@ -47,6 +47,11 @@ class Applier(BatchApplier):
             results = [self.apply(each, target, source, noise) for each in image]
             return np.stack(results) if results else image.copy()
         array = to_array(image)
+        if self.alpha and array.shape[2] == self.channels + 1 and self.arrays.warps.isdisjoint(target):
+            # Alpha stays as it is, so the colours can take the quick route. The reader needs both.
+            source = {**source, **self.read(array, [axis for axis in target if axis not in source])}
+            colours = self.apply(array[..., :-1], target, source, noise)
+            return from_array(np.concatenate([colours, array[..., -1:]], 2), image)
         if not self._is_plain(array):
             changed = self._apply_to_tensor(_as_tensor(array), target, source, noise)
             return from_array(changed[0].movedim(0, 2).numpy(), image)
