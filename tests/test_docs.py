@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from edt_augment.demo import write_manifest
 from tests.benchmarks.coloured_mnist import coloured_mnist
+from tests.benchmarks.real import write_blood_cells
 from tests.commands.running import run
+from training_hooks import Recipe, compare_methods
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -59,15 +60,25 @@ def test_the_readme_commands_run(demo_folder, tmp_path, monkeypatch, capsys):
     assert "16 of the 16 unseen cells" in run_commands("README.md", capsys)["edt-fit"]
 
 
-def test_the_tutorial_works_on_fewer_digits(public_data, tmp_path, monkeypatch, capsys):
-    for name, part in zip(("train", "test"), coloured_mnist("AXIS", 0, digits_from="test"), strict=True):
-        write_manifest(tmp_path, name, part.images, part.table)
+def test_the_tutorial_works_on_blood_cells(public_data, tmp_path, monkeypatch, capsys):
+    write_blood_cells(tmp_path)
     monkeypatch.chdir(tmp_path)
-    printed = run_commands("docs/tutorial.md", capsys, {"edt-compare": ["--steps", 300, "--json"]})
-    assert "36 of 50 cells are missing" in printed["edt-audit"]
+    quicker = {"edt-fit": ["--family", "colour"], "edt-compare": ["--seeds", 1, "--json"]}
+    printed = run_commands("docs/tutorial.md", capsys, quicker)
+    assert "8 of 16 cells are missing" in printed["edt-audit"]
     methods = json.loads(printed["edt-compare"])["methods"]
-    assert methods["erm"]["accuracy"] < 0.7
-    assert methods["edt"]["accuracy"] > 0.94
+    assert methods["erm"]["accuracy"] < 0.2
+    assert methods["edt"]["accuracy"] > 0.45
+    assert methods["edt"]["seen_accuracy"] > methods["erm"]["seen_accuracy"] - 0.1
+
+
+def test_filling_mends_coloured_digits_and_the_head_does_no_harm(public_data):
+    train, test = ((part.images, part.table) for part in coloured_mnist("AXIS", 0, digits_from="test"))
+    options = {"label": "digit", "test": test, "methods": "erm,edt:head=0,edt", "recipe": Recipe(steps=300)}
+    plain, filled, whole = (it["accuracy"] for it in compare_methods(*train, **options).methods.values())
+    assert plain < 0.7
+    assert filled > 0.94
+    assert whole > filled - 0.005
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

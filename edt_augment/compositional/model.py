@@ -94,10 +94,10 @@ class CompositionalModel(SwappedModel):
             labels: (B,) class indices.
             codes: for each domain factor, the (B,) codes that the images had before filling; -1 if unknown.
         """
-        passes, self._waiting = [each for each in self._waiting if len(each[0]) == len(labels)], []
+        passes, self._waiting = self._waiting, []
         if len(passes) > 1 and isinstance(logits, Tensor):
             passes = [each for each in passes if torch.equal(each[0].to(logits), logits)][-1:]
-        if len(passes) != 1:
+        if len(passes) != 1 or len(passes[0][0]) != len(labels):
             raise EdtError(
                 f"The head found no pass of the model over these {len(labels)} images. Call fill, the model "
                 "and loss in that order, and give loss the model's own logits. Across GPUs, use "
