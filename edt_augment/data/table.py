@@ -129,7 +129,8 @@ def build_table(
     if not learned:
         advice = "Add a column for the domain, or name the factor to learn."
         raise EdtError(" ".join(["There is no factor to learn.", *part.notes, advice]))
-    if not labels and not specs and len(learned) > 1:
+    # A column that changes within a pair is no class, and one that does not cannot be learned.
+    if not (labels or specs or pairing) and len(learned) > 1:
         question = (
             f"Which of {listing(learned)} is the label? Name it with --label (label= in Python), or the "
             "transforms would change it at random. If none is, name the columns to learn with --factor."
