@@ -31,7 +31,7 @@ class Sources:
         """The (B,) codes of those of `axes` that are given or can be read."""
         augmenter, wanted = self.augmenter, set(axes)
         codes = {axis: column for axis, column in self.found.items() if axis in wanted}
-        if not self.values.keys() >= set(augmenter.domains):
+        if not self.values.keys() >= set(augmenter.learned):
             # Other keys are welcome, unless one may be a misspelling of what is missing.
             for name in self.values:
                 augmenter.grid.axis(name)

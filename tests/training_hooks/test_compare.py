@@ -213,7 +213,7 @@ def test_other_test_images_reuse_the_augmenter(tmp_path):
 
 @pytest.mark.parametrize("damage", ["", "[]"])
 def test_damaged_kept_files_are_made_again(tmp_path, damage):
-    options = {"label": "shape", "methods": "edt", "family": "colour", "recipe": QUICK, "runs": tmp_path}
+    options = {"label": "shape", "methods": "edt", "family": "gain", "recipe": QUICK, "runs": tmp_path}
     first = compare_methods(*whole_grid(2), **options).methods
     for path in tmp_path.iterdir():
         path.write_text(damage)
