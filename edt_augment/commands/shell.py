@@ -8,7 +8,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -159,9 +159,7 @@ def progress_bars() -> Iterator[Progress]:
         bars.TimeRemainingColumn(),
     )
     tasks: dict[str, bars.TaskID] = {}
-    display = bars.Progress(
-        *columns, console=terminal, transient=True, redirect_stdout=False, disable=not terminal.is_terminal
-    )
+    display = bars.Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
 
     def report(task: str, done: int, total: int) -> None:
         if task not in tasks:
@@ -170,5 +168,5 @@ def progress_bars() -> Iterator[Progress]:
                 print(printable(task), file=sys.stderr, flush=True)
         display.update(tasks[task], completed=done, total=total, visible=done < total)
 
-    with display:
+    with display if terminal.is_terminal else nullcontext():
         yield report
