@@ -92,13 +92,13 @@ class Taps:
             return
         maps, channels = (output if isinstance(output, Tensor) else output[0]).detach(), self.stages[name]
         axes = (-1, 1) if self._channels_last or maps.ndim == 3 else (1, -1)
-        axis = next((axis for axis in axes if maps.ndim > 2 and maps.shape[axis] == channels), None)
-        if axis is None:
+        matching = [axis for axis in axes if maps.ndim > 2 and maps.shape[axis] == channels]
+        if not matching:
             raise EdtError(
                 f"Stage {name!r} gives a tensor of shape {tuple(maps.shape)}, not a map of {channels} "
                 "channels. Correct it in swap's stages=."
             )
-        maps = maps.movedim(axis, 1).flatten(2)
+        maps = maps.movedim(matching[0], 1).flatten(2)
         _recording.rows.setdefault(name, []).append(torch.cat([maps.mean(2), maps.amax(2)], 1))
 
     def _before_classifier(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
