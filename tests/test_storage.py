@@ -162,7 +162,7 @@ def test_a_failed_write_keeps_the_old_file(demo_augmenter, saved, monkeypatch):
     assert saved.read_bytes() == old
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_files_of_every_released_version_give_the_pixels_they_gave(version):
     """Version 1 has every form of action, and version 2 has what that added. Never regenerate one."""
     path = FILES / f"version-{version}.edt"

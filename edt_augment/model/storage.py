@@ -27,7 +27,7 @@ from edt_augment.model.actions import Actions
 from edt_augment.model.appearance import BANDS, Appearance
 from edt_augment.model.reader import Reader
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "edt"
 # No family's setting, such as a width or a side, is a larger number.
 LARGEST_SETTING = 1024
