@@ -69,6 +69,18 @@ LayoutOption = Annotated[
     str | None,
     typer.Option("--layout", metavar="A/B", help="What a folder's levels stand for, as in light/person."),
 ]
+EncoderOption = Annotated[
+    str | None,
+    typer.Option(
+        "--encoder",
+        metavar="NAME",
+        help="A pretrained timm model, or its folder, to describe images; by default, built-in statistics.",
+    ),
+]
+DiscoverOption = Annotated[
+    bool,
+    typer.Option("--discover", help="Find looks that are tied to the class, and use them as the domain."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite existing output.")]
 
