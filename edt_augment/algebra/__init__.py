@@ -5,6 +5,7 @@ from edt_augment.algebra.grid import Grid
 from edt_augment.algebra.monoid import Action, ProductAction
 from edt_augment.algebra.reach import Reach
 from edt_augment.algebra.rows import grouped, linked_values, row_ids
+from edt_augment.algebra.scale import Scale
 
 __all__ = [
     "KINDS",
@@ -14,6 +15,7 @@ __all__ = [
     "Kind",
     "ProductAction",
     "Reach",
+    "Scale",
     "Value",
     "grouped",
     "linked_values",
