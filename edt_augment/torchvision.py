@@ -50,7 +50,8 @@ class RandomFactorAction(v2.Transform):
     Args:
         augmenter: an augmenter, or the path of its file.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
-            A dict gives each factor its target: one value, a list to draw from, or None for any.
+            A dict gives each factor its target: a list to draw from, None for any, or one value, which gives
+            the same image as `Augmenter.apply`.
         p: the chance that an image is changed.
         channel_order: "bgr" for images as `cv2.imread` gives them.
     """

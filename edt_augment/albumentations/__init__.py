@@ -50,7 +50,8 @@ class RandomFactorAction(albumentations.DualTransform):
         augmenter: an augmenter, or the path of its file. `A.save` records an absolute path, and otherwise
             embeds the augmenter.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
-            A dict gives each factor its target: one value, a list to draw from, or None for any.
+            A dict gives each factor its target: a list to draw from, None for any, or one value, which gives
+            the same image as `Augmenter.apply`.
         p: the chance that the image is changed.
         channel_order: "bgr" for images as `cv2.imread` gives them.
     """
@@ -127,7 +128,9 @@ class RandomFactorAction(albumentations.DualTransform):
             for key, value in data.items()
         )
         # Plain data, so that a replay can be stored as JSON.
-        actions = [[axis, draw.source[axis], code, draw.noise[axis]] for axis, code in draw.target.items()]
+        actions = [
+            [axis, draw.source[axis], code, draw.noise.get(axis)] for axis, code in draw.target.items()
+        ]
         try:
             # A replay may bring annotations that its recording lacked.
             placement = sampler.placement(image, draw) if annotated or self.deterministic else None
@@ -190,8 +193,10 @@ class RandomFactorAction(albumentations.DualTransform):
 
 def _replayed(actions: Sequence[Any]) -> Draw:
     draw = Draw({}, {}, {})
-    for axis, *action in actions:
-        draw.source[axis], draw.target[axis], draw.noise[axis] = action
+    for axis, source, target, noise in actions:
+        draw.source[axis], draw.target[axis] = source, target
+        if noise is not None:
+            draw.noise[axis] = noise
     return draw
 
 

@@ -100,7 +100,7 @@ def test_a_dict_of_factors_gives_their_targets(wanted, drawn):
 
 
 def test_a_random_action_has_any_number_of_outcomes():
-    transform, image = action("levelled", factors={"levelled": "b"}), IMAGE / 255
+    transform, image = action("levelled", factors={"levelled": ["b"]}), IMAGE / 255
     sample = {"image": image, "factors": {"levelled": "a"}}
     assert distinct(torch.stack([transform(sample)["image"] for _ in range(40)])) > 35
     assert distinct(transform(sample | {"image": image.repeat(40, 1, 1, 1)})["image"]) > 35
