@@ -30,6 +30,8 @@ _ONLY_LABELS = (
 class Sampler:
     """Draws a new value for each chosen factor, uniformly and whatever the others are.
 
+    A continuous factor gets any number that its bins hold, each bin being as likely as the others.
+
     It refuses a stream of images that is plainly not what the augmenter was fitted on.
 
     Args:
@@ -72,10 +74,10 @@ class Sampler:
             axis: _target_codes(self._factors[axis], wanted[name]) for axis, name in self._names.items()
         }
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
-        self.factors: list[str] | dict[str, list[Any]] = list(self.names)
+        self.factors: list[str] | dict[str, list[Any] | None] = list(self.names)
         if isinstance(names, Mapping):
             self.factors = {
-                name: [self._factors[axis].values[code] for code in self._targets[axis]]
+                name: _target_values(self._factors[axis], self._targets[axis])
                 for axis, name in self._names.items()
             }
 
@@ -135,6 +137,8 @@ class Sampler:
             drawn = torch.randint(len(codes), (count,), **options)
             if not isinstance(codes, range):
                 drawn = torch.tensor(codes).to(device, non_blocking=True)[drawn]
+            elif codes.start:
+                drawn = drawn + codes.start
             placed = source[axis] != UNKNOWN
             target[axis] = torch.where(placed if active is None else placed & active, drawn, source[axis])
             noise[axis] = torch.rand(count, dtype=torch.float32, **options)
@@ -174,8 +178,8 @@ class Sampler:
             cells = codes.to(images.device, torch.long)
             known = {axis: cells[:, axis] for axis in self.axes}
         draw, active = self.draw_batch(flat_batch(images), known, generator=generator)
-        new_cells = torch.stack([draw.target.get(axis, cells[:, axis]) for axis in range(shape[1])], 1)
-        return self.apply_batch(images, draw, active), new_cells
+        new = [each.coarse(draw.target.get(axis, cells[:, axis])) for axis, each in enumerate(self._factors)]
+        return self.apply_batch(images, draw, active), torch.stack(new, 1)
 
     def given(self, values: Mapping[str, Any]) -> dict[int, str]:
         """The keys of a user's `values` that name a factor to change, by axis."""
@@ -192,7 +196,9 @@ class Sampler:
             raise TypeError(
                 f"factors must map each factor's name to its value, not be {type(values).__name__}."
             )
-        return {axis: self._factors[axis].code(values[name]) for axis, name in self.given(values).items()}
+        return {
+            axis: self._factors[axis].exact_code(values[name]) for axis, name in self.given(values).items()
+        }
 
     def updated(self, values: Mapping[str, Any], target: Mapping[int, int]) -> dict[str, Any]:
         """One image's `values` after an action."""
@@ -200,7 +206,7 @@ class Sampler:
         for axis, code in target.items():
             factor = self._factors[axis]
             if factor.name in values:
-                result[factor.name] = in_type_of(factor.values[code], values[factor.name])
+                result[factor.name] = in_type_of(factor.value(code), values[factor.name])
         return result
 
     def code_columns(self, values: Mapping[str, Any], count: int, device: torch.device) -> dict[int, Tensor]:
@@ -228,9 +234,14 @@ class Sampler:
 
 def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
     if wanted is None:
-        return range(len(factor))
+        return range(len(factor)) if factor.scale is None else factor.scale.ticks()
     several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1) > 0
-    codes = sorted(map(factor.code, wanted if several else [wanted]))
+    codes = sorted(factor.exact_code(value, target=True) for value in (wanted if several else [wanted]))
     if not codes:
         raise EdtError(f"factors= gives {factor.name!r} no value. Choose from: {listing(factor.values)}.")
     return codes
+
+
+def _target_values(factor: Factor, codes: Sequence[int]) -> list[Any] | None:
+    """The inverse of `_target_codes`."""
+    return None if factor.scale and isinstance(codes, range) else [factor.value(code) for code in codes]

@@ -14,8 +14,8 @@ from edt_augment._support.errors import EdtError, unknown, warn_of
 from edt_augment.algebra.monoid import Action
 from edt_augment.algebra.scale import Scale
 
-Kind = Literal["categorical", "cyclic", "ordered", "continuous"]
-# The kinds whose values are listed one by one.
+Kind = Literal["categorical", "cyclic", "ordered", "continuous", "tags"]
+# The kinds that a plain list of values can have. The values of "tags" are those of a multi-label.
 KINDS: tuple[Kind, ...] = ("categorical", "cyclic", "ordered")
 Value = str | int | float | bool
 Codes = TypeVar("Codes")
@@ -87,11 +87,11 @@ class Factor:
         return cls(entry["name"], tuple(entry["values"]), entry["kind"], scale)
 
     def __post_init__(self) -> None:
-        if self.kind not in (get_args(Kind) if self.scale else KINDS):
+        if self.kind not in get_args(Kind):
             raise unknown("kind of factor", self.kind, KINDS)
         if len(self._codes) != len(self.values):
             raise EdtError(f"Factor {self.name!r} lists a value twice. Give each value once.")
-        if self.scale and len(self.scale) != len(self):
+        if self.kind == "continuous" if self.scale is None else len(self.scale) != len(self):
             raise EdtError(f"Factor {self.name!r} needs one bin for each value. Use Factor.of_numbers.")
 
     def __len__(self) -> int:

@@ -66,7 +66,7 @@ class Reach:
         closest = positions[part][changes == changes.min()]
         distance = np.zeros(len(closest))
         for axis, factor in enumerate(self._factors):
-            if factor.kind != "categorical":
+            if factor.has_ends or factor.kind == "cyclic":
                 steps = np.abs(self._seen[closest, axis] - cell[axis])
                 around = len(factor) - steps if factor.kind == "cyclic" else steps
                 distance += np.minimum(steps, around) / len(factor)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor
+from edt_augment.algebra import Factor, Scale
+from edt_augment.algebra.scale import TICK_BITS
 
 
 def in_type_of(value: Any, given: Any) -> Any:
@@ -44,8 +45,45 @@ def _numbers(factor: Factor, like: Tensor) -> Tensor:
     return torch.tensor(numbers, dtype=dtype).to(like.device, non_blocking=True)
 
 
+def _precise(numbers: Tensor) -> Tensor:
+    return numbers.float() if numbers.is_mps else numbers.double()
+
+
+def _ticks(factor: Factor, scale: Scale, given: Tensor) -> Tensor:
+    """`Factor.exact_code` for a tensor, on its device."""
+    numbers = _precise(given.detach().flatten())
+    if torch.compiler.is_compiling() or not given.is_cpu:
+        torch._assert_async(numbers.isfinite().all(), f"{factor.name!r} takes finite numbers.")
+    elif len(numbers):
+        # These raise or warn, if any number calls for it.
+        for extreme in numbers.aminmax():
+            factor.exact_code(extreme.item())
+        return torch.from_numpy(scale.codes(numbers.numpy()))
+    posts = torch.tensor(scale.posts, dtype=numbers.dtype).to(given.device, non_blocking=True)
+    numbers = scale.unwrapped(numbers).clamp(scale.posts[0], scale.posts[-1])
+    part = (numbers[:, None] >= posts[1:-1]).sum(1)
+    places = part + (numbers - posts[part]) / posts.diff()[part]
+    return len(scale) + (places * (1 << TICK_BITS)).long()
+
+
+def _numbers_at(scale: Scale, codes: Tensor) -> Tensor:
+    """`Scale.number` for a tensor, on its device."""
+    count, places = len(scale), _precise(codes - len(scale)) / (1 << TICK_BITS)
+    marks = torch.tensor(scale.centres + scale.posts, dtype=places.dtype).to(codes.device, non_blocking=True)
+    centres, posts = marks[:count], marks[count:]
+    part = places.long().clamp(0, count + 1)
+    numbers = posts[part].lerp(posts[part + 1], places - part)
+    numbers = torch.where(codes < count, centres[codes.clamp(0, count - 1)], numbers)
+    if scale.period is None:
+        return numbers.round(decimals=scale.digits)
+    return (numbers % scale.period).round(decimals=scale.digits) % scale.period
+
+
 def code_column(factor: Factor, given: Any, count: int, device: torch.device) -> Tensor:
-    if isinstance(given, Tensor):
+    """The (count,) exact codes of `count` values, or of one for all."""
+    if factor.scale and isinstance(given, Tensor):
+        codes = _ticks(factor, factor.scale, given)
+    elif isinstance(given, Tensor):
         matches = given.reshape(-1, 1) == _numbers(factor, given)
         found = matches.any(1)
         if torch.compiler.is_compiling() or not given.is_cpu:
@@ -55,7 +93,7 @@ def code_column(factor: Factor, given: Any, count: int, device: torch.device) ->
         codes = matches.byte().argmax(1)
     else:
         listed = _listed(given)
-        code_of = {value: factor.code(value) for value in dict.fromkeys(listed)}
+        code_of = {value: factor.exact_code(value) for value in dict.fromkeys(listed)}
         codes = torch.from_numpy(np.array([code_of[value] for value in listed], np.int64))
     if len(codes) not in (1, count):
         raise EdtError(f"{len(codes)} values of {factor.name!r} came with {count} images. Give one for each.")
@@ -63,12 +101,22 @@ def code_column(factor: Factor, given: Any, count: int, device: torch.device) ->
 
 
 def value_column(factor: Factor, codes: Tensor, given: Any, shape: Sequence[int]) -> Any:
+    """The values of `codes`, in the form of the `given` ones. A number that stays is kept to its last bit."""
+    if factor.scale and isinstance(given, Tensor):
+        codes, old = codes.to(given.device), given.flatten()
+        old = old if old.is_floating_point() else old.to(torch.get_default_dtype())
+        numbers = old.where(
+            codes == _ticks(factor, factor.scale, old), _numbers_at(factor.scale, codes).to(old)
+        )
+        return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
     if isinstance(given, Tensor):
         numbers = _numbers(factor, given)[codes.to(given.device)]
         return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
     examples = _listed(given)
     drawn = codes.tolist()
-    value_of = {code: in_type_of(factor.values[code], examples[0]) for code in set(drawn)}
+    value_of = {code: in_type_of(factor.value(code), examples[0]) for code in set(drawn)}
+    if factor.scale:
+        value_of |= {factor.exact_code(value): value for value in examples}
     column = [value_of[code] for code in drawn]
     if isinstance(given, np.ndarray):
         return np.array(column).reshape(shape)

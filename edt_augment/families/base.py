@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from edt_augment.algebra import Factor
@@ -44,6 +45,7 @@ class Family(nn.Module, ABC):
         stage: where it runs among other families.
         cue: which reader it needs.
         pointwise: whether a pixel's new value is independent of its neighbours.
+        blends: whether `blended` makes sense for it, so that it can serve a continuous factor.
     """
 
     name: ClassVar[str]
@@ -51,6 +53,7 @@ class Family(nn.Module, ABC):
     stage: Stage
     cue: Cue = Cue.LAYOUT
     pointwise: bool = False
+    blends: ClassVar[bool] = True
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
         super().__init__()
@@ -81,6 +84,25 @@ class Family(nn.Module, ABC):
     def compiled(self) -> Steps | None:
         """`kernels` for a CPU, on a copy of the present parameters. Without it, torch does the work."""
         return None
+
+    def blended(self, factor: Factor, weights: Tensor) -> Self:
+        """A family of this form for `factor`, each of whose values is a mix of this one's values.
+
+        Every stored tensor that has a row for each value is mixed; integers come from the heaviest value.
+        A family whose parameters have bounds, or depend on each other, puts that right afterwards.
+
+        Args:
+            weights: (len(factor), len(self.factor)). Each row sums to 1, and may hold negative shares.
+        """
+        family, state = type(self)(factor, self.channels, **self.settings), self.state_dict()
+        for name, blank in family.state_dict().items():
+            own = state[name]
+            if blank.shape != own.shape and own.is_floating_point():
+                state[name] = torch.tensordot(weights.to(own), own, 1)
+            elif blank.shape != own.shape:
+                state[name] = own[weights.argmax(1)]
+        family.load_state_dict(state)
+        return family.to(next(iter(state.values()), weights).device).requires_grad_(False)
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:
         """Act on (B, C, H, W) floats in [0, 1]."""

@@ -1,14 +1,14 @@
 """Actions that move an image or its object: position, scale, rotation, mirroring and shear."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
-from edt_augment.kernels.affine import STATE, Affine, Border, product
+from edt_augment.kernels.affine import LEAN, POINT, SIZE, STATE, Affine, Border, product, warp_maps
 from edt_augment.kernels.base import Kernel
 from edt_augment.kernels.compiled.base import Steps, copied, products
 from edt_augment.kernels.compiled.warp import Warp
@@ -53,6 +53,31 @@ class WarpFamily(Family):
         self.encode.copy_(maps.double().inverse())
         return self
 
+    def blended(self, factor: Factor, weights: Tensor) -> Self:
+        """Turns are mixed as angles: the mean of two turned maps would shrink the image."""
+        maps, weights = self.decode.float(), weights.to(self.decode.device)
+        linear = maps[:, POINT, POINT]
+        angles = torch.atan2(linear[:, 1, 0] - linear[:, 0, 1], linear[:, 0, 0] + linear[:, 1, 1])
+        # Each value's angle is reached from the heaviest one's by the short way from neighbour to neighbour.
+        count, heaviest = len(angles), weights.argmax(1, keepdim=True)
+        steps = torch.arange(count, device=angles.device)
+        order = steps.expand_as(weights)
+        if self.factor.kind == "cyclic":
+            order = (heaviest + steps - count // 2) % count
+        turns = (angles[order].diff(prepend=angles[order[:, :1]]) + torch.pi) % (2 * torch.pi) - torch.pi
+        angle = angles[order[:, 0]] + (weights.gather(1, order) * turns.cumsum(1)).sum(1)
+        mixed = _turned(angle) @ torch.tensordot(weights, _turned(-angles) @ linear, 1)
+        lean = None
+        if self.about_object:
+            back = torch.eye(2).to(linear) - linear
+            lean = float((maps[:, POINT, LEAN] * back).sum() / back.square().sum().clamp_min(1e-12))
+        shift = weights @ maps[:, POINT, SIZE].diagonal(dim1=1, dim2=2)
+        family = type(self)(factor, self.channels, **self.settings).to(maps.device)
+        # Nothing lies between a map and its mirror image, so there the nearer one stands.
+        if (linear.det() < 0).any():
+            return family.set_maps(maps[heaviest[:, 0]])
+        return family.set_maps(warp_maps(mixed, shift, lean))
+
     @property
     def form(self) -> str:
         *others, last = self.motion or ["quarter turns or mirroring"]
@@ -72,3 +97,7 @@ class WarpFamily(Family):
     def _jitter(self, noise: Noise) -> Noise | None:
         """Moving every image by part of a pixel gives those that keep their value the same blur."""
         return noise if self.motion or self.about_object else None
+
+
+def _turned(angles: Tensor) -> Tensor:
+    return torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], 1).view(-1, 2, 2)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from edt_augment.families import Family
+from edt_augment.families.smooth import smoothed
 from edt_augment.kernels.base import Kernel, run
 from edt_augment.model.reader import Reader
 
@@ -22,7 +23,7 @@ class Actions(nn.Module):
     def __init__(self, families: Mapping[int, Family], readers: Mapping[int, Reader]) -> None:
         super().__init__()
         self.axes = tuple(sorted(families, key=lambda axis: (families[axis].stage, axis)))
-        self.families = nn.ModuleDict({str(axis): family for axis, family in families.items()})
+        self.families = nn.ModuleDict({str(axis): smoothed(family) for axis, family in families.items()})
         self.readers = nn.ModuleDict({str(axis): reader for axis, reader in readers.items()})
         self.requires_grad_(False).eval()
 

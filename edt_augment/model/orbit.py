@@ -15,6 +15,7 @@ from edt_augment._support.precision import full_precision
 from edt_augment.algebra import Factor
 from edt_augment.families import FAMILIES, Family
 from edt_augment.families.chain import Chain
+from edt_augment.families.smooth import smoothed
 from edt_augment.model.reader import Reader
 
 MAX_VIEWS = 1024
@@ -105,10 +106,10 @@ class LearnedOrbit(Orbit):
     @classmethod
     def rebuild(cls, factor: dict, channels: int, families: list, reader: dict, home: int) -> Self:
         """The orbit with these `settings`, ready for its weights."""
-        known = Factor(factor["name"], tuple(factor["values"]), factor["kind"])
+        known = Factor.from_json(factor)
         parts = [FAMILIES[name](known, channels, **settings) for name, settings in families]
         family = parts[0] if len(parts) == 1 else Chain(parts)
-        return cls(family, Reader(len(known), channels, **reader), home)
+        return cls(smoothed(family), Reader(len(known), channels, **reader), home)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follows the model to a device, but not to another dtype: 16 bits would misplace a warp."""

@@ -19,7 +19,7 @@ def overview_html(
         errors = map(figures.get, ("error", "baseline_error"))
         cells = [
             "label" if factor.name in labels else "domain",
-            f"{len(factor):,}, {factor.kind}",
+            f"{len(factor):,}{' bins' * bool(factor.scale)}, {factor.kind}",
             forms.get(factor.name, "not applied" if figures else "kept as it is"),
             *("\N{EN DASH}" if error is None else f"{error:.4f}" for error in errors),
         ]

@@ -26,6 +26,7 @@ class UNetFamily(Family):
     name = "unet"
     cost = 200
     stage = Stage.CONTENT
+    blends = False
 
     def __init__(
         self,
