@@ -1,6 +1,5 @@
 """edt-fill: write the missing cells as image files and a manifest."""
 
-import os
 import shutil
 from enum import StrEnum
 from pathlib import Path
@@ -63,14 +62,12 @@ def fill(
     from edt_augment._support.processes import Processes
     from edt_augment.augmenter import load
     from edt_augment.filled.filler import Filler, table_for
+    from edt_augment.filled.generating import finish, write_images
     from edt_augment.filled.manifest import MANIFEST, manifest_of
     from edt_augment.filled.plan import FillPlan
-    from edt_augment.filled.writing import finish, write_images
 
     # The same arithmetic, and so the same files, however many processes share the work.
     torch.set_num_threads(1)
-    if workers is None:
-        workers = len(_cores()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     path, inputs = out / MANIFEST, (data, augmenter, source)
     # The manifest may exist if it is this run's own, which only the plan can tell.
     with claim(path, inputs=inputs, force=True), shell.progress_bars() as bars:
@@ -96,10 +93,6 @@ def fill(
     if processes.is_main:
         summary = _summary(plan, path, written)
         shell.print_json(summary) if json else _print_summary(summary)
-
-
-def _cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def _summary(plan: "FillPlan", manifest: Path, written: int) -> dict[str, Any]:
