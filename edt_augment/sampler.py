@@ -37,7 +37,8 @@ class Sampler:
     Args:
         augmenter: an augmenter, or the path of its file.
         factors: the factors to change; by default, the domains. A label changes only when its value is given.
-            A dict gives each factor its target: one value, a list to draw from, or None for any.
+            A dict gives each factor its target: a list to draw from, None for any, or one value, which gives
+            the typical image with nothing random in it.
         p: the chance that an image is changed.
         channel_order: "bgr" for images as `cv2.imread` gives them.
 
@@ -74,12 +75,13 @@ class Sampler:
             axis: _target_codes(self._factors[axis], wanted[name]) for axis, name in self._names.items()
         }
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
-        self.factors: list[str] | dict[str, list[Any] | None] = list(self.names)
+        self._fixed = {axis for axis, name in self._names.items() if _is_one_value(wanted[name])}
+        self.factors: list[str] | dict[str, Any] = list(self.names)
         if isinstance(names, Mapping):
-            self.factors = {
-                name: _target_values(self._factors[axis], self._targets[axis])
-                for axis, name in self._names.items()
-            }
+            self.factors = {}
+            for axis, name in self._names.items():
+                values = _target_values(self._factors[axis], self._targets[axis])
+                self.factors[name] = values[0] if values and axis in self._fixed else values
 
     def draw(self, image: Any, values: Mapping[str, Any] | None, uniform: Callable[[], float]) -> Draw:
         """One image's action, from up to two numbers in [0, 1) for each factor. `values` are its sources."""
@@ -92,7 +94,8 @@ class Sampler:
         for axis, codes in self._targets.items():
             if axis in self._domains or axis in known:
                 target[axis] = codes[int(uniform() * len(codes))]
-                noise[axis] = uniform()
+                if axis not in self._fixed:
+                    noise[axis] = uniform()
         if not target:
             warnings.warn(_ONLY_LABELS, stacklevel=2)
         return Draw(target, known, noise)
@@ -121,7 +124,8 @@ class Sampler:
             The draw, and which runs are to change (None for all). The others' targets are their sources, as
             are the targets of sources that are `UNKNOWN`.
         """
-        count, device = len(images) // frames, images.device
+        # Not len(), which would fix the size of an exported batch.
+        count, device = images.shape[0] // frames, images.device
         axes = [axis for axis in self.axes if axis in known or axis in self._domains]
         if not axes:
             warnings.warn(_ONLY_LABELS, stacklevel=2)
@@ -134,21 +138,33 @@ class Sampler:
         target, noise = {}, {}
         for axis in axes:
             codes = self._targets[axis]
-            drawn = torch.randint(len(codes), (count,), **options)
-            if not isinstance(codes, range):
-                drawn = torch.tensor(codes).to(device, non_blocking=True)[drawn]
-            elif codes.start:
-                drawn = drawn + codes.start
+            if axis in self._fixed:
+                drawn = torch.full_like(source[axis], codes[0])
+            else:
+                drawn = torch.randint(len(codes), (count,), **options)
+                if not isinstance(codes, range):
+                    drawn = torch.tensor(codes).to(device, non_blocking=True)[drawn]
+                elif codes.start:
+                    drawn = drawn + codes.start
+                noise[axis] = torch.rand(count, dtype=torch.float32, **options)
             placed = source[axis] != UNKNOWN
             target[axis] = torch.where(placed if active is None else placed & active, drawn, source[axis])
-            noise[axis] = torch.rand(count, dtype=torch.float32, **options)
         return Draw(target, source, noise), active
 
     def apply_batch(self, images: Tensor, draw: Draw, active: Tensor | None) -> Tensor:
+        draw = self._unless_kept(draw)
         return self._swapped(self.augmenter.applier.apply_batch(self._swapped(images), *draw, active))
 
+    def _unless_kept(self, draw: Draw) -> Draw:
+        """An image that has its fixed target already is left alone, as by `Augmenter.apply`."""
+        source = dict(draw.source)
+        for axis, target in draw.target.items():
+            if axis in self._fixed:
+                source[axis] = source[axis].where(source[axis] != target, UNKNOWN)
+        return Draw(draw.target, source, draw.noise)
+
     def place_batch(self, images: Tensor, draw: Draw, active: Tensor | None) -> Placement | None:
-        placement = self.augmenter.applier.place_batch(self._swapped(images), *draw)
+        placement = self.augmenter.applier.place_batch(self._swapped(images), *self._unless_kept(draw))
         if placement is None or active is None:
             return placement
         still = torch.eye(3, dtype=placement.maps.dtype, device=images.device)
@@ -232,11 +248,16 @@ class Sampler:
         return swap_red_and_blue(image) if self._bgr else image
 
 
+def _is_one_value(wanted: Any) -> bool:
+    several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1) > 0
+    return wanted is not None and not several
+
+
 def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
     if wanted is None:
         return range(len(factor)) if factor.scale is None else factor.scale.ticks()
-    several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and getattr(wanted, "ndim", 1) > 0
-    codes = sorted(factor.exact_code(value, target=True) for value in (wanted if several else [wanted]))
+    values = [wanted] if _is_one_value(wanted) else wanted
+    codes = sorted(factor.exact_code(value, target=True) for value in values)
     if not codes:
         raise EdtError(f"factors= gives {factor.name!r} no value. Choose from: {listing(factor.values)}.")
     return codes

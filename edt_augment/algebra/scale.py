@@ -144,7 +144,7 @@ class Scale:
     def ticks(self, first: int = 0, stop: int | None = None) -> range:
         """The codes of the numbers in the bins from `first` up to `stop`; by default, in all."""
         stop = len(self) if stop is None else stop
-        return range(*(len(self) + (edge + 1 << TICK_BITS) for edge in (first, stop)))
+        return range(*(len(self) + ((edge + 1) << TICK_BITS) for edge in (first, stop)))
 
     def unwrapped(self, numbers):  # type: ignore[no-untyped-def]
         """A float, an array or a tensor, moved by whole periods to lie between the ends of the margins."""

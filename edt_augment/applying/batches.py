@@ -11,6 +11,7 @@ from torch import Tensor
 from edt_augment._support.errors import EdtError
 from edt_augment._support.formats import OVERSHOOT, RANGE_ADVICE, check_range, checked, from_unit, to_unit
 from edt_augment._support.precision import full_precision
+from edt_augment._support.recording import is_recording
 from edt_augment.applying.arrays import ArrayActions, Change, suits_loops
 from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.compiled.jit import start_numba
@@ -54,7 +55,7 @@ class BatchApplier:
     ) -> Tensor:
         """Act on (B, C, H, W) `images`, each in its own way, and only on those that are `active`."""
         self._check_channels(images.shape[1])
-        if not len(images) or not target:
+        if not images.shape[0] or not target:
             return images.clone()
         if self._suits_loops(images):
             return self._apply_on_arrays(images, target, source, noise, active)
@@ -72,7 +73,7 @@ class BatchApplier:
         """Codes on the device of (B, C, H, W) `images`; one for each run of `frames`."""
         self._check_channels(images.shape[1])
         axes, images = tuple(axes), images.detach()
-        if not axes or not len(images):
+        if not axes or not images.shape[0]:
             return {axis: torch.zeros(0, dtype=torch.long, device=images.device) for axis in axes}
         if self._suits_loops(images):
             array, codes = _as_array(images), {}
@@ -110,10 +111,10 @@ class BatchApplier:
         actions, kernels = self._actions_on(device), []
         for axis in actions.axes:
             if axis in target:
-                known, drawn = source[axis] >= 0, None if noise is None else noise[axis].float()
+                known, drawn = source[axis] >= 0, noise[axis].float() if noise and axis in noise else None
                 own = actions.family(axis).kernels(source[axis] * known, target[axis] * known, drawn)
                 # Looking at the codes would stall a GPU, and break a compiled graph.
-                all_known = known.is_cpu and not torch.compiler.is_compiling() and known.all()
+                all_known = known.is_cpu and not is_recording() and known.all()
                 kernels += own if all_known else [kernel.only(known) for kernel in folded(own)]
         return kernels
 
@@ -121,7 +122,7 @@ class BatchApplier:
         unit = to_unit(images)
         if not images.is_floating_point():
             return unit
-        if torch.compiler.is_compiling():
+        if is_recording():
             torch._assert_async(((unit - 0.5).abs() <= 0.5 + OVERSHOOT).all(), RANGE_ADVICE)
         elif unit.device not in self._checked:
             low, high = (float(end) for end in unit.detach().aminmax())
@@ -169,7 +170,9 @@ class BatchApplier:
         for axis in filter(target.__contains__, self.actions.axes):
             # The loops check no lengths, and `expand` refuses a wrong one.
             old, new = (codes[axis].long().expand(len(images)).numpy() for codes in (source, target))
-            drawn = noise[axis].float().expand(len(images)).numpy(force=True) if noise else None
+            drawn = (
+                noise[axis].float().expand(len(images)).numpy(force=True) if axis in (noise or ()) else None
+            )
             changes.append((axis, old, new, drawn))
         # One bit for each factor that changes in an image.
         patterns = sum((change[1] >= 0) << bit for bit, change in enumerate(changes))
@@ -223,7 +226,7 @@ def where_active(active: Tensor | None, changed: Tensor, images: Tensor) -> Tens
 
 def suits_arrays(image: Tensor) -> bool:
     """Whether the compiled kernels can stand in for torch."""
-    return image.is_cpu and not image.requires_grad and not torch.compiler.is_compiling()
+    return image.is_cpu and not image.requires_grad and not is_recording()
 
 
 def flat_batch(image: Tensor) -> Tensor:

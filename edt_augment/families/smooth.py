@@ -57,8 +57,8 @@ class Smooth(Family):
 
     def rows(self, codes: Tensor) -> Tensor:
         """The table's codes: those of the bins, then the nearest of its steps."""
-        shift, ticks = TICK_BITS - self._bits, codes - self._bins
-        return torch.where(ticks < 0, codes, self._bins + (ticks + (1 << shift - 1) >> shift))
+        step, ticks = 1 << (TICK_BITS - self._bits), codes - self._bins
+        return torch.where(ticks < 0, codes, self._bins + (ticks + step // 2) // step)
 
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
         return self.table.kernels(self.rows(source), self.rows(target), noise)
@@ -77,10 +77,10 @@ class Smooth(Family):
 @compiled
 def _rows(old, new, source, target, bins, shift):
     """`Smooth.rows` for both ends of the actions."""
-    half = (1 << shift - 1) - bins
+    half = (1 << (shift - 1)) - bins
     for b in range(len(old)):
-        item(old, b)[0] = source[b] if source[b] < bins else bins + (source[b] + half >> shift)
-        item(new, b)[0] = target[b] if target[b] < bins else bins + (target[b] + half >> shift)
+        item(old, b)[0] = source[b] if source[b] < bins else bins + ((source[b] + half) >> shift)
+        item(new, b)[0] = target[b] if target[b] < bins else bins + ((target[b] + half) >> shift)
 
 
 @torch.no_grad()
