@@ -3,15 +3,19 @@
 from edt_augment.data.columns import EMPTY, as_columns, find_column, named_column
 from edt_augment.data.holding_out import copy_ids, hold_out, tied
 from edt_augment.data.images import ImageSource, open_images
+from edt_augment.data.incomplete import Incomplete, mark_cells
 from edt_augment.data.links import cell_values, describe_cell, require_linked
 from edt_augment.data.reading import read_data
+from edt_augment.data.roles import MODEL_MARK
 from edt_augment.data.splits import SplitSpec
 from edt_augment.data.table import Table, build_table, code_table
 from edt_augment.data.targets import check_targets
 
 __all__ = [
     "EMPTY",
+    "MODEL_MARK",
     "ImageSource",
+    "Incomplete",
     "SplitSpec",
     "Table",
     "as_columns",
@@ -23,6 +27,7 @@ __all__ = [
     "describe_cell",
     "find_column",
     "hold_out",
+    "mark_cells",
     "named_column",
     "open_images",
     "read_data",

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment.algebra import Grid
+from edt_augment.algebra import Grid, Value
+from edt_augment.data.columns import EMPTY
 from edt_augment.data.links import LinkedGrid, cell_values, find_islands, missing_links
 from edt_augment.data.table import Table
 
@@ -51,6 +52,27 @@ class Audit:
     def missing(self) -> int:
         return self.grid.size - len(self.grid.seen)
 
+    @cached_property
+    def unlabelled(self) -> dict[str, np.ndarray]:
+        """For each domain, the unlabelled images by its values, and last those that have none."""
+        table, codes = self.table, self.table.unlabelled.codes
+        return {
+            factor.name: np.bincount(codes[:, axis] % (len(factor) + 1), minlength=len(factor) + 1)
+            for axis, factor in enumerate(table.factors)
+            if factor.name in table.learned and factor.name not in table.labels
+        }
+
+    @cached_property
+    def new_sites(self) -> dict[str, list[Value]]:
+        """For each domain that has any, the values that no labelled image has."""
+        table, incomplete, found = self.table, self.table.incomplete, {}
+        labelled = incomplete.codes[~np.isin(incomplete.rows, table.unlabelled.rows)]
+        for name in self.unlabelled:
+            axis = self.grid.axis(name)
+            if len(codes := np.setdiff1d(table.new_values(name), labelled[:, axis])):
+                found[name] = [table.factors[axis].values[code] for code in codes]
+        return found
+
     def role(self, name: str) -> str:
         roles = [("label", self.table.labels), ("learned", self.table.learned)]
         return ", ".join(role for role, names in roles if name in names) or "matched on"
@@ -91,12 +113,18 @@ class Audit:
         joint = Grid([self.grid.factors[axis] for axis in axes], self.grid.seen[:, axes], self.grid.counts)
         share = joint.counts / joint.counts.sum()
         by_label, by_domain = (np.bincount(codes, share) for codes in joint.seen.T)
+        classes, domains = np.count_nonzero(by_label), np.count_nonzero(by_domain)
         phi_squared = (share**2 / (by_label[joint.seen[:, 0]] * by_domain[joint.seen[:, 1]])).sum() - 1
         best = np.zeros(len(by_domain))
         np.maximum.at(best, joint.seen[:, 1], share / by_label[joint.seen[:, 0]])
-        cramers_v = np.sqrt(max(phi_squared, 0) / max(min(len(by_label), len(by_domain)) - 1, 1))
-        figures = cramers_v, best.sum() / len(by_label), 1 / len(by_label)
+        cramers_v = np.sqrt(max(phi_squared, 0) / max(min(classes, domains) - 1, 1))
+        figures = cramers_v, best.sum() / classes, 1 / classes
         return Tie(label, domain, *(round(float(figure), 4) for figure in figures))
+
+    def _unlabelled_json(self, name: str) -> dict[str, Any]:
+        if name not in self.unlabelled:
+            return {}
+        return {"unlabelled": self.unlabelled[name][:-1].tolist(), "new_sites": self.new_sites.get(name, [])}
 
     def as_json(self) -> dict[str, Any]:
         factors, grid = self.table.factors, self.grid
@@ -104,16 +132,20 @@ class Audit:
         fillable = self.reach.has_codes(missing, range(len(factors)))
         return {
             "images": len(self.table.rows),
-            "rows_left_out": self.table.length - len(self.table.rows),
+            "rows_left_out": self.table.length - len(self.table.rows) - len(self.table.incomplete),
+            "unlabelled": len(self.table.unlabelled),
+            "model_labelled": int(self.table.is_model_labelled.sum()),
             "labels": list(self.table.labels),
             "learned": list(self.table.learned),
             "factors": {
                 factor.name: {
                     "kind": factor.kind,
                     "values": list(factor.values),
-                    "counts": np.bincount(codes, grid.counts).astype(int).tolist(),
+                    "counts": np.bincount(grid.seen[:, axis], grid.counts, len(factor)).astype(int).tolist(),
+                    "empty": int((self.table.incomplete.codes[:, axis] == EMPTY).sum()),
                 }
-                for factor, codes in zip(factors, grid.seen.T, strict=True)
+                | self._unlabelled_json(factor.name)
+                for axis, factor in enumerate(factors)
             },
             "cells": {
                 "total": grid.size,

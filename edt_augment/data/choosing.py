@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edt_augment._support import limits
-from edt_augment._support.errors import EdtError, listing
+from edt_augment._support.errors import listing
 from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, encode, named_column
@@ -33,7 +33,7 @@ class TrainingPart:
         self.notes: list[str] = []
         self.dropped: dict[str, Column] = {}
         spare = {}
-        for name in [name for name in raw if name not in named]:
+        for name in [name for name in raw if name not in named and not roles.is_model_mark(name)]:
             if (column := self._read(name, raw[name])) is not None:
                 spare[name] = column
         self.rows, splits = training_rows(raw, spare, split)
@@ -62,6 +62,10 @@ class TrainingPart:
             return column if len(column.codes) == len(cells) else encode(cells)
         self.notes.append(f"Column {name!r} {why}, so it is left out.")
         return None
+
+    def read_marks(self, name: str, reading: tuple[Column, list[str]]) -> None:
+        self.columns[name] = reading[0]
+        self.notes += reading[1]
 
     def drop(self, name: str, why: str) -> None:
         self.dropped[name] = self.columns.pop(name)
@@ -93,6 +97,7 @@ def choose_columns(
 ) -> None:
     """Drop the unnamed columns that can be neither learned nor matched on."""
     named, columns = labels + learned + pairing, part.columns
+    _drop_sparse(part, part.unnamed(named), labels, learned)
     doubts = {name: why for name in part.unnamed(named) if (why := roles.too_fine(name, columns[name]))}
     plain = [name for name in part.unnamed(named) if name not in doubts]
     if not learned:
@@ -140,14 +145,41 @@ def choose_columns(
     _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)
 
 
+def _drop_sparse(
+    part: TrainingPart, unnamed: list[str], labels: Collection[str], learned: Collection[str]
+) -> None:
+    """A column that is mostly empty is a domain if its name says so, or if no other column could be one."""
+    columns = part.columns
+    sparse = [name for name in unnamed if roles.is_mostly_empty(columns[name]) or len(columns[name]) < 2]
+    if not sparse:
+        return
+    possible = [
+        name
+        for name in unnamed
+        if not learned
+        and len(columns[name]) > 1
+        and not (roles.is_named_as_subject(name) or roles.is_named_as_remark(name))
+        and not roles.too_fine(name, columns[name])
+        and (
+            roles.is_named_as_domain(name)
+            or not any(roles.follows_from(columns[name], columns[label]) for label in labels)
+        )
+    ]
+    evident = [name for name in possible if name not in sparse or roles.is_named_as_domain(name)]
+    for name in sparse:
+        if name not in (evident or possible):
+            part.drop(name, roles.never_a_factor(name, columns[name]) or "is mostly empty")
+
+
 def _partnered(columns: Mapping[str, Column], matched: list[str], factor: str) -> float:
     """The share of rows for which another row differs in `factor`, and agrees in the `matched` columns."""
     groups = row_ids(np.stack([columns[name].codes + 1 for name in matched if name != factor], 1))
-    values = columns[factor].codes
-    some_value = np.zeros(len(groups), np.int64)
+    filled = columns[factor].codes != EMPTY
+    groups, values = groups[filled], columns[factor].codes[filled]
+    some_value = np.zeros(len(filled), np.int64)
     some_value[groups] = values
     mixed = np.bincount(groups, values != some_value[groups]) > 0
-    return float(mixed[groups].mean())
+    return float(mixed[groups].sum() / max(len(groups), 1))
 
 
 def _drop_copies(part: TrainingPart, unnamed: list[str], originals: list[str], domains_needed: bool) -> None:
@@ -180,19 +212,3 @@ def generated_rows(raw: Mapping[str, Any]) -> np.ndarray | None:
         return None
     column = named_column(roles.FILL_COLUMNS[0], raw)
     return np.array([value_key(value) == "true" for value in [*column.values, ""]])[column.codes]
-
-
-def filled_rows(columns: Mapping[str, Column], rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """The places in `rows` that have a value in every column, and a note on the others."""
-    notes, places = [], np.arange(len(rows))
-    for name, column in columns.items():
-        empty = column.codes[places] == EMPTY
-        if empty.all():
-            raise EdtError(f"Column {name!r} is empty in every usable row. Fill it in, or leave it out.")
-        if count := int(empty.sum()):
-            notes.append(
-                f"{count:,} {'row is' if count == 1 else 'rows are'} left out for an empty {name!r}. "
-                f"The first is row {rows[places[empty][0]] + 1:,}."
-            )
-            places = places[~empty]
-    return places, notes

@@ -67,7 +67,13 @@ def _cells(table: Table) -> np.ndarray:
 
 def _islands(table: Table, cells: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     groups = row_ids(np.delete(cells, axis, axis=1))
-    return linked_values(cells[:, axis], groups, len(table.factors[axis])), groups
+    island = linked_values(cells[:, axis], groups, len(table.factors[axis]))
+    if len(new := table.new_values(table.factors[axis].name)):
+        # A new site has no cell to link it. It is fitted from its unlabelled images.
+        joined = island == np.bincount(np.delete(island, new)).argmax()
+        joined[new] = True
+        island[joined] = joined.argmax()
+    return island, groups
 
 
 def cell_values(factors: Sequence[Factor], cell: Sequence[int]) -> dict[str, object]:

@@ -16,6 +16,14 @@ FEW_VALUES = 12
 MOST_GUESSED_VALUES = 100
 # What edt-fill adds to a manifest: whether it made the image, and from which.
 FILL_COLUMNS = ("generated", "source_image")
+# The column that names, for each row, the columns whose value a model gave.
+MODEL_MARK = "model_labelled"
+TICKS = {"true", "t", "1", "yes", "y", "x"}
+BLANKS = {"false", "f", "0", "no", "n", ""}
+_DOMAIN_NAMES = re.compile(
+    r"\b(domain|site|lab|laboratory|hospital|cent(re|er)|camera|scanner|device|stain|style|look|environment)\b"
+)
+_REMARK_NAMES = re.compile(r"\b(remark|note|comment|issue|problem|flag|reason)s?\b")
 _LABEL_NAMES = re.compile("(label|class|target)(s| name| id)?")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
 _MEASUREMENT = re.compile(r"\b(age|area|bytes|confidence|lat|latitude|lon|longitude|score|weight)\b")
@@ -46,6 +54,22 @@ def is_named_as_subject(name: str) -> bool:
     return bool(_SUBJECT_NAMES.fullmatch(_spaced(name)))
 
 
+def is_named_as_domain(name: str) -> bool:
+    return bool(_DOMAIN_NAMES.search(_spaced(name))) and not is_named_as_remark(name)
+
+
+def is_named_as_remark(name: str) -> bool:
+    return bool(_REMARK_NAMES.search(_spaced(name)))
+
+
+def is_model_mark(name: str) -> bool:
+    return _spaced(name) in ("model labelled", "model labeled")
+
+
+def is_mostly_empty(column: Column) -> bool:
+    return bool(column.counts.sum() * 2 < len(column.codes))
+
+
 def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
     """Whether rows that share a value show one thing, going by the name or by nesting in a domain."""
     if len(column) < 2 or column.counts.max() < 2 or _IMAGE_SIZE.fullmatch(_spaced(name)):
@@ -56,7 +80,7 @@ def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
 def never_a_factor(name: str, column: Column) -> str | None:
     """Why a column can neither be learned nor match images, if so."""
     sample = [name_key(value) for value in column.values[:MOST_GUESSED_VALUES]]
-    if column.counts.sum() * 2 < len(column.codes):
+    if len(column) < 2 and is_mostly_empty(column):
         return "is mostly empty"
     if len(column) == 1:
         return f"has one value, {column.values[0]!r}"
@@ -83,7 +107,7 @@ def too_fine(name: str, column: Column) -> str | None:
         return "looks like an id"
     # A measurement tails off into values that hardly occur; a factor's values were set on purpose.
     uneven = column.counts.min() <= 2 and column.counts.max() >= 10
-    rare = len(column) * 3 > len(column.codes)
+    rare = len(column) * 3 > column.counts.sum()
     if _is_numeric(column) and not rare and (uneven or _MEASUREMENT.search(_spaced(name))):
         return "looks like a measurement"
     if len(column) > MOST_GUESSED_VALUES or rare:

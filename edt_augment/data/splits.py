@@ -10,7 +10,7 @@ import numpy as np
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, name_key
 from edt_augment.data.columns import Column, find_column, named_column, split_option
-from edt_augment.data.roles import MOST_GUESSED_VALUES, name_words
+from edt_augment.data.roles import BLANKS, MOST_GUESSED_VALUES, TICKS, name_words
 
 # "split=0", ["fold=1", "fold=2"], "fold=1,2" or {"fold": [1, 2]}.
 SplitSpec = str | Iterable[str] | Mapping[str, Any] | None
@@ -25,8 +25,6 @@ _SPLIT_WORDS = {"split", "splits", "fold", "folds", "kfold", "partition"}
 _PERHAPS_SPLIT_WORDS = {"set", "usage", "part", "phase", "stage", "mode", "cv"}
 # What a name may hold beside its keyword, as in `is_training_image` and `subset`.
 _FILLERS = {"is", "in", "for", "use", "used", "sub", "set", "split", "data", "image", "img", "sample", "flag"}
-_TICKS = {"true", "t", "1", "yes", "y", "x"}
-_BLANKS = {"false", "f", "0", "no", "n", ""}
 _MOST_WORDS = 3
 # A bare flag that leaves fewer rows than this for training probably means something else.
 _LEAST_SHARE = 0.25
@@ -137,8 +135,8 @@ def _training_values(name: str, column: Column) -> np.ndarray | None:
         return None
     keys = [name_key(value).removesuffix(".0") for value in [*column.values, ""]]
     shares = np.append(column.counts, len(column.codes) - column.counts.sum()) / len(column.codes)
-    if title & (_TRAINING | _ANY_HELD_OUT) and set(keys) <= _TICKS | _BLANKS:
-        return _by_flag(title, np.array([key in _TICKS for key in keys]), shares)
+    if title & (_TRAINING | _ANY_HELD_OUT) and set(keys) <= TICKS | BLANKS:
+        return _by_flag(title, np.array([key in TICKS for key in keys]), shares)
     if any(len(key.split()) > _MOST_WORDS for key in keys) and not named:
         return None
 

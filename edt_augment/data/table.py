@@ -1,24 +1,23 @@
 """The table of factors: each image's cell, and each column's role."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from edt_augment._support import limits
-from edt_augment._support.errors import EdtError, listing, unknown
-from edt_augment.algebra import KINDS, Factor, Grid, Kind, Value, name_key, row_ids
-from edt_augment.data.choosing import TrainingPart, choose_columns, filled_rows, generated_rows, guess_label
-from edt_augment.data.columns import Column, as_columns, find_column, named_column, split_option
-from edt_augment.data.order import as_number, natural_key, order_is_evident
+from edt_augment._support.errors import EdtError, listing
+from edt_augment.algebra import Factor, Grid, row_ids
+from edt_augment.data.blanks import without_marks, without_minus_one
+from edt_augment.data.choosing import TrainingPart, choose_columns, generated_rows, guess_label
+from edt_augment.data.columns import EMPTY, Column, as_columns, find_column, named_column, split_option
+from edt_augment.data.factors import KindSpec, coded, lookalikes, make_factor, spelling_notes
+from edt_augment.data.incomplete import Incomplete, model_marks, usable_rows
 from edt_augment.data.splits import SplitSpec
 
 Names = str | Iterable[str] | None
-# "ordered", "small<medium<large", "cyclic:north<east<south<west", or the values in order.
-KindSpec = str | Sequence[Value]
 FactorSpecs = Mapping[str, KindSpec] | Names
 
 
@@ -27,17 +26,19 @@ class Table:
     """
     Attributes:
         factors: every column that images are matched on, labels included; not the `pair_by` column.
-        codes: (N, F) int64, each kept row's cell.
+        codes: (N, F) int64, the cell of each kept row: those for training that have every value.
         rows: (N,) int64, each kept row's position among the images.
         labels: the factors that the user's model predicts.
         learned: the factors whose actions are to be fitted.
         length: the number of rows given, kept or not, which is the number of images expected.
         units: (N, K) int64. Rows that agree in a column, unless it is negative there, show one patient, slide
             or the like. They stay on one side of a held-out split.
+        incomplete: the rows for training that lack a label or a domain.
         pair_ids: (N,) int64, equal for rows with the same `pair_by` value; None without `pair_by`.
         notes: what was left out and why, as sentences for the user.
         pair_by: the columns behind `pair_ids`.
         generated: for each row given, whether edt-fill made its image; None if the table is not from it.
+        model_labelled: for each factor that has any, which of the rows given have their value from a model.
     """
 
     factors: tuple[Factor, ...]
@@ -47,10 +48,12 @@ class Table:
     learned: tuple[str, ...]
     length: int
     units: np.ndarray
+    incomplete: Incomplete
     pair_ids: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     pair_by: tuple[str, ...] = ()
     generated: np.ndarray | None = None
+    model_labelled: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def grid(self) -> Grid:
@@ -60,6 +63,22 @@ class Table:
     def is_generated(self) -> np.ndarray:
         """(N,) whether edt-fill made each kept row's image."""
         return np.zeros(len(self.rows), bool) if self.generated is None else self.generated[self.rows]
+
+    @property
+    def is_model_labelled(self) -> np.ndarray:
+        """(N,) whether a model gave any of a kept row's values. Such a row is never scored."""
+        return np.any([np.zeros(self.length, bool), *self.model_labelled.values()], 0)[self.rows]
+
+    @property
+    def unlabelled(self) -> Incomplete:
+        """The incomplete rows that lack a label. The others lack only a domain."""
+        axes = [self.grid.axis(name) for name in self.labels]
+        return self.incomplete.select((self.incomplete.codes[:, axes] == EMPTY).any(1))
+
+    def new_values(self, name: str) -> np.ndarray:
+        """The codes of a factor that only incomplete rows hold, such as a new site's."""
+        axis = self.grid.axis(name)
+        return np.setdiff1d(self.incomplete.codes[:, axis], [EMPTY, *np.unique(self.grid.seen[:, axis])])
 
     @property
     def subject_ids(self) -> list[np.ndarray]:
@@ -75,10 +94,46 @@ class Table:
         return replace(self.select(~made), notes=(*self.notes, note))
 
     def select(self, keep: np.ndarray) -> "Table":
+        """Some of the kept rows. The incomplete ones stay; `apart_from` and `complete_only` drop those."""
         pair_ids = None if self.pair_ids is None else self.pair_ids[keep]
         return replace(
             self, codes=self.codes[keep], rows=self.rows[keep], units=self.units[keep], pair_ids=pair_ids
         )
+
+    def complete_only(self) -> "Table":
+        return replace(self, incomplete=self.incomplete.select(slice(0)))
+
+    def apart_from(self, held: "Table") -> "Table":
+        """Without the incomplete rows that share a patient, a pair or the like with `held`, a part of it."""
+        ours = self.incomplete
+        shared = np.zeros(len(ours), bool)
+        for own, theirs in zip([ours.pair_ids, *ours.units.T], [held.pair_ids, *held.units.T], strict=True):
+            if own is not None and theirs is not None:
+                shared |= np.isin(own, theirs[theirs >= 0])
+        return replace(self, incomplete=ours.select(~shared))
+
+    def completed(self, guesses: np.ndarray) -> "Table":
+        """With a model's `guesses`, shaped like `incomplete.codes`, in the gaps; -1 leaves a gap as it is.
+
+        The guessed values are marked model-labelled, and rows that then have every value are kept rows.
+        """
+        gaps = self.incomplete
+        guessed = (gaps.codes == EMPTY) & (guesses != EMPTY)
+        marks = dict(self.model_labelled)
+        for axis in np.flatnonzero(guessed.any(0)):
+            name = self.factors[axis].name
+            marks[name] = marks.get(name, np.zeros(self.length, bool)).copy()
+            marks[name][gaps.rows[guessed[:, axis]]] = True
+        gaps = replace(gaps, codes=np.where(guessed, guesses, gaps.codes))
+        whole = (gaps.codes != EMPTY).all(1)
+        added = gaps.select(whole)
+        order = np.argsort(np.concatenate([self.rows, added.rows]))
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), part])[order]
+            for name, part in vars(added).items()
+            if part is not None
+        }
+        return replace(self, **joined, incomplete=gaps.select(~whole), model_labelled=marks)
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""
@@ -123,6 +178,10 @@ def build_table(
     part = TrainingPart(raw, (*labels, *specs, *pairing), split)
     if not labels and not specs:
         labels = guess_label(part, pairing)
+    for name in [name for name in part.columns if name not in pairing]:
+        part.read_marks(name, without_marks(name, part.columns[name], is_label=name in labels))
+        if name in labels and name not in specs:
+            part.read_marks(name, without_minus_one(name, part.columns[name]))
     choose_columns(part, labels, tuple(specs), pairing)
     kept = part.columns
     learned = tuple(specs) or tuple(part.unnamed(labels + pairing))
@@ -139,27 +198,26 @@ def build_table(
             raise EdtError(question)
         part.notes.append(question)
 
-    places, empty_notes = filled_rows(kept, part.rows)
+    places, whole, empty_notes = usable_rows(kept, part.rows, labels, learned)
     names = [name for name in kept if name in labels or name not in pairing]
     limits.require_at_most(limits.MAX_FACTORS, len(names), "The table", "factors", "Leave some columns out.")
-    coded = [_factor(name, kept[name].take(places), specs.get(name), name in learned) for name in names]
+    made = [make_factor(name, kept[name].take(places), specs.get(name), name in learned) for name in names]
     units = part.units(names, learned, pairing)
-    notes = [*part.notes, *empty_notes, *_spelling_notes(kept)]
-    notes += [note for factor, _ in coded for note in _lookalikes(factor)]
+    notes = [*part.notes, *empty_notes, *spelling_notes(kept)]
+    notes += [note for factor, _ in made for note in lookalikes(factor)]
     if units:
         notes.append(f"Images that share their {listing(units)} stay on one side of any held-out split.")
-    return Table(
-        factors=tuple(factor for factor, _ in coded),
-        codes=np.stack([codes for _, codes in coded], 1),
-        rows=part.rows[places],
+    return _table(
+        raw,
+        made,
+        part.rows[places],
+        whole,
+        _codes(units.values(), places),
+        _pair_ids(_codes((kept[name] for name in pairing), places)) if pairing else None,
         labels=labels,
         learned=learned,
-        units=_codes(units.values(), places),
-        pair_ids=row_ids(_codes((kept[name] for name in pairing), places)) if pairing else None,
         notes=tuple(notes),
         pair_by=pairing,
-        length=len(next(iter(raw.values()))),
-        generated=generated_rows(raw),
     )
 
 
@@ -185,22 +243,55 @@ def code_table(
     rows = part.rows if part else np.arange(length)
     kept = {name: part.columns[name] if part else named_column(name, raw) for name in names}
     domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
-    units, notes = (part.units(names, domains), part.split_notes) if part else ({}, [])
-    places, empty_notes = filled_rows(kept, rows)
-    coded = [
-        _coded(factor, kept[name].take(places), extend) for factor, name in zip(factors, names, strict=True)
-    ]
-    return Table(
-        factors=tuple(factor for factor, _ in coded),
-        codes=np.stack([codes for _, codes in coded], 1),
-        rows=rows[places],
+    notes = list(part.split_notes) if part else []
+    for name, factor in zip(names, factors, strict=True):
+        kept[name], found = without_marks(name, kept[name], is_label=factor.name in labels, values=factor)
+        if factor.name in labels and -1 not in factor:
+            kept[name] = without_minus_one(name, kept[name])[0]
+        notes += found
+    if part:
+        part.columns |= kept
+    units = part.units(names, domains) if part else {}
+    places, whole, empty_notes = usable_rows(kept, rows, set(names) - set(domains), domains)
+    return _table(
+        raw,
+        [coded(factor, kept[name].take(places), extend) for factor, name in zip(factors, names, strict=True)],
+        rows[places],
+        whole,
+        _codes(units.values(), places),
         labels=labels,
         learned=(),
-        units=_codes(units.values(), places),
-        notes=(*notes, *empty_notes, *_spelling_notes(kept)),
-        length=length,
-        generated=generated_rows(raw),
+        notes=(*notes, *empty_notes, *spelling_notes(kept)),
     )
+
+
+def _table(
+    raw: Mapping[str, Any],
+    made: Sequence[tuple[Factor, np.ndarray]],
+    rows: np.ndarray,
+    whole: np.ndarray,
+    units: np.ndarray,
+    pair_ids: np.ndarray | None = None,
+    **roles: Any,
+) -> Table:
+    """From each factor with its codes for `rows`, of which `whole` marks those that have every value."""
+    factors, codes = zip(*made, strict=True)
+    every = Incomplete(rows, np.stack(codes, 1), units, pair_ids)
+    return Table(
+        factors,
+        **vars(every if whole.all() else every.select(whole)),
+        incomplete=every.select(~whole),
+        length=len(next(iter(raw.values()))),
+        generated=generated_rows(raw),
+        model_labelled=model_marks(raw, [factor.name for factor in factors]),
+        **roles,
+    )
+
+
+def _pair_ids(codes: np.ndarray) -> np.ndarray:
+    """A row that names no pair is paired with no other."""
+    alone = (codes == EMPTY).any(1)
+    return row_ids(np.column_stack([alone.cumsum() * alone, codes + 1]))
 
 
 def _codes(columns: Iterable[Column], places: np.ndarray) -> np.ndarray:
@@ -213,72 +304,3 @@ def _listed(names: Names) -> Iterable[str]:
 
 def _find(names: Names, raw: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(find_column(name, raw) for name in _listed(names)))
-
-
-def _factor(name: str, column: Column, spec: KindSpec | None, learned: bool) -> tuple[Factor, np.ndarray]:
-    limit = limits.MAX_LEARNED_VALUES if learned else limits.MAX_VALUES
-    limits.require_at_most(limit, len(column), f"Factor {name!r}", "values", "Group them into fewer.")
-    if learned and len(column) == 1:
-        raise EdtError(
-            f"Factor {name!r} has one value, {column.values[0]!r}, so there is no change to learn. "
-            "Add images with another value, or leave it out."
-        )
-    kind, order = _kind_and_order(name, "categorical" if spec is None else spec)
-    if order is not None:
-        return _coded(Factor(name, _in_order(name, column.values, order), kind), column)
-    values = sorted(column.values, key=natural_key)
-    # Two values stand in only one order, up to direction, and so do three on a circle.
-    if len(values) > {"ordered": 2, "cyclic": 3}.get(kind, len(values)) and not order_is_evident(values):
-        example = ("cyclic:" if kind == "cyclic" else "") + "<".join(map(str, values[:8]))
-        raise EdtError(
-            f"The order of {name!r} cannot be told from its values, {listing(values)}. "
-            f"List them in order in place of {kind!r}, in the form {example!r}."
-        )
-    return _coded(Factor(name, tuple(values), kind), column)
-
-
-def _spelling_notes(columns: Mapping[str, Column]) -> list[str]:
-    return [
-        f"In {name!r}, {listing(column.respelled)} {'is' if len(column.respelled) == 1 else 'are'} read as "
-        f"{listing(column.respelled.values())}."
-        for name, column in columns.items()
-        if column.respelled
-    ]
-
-
-def _lookalikes(factor: Factor) -> list[str]:
-    """A note on values that may be one value mistyped, such as `red.` and `red`, or `dark_blue`."""
-    first: dict[object, Value] = {}
-    for value in factor.values:
-        number = as_number(value)
-        key = re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|[.,;]$", "", name_key(value)) if number is None else number
-        if (other := first.setdefault(key, value)) != value:
-            return [f"{other!r} and {value!r} look alike, but count as two values of {factor.name!r}."]
-    return []
-
-
-def _kind_and_order(name: str, spec: KindSpec) -> tuple[Kind, Sequence[Value] | None]:
-    if not isinstance(spec, str):
-        return "ordered", list(spec)
-    head, _, order = spec.partition(":")
-    for kind in KINDS:
-        if name_key(head) == kind:
-            return kind, order.split("<") if order else None
-    if "<" not in spec:
-        raise unknown(f"kind for {name!r}:", spec, [*KINDS, "first<second<third"])
-    return "ordered", spec.split("<")
-
-
-def _in_order(name: str, values: Sequence[Value], order: Sequence[Value]) -> tuple[Value, ...]:
-    present = Factor(name, tuple(values))
-    ordered = tuple(present.values[present.code(value)] for value in order)
-    if missing := [value for value in values if value not in ordered]:
-        raise EdtError(f"The order given for {name!r} lacks {listing(missing)}. List every value.")
-    return ordered
-
-
-def _coded(factor: Factor, column: Column, extend: bool = False) -> tuple[Factor, np.ndarray]:
-    if extend:
-        new = sorted((value for value in column.values if value not in factor), key=natural_key)
-        factor = Factor(factor.name, (*factor.values, *new), factor.kind) if new else factor
-    return factor, column.recoded(list(factor.values), map(factor.code, column.values)).codes

@@ -25,7 +25,7 @@ def test_json_gives_the_tie_and_the_images_that_would_connect_the_rest(tmp_path,
     (tmp_path / "a.csv").write_text("y,d\n" + "0,a\n0,b\n1,b\n1,b\n2,c\n2,c\n2,\n")
     result = run_json(main, capsys, tmp_path / "a.csv", "--label", "y")
     assert result["cells"] == {"total": 9, "seen": 4, "missing": 5, "fillable": 1, "unreachable": 4}
-    assert (result["images"], result["rows_left_out"]) == (6, 1)
+    assert (result["images"], result["rows_left_out"], result["factors"]["d"]["empty"]) == (6, 0, 1)
     assert [entry["cell"] for entry in result["missing"] if entry["fillable"]] == [{"y": "1", "d": "a"}]
     assert result["extra_images"] == [{"connects": "d", "cell": {"y": "0", "d": "c"}}]
     tie = result["ties"][0]

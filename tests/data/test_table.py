@@ -144,7 +144,8 @@ def test_a_likely_typing_slip_is_reported():
 def test_a_row_with_an_empty_factor_is_counted(empty):
     table = build_table({"x": ["a", empty, "b", empty]}, factors="x")
     assert table.rows.tolist() == [0, 2]
-    assert table.notes == ("2 rows are left out for an empty 'x'. The first is row 2.",)
+    assert table.incomplete.rows.tolist() == [1, 3]
+    assert table.notes == ("2 rows have no 'x'. The first is row 2.",)
 
 
 @pytest.mark.parametrize(
