@@ -1,12 +1,15 @@
 """What every kernel offers, and the folding of neighbours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from edt_augment._support.formats import to_unit_tensor
 
 # Kernels, or their compiled forms.
 Foldable = TypeVar("Foldable", bound=Any)
@@ -33,6 +36,11 @@ class Kernel(ABC):
     def bends(self, images: Tensor) -> Tensor | None:
         """(B,) whether it moves an image's pixels in a way that no `placement` describes. None for never."""
         return None
+
+    def by_rows(self, image: np.ndarray) -> Callable[[slice], Tensor]:
+        """Act on one very large (1, H, W, C) array. The result gives any rows of the new image, as floats."""
+        changed = self(to_unit_tensor(image))
+        return lambda rows: changed[:, :, rows]
 
     def only(self, chosen: Tensor) -> "Kernel":
         """The kernel that leaves all but the (B,) `chosen` images alone. A warp must give its own."""

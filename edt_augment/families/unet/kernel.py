@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from edt_augment._support.formats import to_unit_tensor
+from edt_augment._support.recording import is_recording
 from edt_augment.families.unet.frames import ImageFrame, resized, sampled
 from edt_augment.families.unet.network import ALL_ROWS, UNet, coordinates
 from edt_augment.kernels.base import Kernel
+from edt_augment.kernels.tiles import overview, sampled_from
 
 # The mask's sigmoid is stretched by this much at each end, so that it reaches exactly 0 and 1.
 MASK_MARGIN = 0.02
@@ -57,7 +61,7 @@ class UNetPass(Kernel):
     def __call__(self, images: Tensor) -> Tensor:
         source, target = self.source.to(images.device), self.target.to(images.device)
         changes = source != target
-        if not len(images):
+        if not images.shape[0]:
             return images
         if not _on_host(images):
             edited = self.outcome(images, source, target).images
@@ -92,8 +96,26 @@ class UNetPass(Kernel):
     def outcome(self, images: Tensor, source: Tensor, target: Tensor) -> Outcome:
         return self._editor(images, source, target)(ALL_ROWS)
 
-    def _editor(self, images: Tensor, source: Tensor, target: Tensor) -> Callable[[slice], Outcome]:
-        """Run the network. The result applies its edit to any rows of the images."""
+    def by_rows(self, image: np.ndarray) -> Callable[[slice], Tensor]:
+        if torch.equal(self.source, self.target):
+            return lambda rows: to_unit_tensor(image[:, rows])
+        edit = self._editor(overview(image), self.source, self.target, image)
+        step = max(BAND_PIXELS // image.shape[2], 1)
+
+        def edited(rows: slice) -> Tensor:
+            bands = (slice(top, min(top + step, rows.stop)) for top in range(rows.start, rows.stop, step))
+            return torch.cat([edit(band).images for band in bands], 2)
+
+        return edited
+
+    def _editor(
+        self, images: Tensor, source: Tensor, target: Tensor, large: np.ndarray | None = None
+    ) -> Callable[[slice], Outcome]:
+        """Run the network. The result applies its edit to any rows of the images.
+
+        Args:
+            large: the array to edit in their place, of which they are the `overview`.
+        """
         images = images.float()
         frame = self.frame(images, self.size)
         view = frame.look(images)
@@ -108,11 +130,18 @@ class UNetPass(Kernel):
             tint, offset = tint + relative, DARK * relative
 
         fields = torch.cat([mask, tint, offset], 1)
+        if large is not None:
+            frame.image_size = torch.Size(large.shape[1:3])
+
+        def fetch(rows: slice) -> Tensor:
+            if flow is None:
+                return images[:, :, rows] if large is None else to_unit_tensor(large[:, rows])
+            height, width = frame.image_size
+            places = frame.spread_flow(flow, rows) + coordinates(height, width, images.device, rows)
+            return sampled(images, places) if large is None else sampled_from(large, places)
 
         def edit(rows: slice) -> Outcome:
-            moved = (
-                images[:, :, rows] if flow is None else _fetched(images, frame.spread_flow(flow, rows), rows)
-            )
+            moved = fetch(rows)
             share, scale, shift = frame.spread(fields, rows).split([1, images.shape[1], images.shape[1]], 1)
             painted = torch.addcmul(shift, scale, _brightness(moved))
             edited = self._clipped(moved.lerp(painted, share))
@@ -150,7 +179,7 @@ class _LenientClip(torch.autograd.Function):
 
 
 def _on_host(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not torch.compiler.is_compiling()
+    return tensor.is_cpu and not is_recording()
 
 
 def _brightness(images: Tensor) -> Tensor:
@@ -158,5 +187,5 @@ def _brightness(images: Tensor) -> Tensor:
     return images if images.shape[1] == 1 else images.amax(1, keepdim=True)
 
 
-def _fetched(images: Tensor, flow: Tensor, rows: slice = ALL_ROWS) -> Tensor:
-    return sampled(images, flow + coordinates(images.shape[2], images.shape[3], images.device, rows))
+def _fetched(images: Tensor, flow: Tensor) -> Tensor:
+    return sampled(images, flow + coordinates(images.shape[2], images.shape[3], images.device))

@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.formats import FLOAT32, blank_like, from_unit, to_unit
+from edt_augment._support.formats import FLOAT32, blank_like, from_unit, to_depth, to_unit
 from edt_augment._support.precision import full_precision
 from edt_augment.kernels.base import Kernel, folded, run
 from edt_augment.kernels.compiled.jit import compiled, inlined
 from edt_augment.kernels.compiled.machine import item
+from edt_augment.kernels.tiles import Tiled, is_large
 
 # Loops take this many pixels through one stage after another, so that the stages meet in the fastest cache.
 BLOCK = 256
@@ -38,6 +40,29 @@ class Step(ABC):
         self(images, out)
         return out
 
+    @property
+    def reach(self) -> int | None:
+        """How many pixels away a new pixel's inputs can lie. None if its place or the rest matters."""
+        return 0 if self.maps_colours else None
+
+    def in_tiles(self, image: Tiled) -> Tiled:
+        """The result for a very large image. A step with no `reach` takes it whole, or overrides this."""
+        reach = self.reach
+        if reach is None:
+            result = self.floats(image.whole(FLOAT32))
+            return Tiled(image.like, lambda rows, out: np.copyto(out, to_depth(result[:, rows], out.dtype)))
+        if not reach:
+            return Tiled(image.like, lambda rows, out: self(image.tile(rows), out))
+
+        def paint(rows: slice, out: np.ndarray) -> None:
+            top = max(rows.start - reach, 0)
+            wider = image.tile(slice(top, min(rows.stop + reach, image.height)))
+            result = blank_like(wider, out.dtype)
+            self(wider, result)
+            out[:] = result[:, rows.start - top : rows.stop - top]
+
+        return Tiled(image.like, paint)
+
 
 # `Family.kernels` for arrays: from (B,) source codes, target codes and noise.
 Steps = Callable[[np.ndarray, np.ndarray, np.ndarray | None], list[Step]]
@@ -59,9 +84,28 @@ class InTorch(Step):
     def fold(self, following: Step) -> Step | None:
         return InTorch(self.kernels + following.kernels) if isinstance(following, InTorch) else None
 
+    def in_tiles(self, image: Tiled) -> Tiled:
+        for kernel in folded(self.kernels):
+            with torch.inference_mode(), full_precision(torch.device("cpu")):
+                image = Tiled(image.like, partial(_paint_in_torch, kernel.by_rows(image.whole())))
+        return image
+
+
+@torch.inference_mode()
+def _paint_in_torch(made: Callable[[slice], Tensor], rows: slice, out: np.ndarray) -> None:
+    result = torch.from_numpy(out).movedim(3, 1)
+    with full_precision(result.device):
+        result.copy_(from_unit(made(rows), result.dtype))
+
 
 def run_steps(steps: list[Step], images: np.ndarray, out: np.ndarray) -> None:
     """Floats lie between the steps, since a steep curve would enlarge the rounding to 8 bits."""
+    if is_large(images):
+        image = Tiled(images)
+        for step in folded(steps):
+            image = step.in_tiles(image)
+        image.write(out)
+        return
     if len(steps) > 1:
         steps = folded(steps)
         for step in steps[:-1]:

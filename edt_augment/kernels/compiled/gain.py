@@ -18,6 +18,7 @@ from edt_augment.kernels.compiled.machine import (
     stack,
     white,
 )
+from edt_augment.kernels.tiles import Tiled
 
 # The numbers of a row that are worked on at once.
 WIDE = 32
@@ -38,7 +39,17 @@ class Field(Step):
     target: np.ndarray
 
     def __call__(self, images: np.ndarray, out: np.ndarray) -> None:
-        _gain(images, out, self.fields, self.offsets, self.source, self.target, options=self.fields.shape[2:])
+        self._on_rows(images, out, 0, images.shape[1])
+
+    def in_tiles(self, image: Tiled) -> Tiled:
+        return Tiled(
+            image.like, lambda rows, out: self._on_rows(image.tile(rows), out, rows.start, image.height)
+        )
+
+    def _on_rows(self, images: np.ndarray, out: np.ndarray, top: int, whole: int) -> None:
+        """`images` are the rows from `top` on of images that are `whole` pixels high."""
+        parameters = self.fields, self.offsets, self.source, self.target
+        _gain(images, out, *parameters, top, whole, options=self.fields.shape[2:])
 
 
 @inlined
@@ -53,7 +64,7 @@ def _between(pixel, length, side):
 def _gain(channels, step, side):
     planes, cells = channels if step == 1 else 1, side * side
 
-    def loop(images, out, fields, offsets, sources, targets):
+    def loop(images, out, fields, offsets, sources, targets, top, whole):
         height, width = images.shape[1:3]
         row, field, afters = width * step, stack(float32, cells), stack(float32, WIDE)
         stretched = np.empty((side, row), float32)
@@ -65,14 +76,15 @@ def _gain(channels, step, side):
                 afters[i] = offsets[targets[b]] * white(result) if i % step < channels else np.inf
             for i in range(cells):
                 field[i] = factor[i] / divisor[i] * (white(result) / white(image))
+            first, last = _between(top, whole, side)[0], _between(top + height - 1, whole, side)[0]
             for x in range(width):
                 cell, share = _between(x, width, side)
-                for y in range(side):
+                for y in range(first, last + 2):
                     gain = blend(fetch(field, y * side + cell), field[y * side + cell + 1], share)
                     for c in range(step):
                         item(stretched, y)[x * step + c] = gain
             for y in range(height):
-                cell, share = _between(y, height, side)
+                cell, share = _between(top + y, whole, side)
                 upper, lower = item(stretched, cell), item(stretched, cell + 1)
                 for start in range(y * row, planes * height * row, height * row):
                     for i in range(0, row - row % WIDE, WIDE):

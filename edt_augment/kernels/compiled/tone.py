@@ -1,7 +1,7 @@
 """Tone curves and colour matrices."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from edt_augment.kernels.colour import BLACK, LEVELS
 from edt_augment.kernels.compiled.base import BLOCK, Step, at, copied, of_value
 from edt_augment.kernels.compiled.jit import compiled, inlined, specialised
 from edt_augment.kernels.compiled.machine import blend, clip, fetch, fma, item, load, put, stack, white
+from edt_augment.kernels.tiles import Tiled
 
 TOP = LEVELS - 1
 BELOW_TOP = np.nextafter(float32(TOP), float32(0))
@@ -57,6 +58,15 @@ class Tone(Step):
         pays = images.dtype == UINT8 == out.dtype and (not mixes or (channels == 3 and height * width > 2048))
         if not (pays and _curves_on_bytes(images, out, *parts, options=(mixes,))):
             _curves(images, out, *parts, options=(mixes,))
+
+    def in_tiles(self, image: Tiled) -> Tiled:
+        if self.levelling is None:
+            return Step.in_tiles(self, image)
+        # The brightness is the whole image's, so a matrix scales every tile alike.
+        (pull, level), channels = self.levelling[0].tolist(), image.like.shape[3]
+        scale = math.exp(pull * (level - math.log(image.mean() + BLACK)))
+        scaled = Tone(weights=np.diag([scale] * channels + [1]).astype(float32)[None]).in_tiles(image)
+        return replace(self, levelling=None).in_tiles(scaled)
 
     def fold(self, following: Step) -> Step | None:
         if not isinstance(following, Tone) or not following.maps_colours:

@@ -23,6 +23,7 @@ from edt_augment.kernels.compiled.machine import (
     white,
 )
 from edt_augment.kernels.compiled.subject import locate
+from edt_augment.kernels.tiles import Tiled
 
 
 @dataclass(slots=True)
@@ -34,6 +35,21 @@ class Warp(Step):
     noise: np.ndarray | None
 
     def __call__(self, images: np.ndarray, out: np.ndarray) -> None:
+        self._resample(images, out, *self._movement(images))
+
+    def in_tiles(self, image: Tiled) -> Tiled:
+        whole = image.whole()
+        backwards, fill = self._movement(whole)
+
+        def paint(rows: slice, out: np.ndarray) -> None:
+            from_row = backwards.copy()
+            from_row[:, 2::3] += rows.start * backwards[:, 1::3]
+            self._resample(whole, out, from_row, fill)
+
+        return Tiled(image.like, paint)
+
+    def _movement(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(B, 6) maps from the new pixels' places to the old ones', and the colours beyond the edge."""
         count, height, width, channels = images.shape
         backwards, follows = np.empty((count, 6)), self.border == "background"
         if follows:
@@ -43,6 +59,11 @@ class Warp(Step):
             ends = self.maps
         noise = NO_NOISE if self.noise is None else self.noise
         _invert(backwards, height, width, self.maps, noise, follows, pose, ends)
+        return backwards, fill
+
+    def _resample(self, images: np.ndarray, out: np.ndarray, backwards: np.ndarray, fill: np.ndarray) -> None:
+        """`out` may have fewer rows than `images`."""
+        height, width, channels = images.shape[1:]
         # Only as much of it is touched as one tile needs.
         room = np.empty((height + 4) * (width + 4) * (channels + 1), images.dtype)
         options = images.dtype == UINT8, self.border == "reflect", self.border not in TORCH_BORDERS
@@ -134,12 +155,13 @@ def _warp(channels, step, from_bytes, reflects, fills):
         height, width = images.shape[1:3]
         corners, across, down = stack(int32, BLOCK), stack(float32, BLOCK), stack(float32, BLOCK)
         block, words, window = stack(out, size), stack(uint32, word_count), item(room, 0)
-        pixels, scale, columns = height * width, white(block) / white(window), -(-width // BLOCK)
+        new_height = out.shape[1]
+        pixels, scale, columns = new_height * width, white(block) / white(window), -(-width // BLOCK)
         for n in range(len(images)):
             result, back, colour = item(out, n), item(backwards, n), item(colours, n % len(colours))
-            for tile in range(columns * -(-height // BLOCK)):
+            for tile in range(columns * -(-new_height // BLOCK)):
                 x, y = tile % columns * BLOCK, tile // columns * BLOCK
-                count, rows = min(BLOCK, width - x), min(BLOCK, height - y)
+                count, rows = min(BLOCK, width - x), min(BLOCK, new_height - y)
                 from_x, from_y = back[0] * x + back[1] * y + back[2], back[3] * x + back[4] * y + back[5]
                 left, wide = _reach(from_x, back[0] * count, back[1] * rows, width, margin, reflects)
                 top, high = _reach(from_y, back[3] * count, back[4] * rows, height, margin, reflects)
