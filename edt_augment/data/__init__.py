@@ -9,15 +9,18 @@ from edt_augment.data.reading import read_data
 from edt_augment.data.roles import MODEL_MARK
 from edt_augment.data.splits import SplitSpec
 from edt_augment.data.table import Table, build_table, code_table
+from edt_augment.data.tags import NO_TAG, Tags
 from edt_augment.data.targets import check_targets
 
 __all__ = [
     "EMPTY",
     "MODEL_MARK",
+    "NO_TAG",
     "ImageSource",
     "Incomplete",
     "SplitSpec",
     "Table",
+    "Tags",
     "as_columns",
     "build_table",
     "cell_values",

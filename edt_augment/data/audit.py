@@ -10,6 +10,7 @@ import numpy as np
 from edt_augment.algebra import Grid, Value
 from edt_augment.data.columns import EMPTY
 from edt_augment.data.links import LinkedGrid, cell_values, find_islands, missing_links
+from edt_augment.data.roles import OBJECTS
 from edt_augment.data.table import Table
 
 MOST_LISTED_CELLS = 1_000
@@ -35,6 +36,8 @@ class Tie:
 class Audit:
     """
     Attributes:
+        grid: the cells that hold images. With tags, an image counts in the cell of each.
+        counted: what the grid counts: "image", or "object".
         reach: the cells that are seen, or that the learned factors' actions lead to.
         fillable: how many of those are missing.
         links: the fewest extra cells that would connect every value of every learned factor.
@@ -43,7 +46,8 @@ class Audit:
     def __init__(self, table: Table) -> None:
         self.table = table
         islands = find_islands(table)
-        self.grid = LinkedGrid(table.grid, islands)
+        self.grid = LinkedGrid(table.occurrences, islands)
+        self.counted = "object" if OBJECTS in table.tags else "image"
         self.reach = self.grid.reach(table.learned)
         self.fillable = self.reach.unseen
         self.links = missing_links(table, islands)
@@ -132,6 +136,7 @@ class Audit:
         fillable = self.reach.has_codes(missing, range(len(factors)))
         return {
             "images": len(self.table.rows),
+            **({"objects": int(grid.counts.sum())} if self.counted == "object" else {}),
             "rows_left_out": self.table.length - len(self.table.rows) - len(self.table.incomplete),
             "unlabelled": len(self.table.unlabelled),
             "model_labelled": int(self.table.is_model_labelled.sum()),
@@ -156,7 +161,7 @@ class Audit:
             },
             "ties": [asdict(tie) for tie in self.ties],
             "seen": [
-                {"cell": cell_values(factors, cell), "images": int(count)}
+                {"cell": cell_values(factors, cell), f"{self.counted}s": int(count)}
                 for cell, count in zip(grid.seen[:MOST_LISTED_CELLS], grid.counts, strict=False)
             ],
             "missing": [

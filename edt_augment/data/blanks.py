@@ -25,9 +25,7 @@ def without_marks(
         values: what is known to be a value, however it looks.
     """
     found = {
-        code: value
-        for code, value in enumerate(column.values)
-        if isinstance(value, str) and _may_be_mark(value) and value not in values
+        code: value for code, value in enumerate(column.values) if is_mark(value) and value not in values
     }
     if not found:
         return column, []
@@ -57,8 +55,12 @@ def without_minus_one(name: str, column: Column) -> tuple[Column, list[str]]:
     return _emptied(column, [numbers.index(-1)]), [note]
 
 
-def _may_be_mark(text: str) -> bool:
-    return text in _SURE or text in _DOUBTFUL or (len(text) <= _LONGEST_MARK and name_key(text) in UNLABELLED)
+def is_mark(value: Value, surely: bool = False) -> bool:
+    """Whether a value may say, or `surely` says, that there is none."""
+    if not isinstance(value, str):
+        return False
+    unlabelled = len(value) <= _LONGEST_MARK and name_key(value) in UNLABELLED
+    return unlabelled or value in _SURE or (value in _DOUBTFUL and not surely)
 
 
 def _is_out_of_place(text: str, others: list[Value], is_likely: bool) -> bool:

@@ -10,6 +10,7 @@ from edt_augment._support.errors import listing
 from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, encode, named_column
+from edt_augment.data.labels import Readings
 from edt_augment.data.splits import SplitSpec, may_split, split_note, training_rows
 
 # The share of rows that must keep a partner for an id-like column to be matched on.
@@ -29,8 +30,8 @@ class TrainingPart:
         split_notes: those of them that tell of rows left out.
     """
 
-    def __init__(self, raw: Mapping[str, Any], named: Collection[str], split: SplitSpec) -> None:
-        self.notes: list[str] = []
+    def __init__(self, readings: Readings, named: Collection[str], split: SplitSpec) -> None:
+        raw, self.notes = readings.columns, list(readings.notes)
         self.dropped: dict[str, Column] = {}
         spare = {}
         for name in [name for name in raw if name not in named and not roles.is_model_mark(name)]:
@@ -42,7 +43,7 @@ class TrainingPart:
         self.columns: dict[str, Column] = {}
         for name in raw:
             if name in named:
-                self.columns[name] = named_column(name, raw).take(self.rows)
+                self.columns[name] = readings.column(name, self.rows)
             elif name in spare and not (name in splits and may_split(name, spare[name])):
                 column = spare.pop(name).take(self.rows)
                 # Merging spellings is slow for many values, and needless for ids and captions.
@@ -201,7 +202,7 @@ def _drop_copies(part: TrainingPart, unnamed: list[str], originals: list[str], d
 def guess_label(part: TrainingPart, pairing: tuple[str, ...]) -> tuple[str, ...]:
     """For a user who names no label. Learned as a domain, it would change in the image alone."""
     for name in filter(roles.is_named_as_label, part.unnamed(pairing)):
-        part.notes.append(f"Column {name!r} is taken for the label. To learn it, name it with --factor.")
+        part.notes.append(roles.label_note(name))
         return (name,)
     return ()
 

@@ -131,7 +131,9 @@ def encode(column: Any, most_rows: int | None = None) -> Column | None:
         texts = texts.filter(texts.str.strip_chars() != "")
         codes = column.replace_strict(texts, np.arange(len(texts)), default=EMPTY, return_dtype=int)
         return Column(texts.to_list(), codes.to_numpy())
-    cells = _as_list(column)
+    if str(getattr(column, "dtype", "")).startswith("List("):
+        return None
+    cells = as_list(column)
     try:
         distinct = dict.fromkeys(cells, EMPTY)
     except TypeError:
@@ -145,7 +147,7 @@ def encode(column: Any, most_rows: int | None = None) -> Column | None:
     return Column(values, np.fromiter(map(distinct.__getitem__, cells), np.int64, len(cells)))
 
 
-def _as_list(column: Any) -> list[Any]:
+def as_list(column: Any) -> list[Any]:
     if isinstance(column, np.ndarray) and column.dtype.kind == "M":
         column = np.where(np.isnat(column), "", column.astype(str))
     for method in ("to_pylist", "to_list", "tolist"):

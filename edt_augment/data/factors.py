@@ -15,7 +15,9 @@ from edt_augment.data.order import as_number, natural_key, order_is_evident
 KindSpec = str | Sequence[Value]
 
 
-def make_factor(name: str, column: Column, spec: KindSpec | None, learned: bool) -> tuple[Factor, np.ndarray]:
+def make_factor(
+    name: str, column: Column, spec: KindSpec | None, learned: bool, known: Factor | None
+) -> tuple[Factor, np.ndarray]:
     limit = limits.MAX_LEARNED_VALUES if learned else limits.MAX_VALUES
     limits.require_at_most(limit, len(column), f"Factor {name!r}", "values", "Group them into fewer.")
     if learned and len(column) == 1:
@@ -23,6 +25,8 @@ def make_factor(name: str, column: Column, spec: KindSpec | None, learned: bool)
             f"Factor {name!r} has one value, {column.values[0]!r}, so there is no change to learn. "
             "Add images with another value, or leave it out."
         )
+    if known is not None:
+        return coded(known, column)
     kind, order = _kind_and_order(name, "categorical" if spec is None else spec)
     if order is not None:
         return coded(Factor(name, _in_order(name, column.values, order), kind), column)
@@ -49,7 +53,7 @@ def spelling_notes(columns: Mapping[str, Column]) -> list[str]:
 def lookalikes(factor: Factor) -> list[str]:
     """A note on values that may be one value mistyped, such as `red.` and `red`, or `dark_blue`."""
     first: dict[object, Value] = {}
-    for value in factor.values:
+    for value in () if factor.scale else factor.values:
         number = as_number(value)
         key = re.sub(r"(?<=\w)[ _-]+(?=[^\W\d])|[.,;]$", "", name_key(value)) if number is None else number
         if (other := first.setdefault(key, value)) != value:
@@ -65,7 +69,7 @@ def _kind_and_order(name: str, spec: KindSpec) -> tuple[Kind, Sequence[Value] | 
         if name_key(head) == kind:
             return kind, order.split("<") if order else None
     if "<" not in spec:
-        raise unknown(f"kind for {name!r}:", spec, [*KINDS, "first<second<third"])
+        raise unknown(f"kind for {name!r}:", spec, [*KINDS, "continuous", "cyclic:24", "first<second<third"])
     return "ordered", spec.split("<")
 
 

@@ -8,7 +8,7 @@ from edt_augment.algebra import Value, name_key
 
 # A hyphen after a letter or a digit joins words; elsewhere it is a minus sign.
 _NUMBER = re.compile(r"((?:(?<![^\W_])[-+])?\d+(?:[.,]\d+)?)")
-_THOUSANDS_OR_DECIMALS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")
+THOUSANDS_OR_DECIMALS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
 
 
@@ -40,7 +40,7 @@ def order_is_evident(values: Sequence[Value]) -> bool:
     keys = [name_key(value) for value in values]
     if all(len(key) == 1 for key in keys):
         return len(set(keys)) == len(keys)
-    if any(_THOUSANDS_OR_DECIMALS.search(key) or _DAY_OR_MONTH_FIRST.match(key) for key in keys):
+    if any(THOUSANDS_OR_DECIMALS.search(key) or _DAY_OR_MONTH_FIRST.match(key) for key in keys):
         return False
     words, numbers = zip(*map(_words_and_numbers, values), strict=True)
     return len(set(words)) == 1 and len(set(numbers)) == len(values)

@@ -18,6 +18,8 @@ MOST_GUESSED_VALUES = 100
 FILL_COLUMNS = ("generated", "source_image")
 # The column that names, for each row, the columns whose value a model gave.
 MODEL_MARK = "model_labelled"
+# The column in which annotation files give the class of each of an image's objects.
+OBJECTS = "objects"
 TICKS = {"true", "t", "1", "yes", "y", "x"}
 BLANKS = {"false", "f", "0", "no", "n", ""}
 _DOMAIN_NAMES = re.compile(
@@ -27,6 +29,8 @@ _REMARK_NAMES = re.compile(r"\b(remark|note|comment|issue|problem|flag|reason)s?
 _LABEL_NAMES = re.compile("(label|class|target)(s| name| id)?")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
 _MEASUREMENT = re.compile(r"\b(age|area|bytes|confidence|lat|latitude|lon|longitude|score|weight)\b")
+_QUANTITIES = {"count", "price", "angle", "distance", "depth", "height", "length", "mass", "temperature"}
+_CLASS_WORDS = _ID_WORDS | {"class", "group", "bin", "category"}
 _IMAGE_SIZE = re.compile(r"((image|img) )?(width|height)|file ?size")
 _DATE = re.compile(r"\d{4}([-/.:])\d\d?\1\d\d?(\D|$)|\d\d?([-/.])(\d\d?|[a-z]{3})\3\d\d")
 _SUBJECT_NAMES = re.compile(
@@ -48,6 +52,15 @@ def _spaced(name: str) -> str:
 
 def is_named_as_label(name: str) -> bool:
     return bool(_LABEL_NAMES.fullmatch(_spaced(name)))
+
+
+def label_note(name: str) -> str:
+    return f"Column {name!r} is taken for the label. To learn it, name it with --factor."
+
+
+def is_named_as_measurement(name: str) -> bool:
+    words = set(name_words(name))
+    return bool(_MEASUREMENT.search(_spaced(name)) or words & _QUANTITIES) and not words & _CLASS_WORDS
 
 
 def is_named_as_subject(name: str) -> bool:

@@ -9,13 +9,16 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, Grid, row_ids
+from edt_augment.algebra import Factor, Grid, name_key, row_ids
 from edt_augment.data.blanks import without_marks, without_minus_one
 from edt_augment.data.choosing import TrainingPart, choose_columns, generated_rows, guess_label
-from edt_augment.data.columns import EMPTY, Column, as_columns, find_column, named_column, split_option
+from edt_augment.data.columns import EMPTY, Column, as_columns, find_column, split_option
 from edt_augment.data.factors import KindSpec, coded, lookalikes, make_factor, spelling_notes
 from edt_augment.data.incomplete import Incomplete, model_marks, usable_rows
+from edt_augment.data.labels import FEWEST_TAG_COLUMNS, Readings, read_known, read_named
+from edt_augment.data.roles import OBJECTS
 from edt_augment.data.splits import SplitSpec
+from edt_augment.data.tags import Tags
 
 Names = str | Iterable[str] | None
 FactorSpecs = Mapping[str, KindSpec] | Names
@@ -39,6 +42,8 @@ class Table:
         pair_by: the columns behind `pair_ids`.
         generated: for each row given, whether edt-fill made its image; None if the table is not from it.
         model_labelled: for each factor that has any, which of the rows given have their value from a model.
+        numbers: for each factor with a scale, the number in each row given, or NaN. Its code is its bin.
+        tags: for a label of tags, those of each row given. Its code is the one tag that it is matched on.
     """
 
     factors: tuple[Factor, ...]
@@ -54,10 +59,22 @@ class Table:
     pair_by: tuple[str, ...] = ()
     generated: np.ndarray | None = None
     model_labelled: Mapping[str, np.ndarray] = field(default_factory=dict)
+    numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tags: Mapping[str, Tags] = field(default_factory=dict)
 
     @cached_property
     def grid(self) -> Grid:
         return Grid(self.factors, self.codes)
+
+    @cached_property
+    def occurrences(self) -> Grid:
+        """As `grid`, but an image counts in the cell of each of its tags or objects."""
+        for name, tags in self.tags.items():
+            places, codes, counts = tags.entries(self.rows)
+            cells = self.codes[places]
+            cells[:, self.grid.axis(name)] = codes
+            return Grid(self.factors, cells, counts if name == OBJECTS else None)
+        return self.grid
 
     @property
     def is_generated(self) -> np.ndarray:
@@ -144,11 +161,12 @@ class Table:
 def build_table(
     columns: Any,
     *,
-    label: Names = None,
+    label: FactorSpecs = None,
     factors: FactorSpecs = None,
     pair_by: Names = None,
     split: SplitSpec = None,
     ask_for_label: bool = True,
+    fewest_tag_columns: int = FEWEST_TAG_COLUMNS,
 ) -> Table:
     """Give each column its role, and code the rows.
 
@@ -157,36 +175,39 @@ def build_table(
 
     Args:
         columns: a dict of columns, a pandas, polars or Arrow frame, or a Hugging Face dataset.
-        label: the columns that the user's model predicts. With neither this nor `factors`, one that is
-            called `label`, `class` or `target`.
+        label: the columns that the user's model predicts, each with a kind if need be, as in
+            "age:continuous". With neither this nor `factors`, one called `label`, `class` or `target`.
         factors: the columns to learn, as "name", "name:kind" or a dict from name to kind or order. By
             default, every column that looks like a domain.
         pair_by: the columns whose value is shared by exact pairs.
         split: the rows for training, as in "split=0". By default, those that evidently are.
         ask_for_label: refuse to take several columns for domains if any of them could be the label.
+        fewest_tag_columns: so many labels of 0 and 1, or more, are one label of tags.
     """
     raw = as_columns(columns)
-    labels, pairing = _find(label, raw), _find(pair_by, raw)
-    if isinstance(factors, Mapping):
-        specs = {find_column(name, raw): spec for name, spec in factors.items()}
-    else:
-        options = (split_option(option, ":", raw) for option in _listed(factors))
-        specs = {name: kind or "categorical" for name, kind in options}
+    pairing = tuple(dict.fromkeys(find_column(name, raw) for name in _listed(pair_by)))
+    label_specs = _specs(label, raw)
+    specs = {
+        name: spec or label_specs.get(name) or "categorical" for name, spec in _specs(factors, raw).items()
+    }
     if both := [name for name in pairing if name in specs]:
         raise EdtError(f"{both[0]!r} cannot both pair images and be learned: a pair shares its value.")
 
-    part = TrainingPart(raw, (*labels, *specs, *pairing), split)
+    readings, labels = read_named(raw, label_specs, specs, pairing, fewest_tag_columns)
+    part = TrainingPart(readings, (*labels, *specs, *pairing), split)
     if not labels and not specs:
         labels = guess_label(part, pairing)
-    for name in [name for name in part.columns if name not in pairing]:
+    for name in [name for name in part.columns if name not in pairing and name not in readings]:
         part.read_marks(name, without_marks(name, part.columns[name], is_label=name in labels))
-        if name in labels and name not in specs:
+        if name in labels and name not in specs and not label_specs.get(name):
             part.read_marks(name, without_minus_one(name, part.columns[name]))
     choose_columns(part, labels, tuple(specs), pairing)
     kept = part.columns
     learned = tuple(specs) or tuple(part.unnamed(labels + pairing))
     if not learned:
-        advice = "Add a column for the domain, or name the factor to learn."
+        advice = "Add a column for the domain, name the factor to learn, or find domains with --discover."
+        if OBJECTS in readings:
+            advice = "Join a table that gives each image's domain with --table, or use --discover."
         raise EdtError(" ".join(["There is no factor to learn.", *part.notes, advice]))
     # A column that changes within a pair is no class, and one that does not cannot be learned.
     if not (labels or specs or pairing) and len(learned) > 1:
@@ -201,14 +222,20 @@ def build_table(
     places, whole, empty_notes = usable_rows(kept, part.rows, labels, learned)
     names = [name for name in kept if name in labels or name not in pairing]
     limits.require_at_most(limits.MAX_FACTORS, len(names), "The table", "factors", "Leave some columns out.")
-    made = [make_factor(name, kept[name].take(places), specs.get(name), name in learned) for name in names]
+    kinds = label_specs | specs
+    made = [
+        make_factor(
+            name, kept[name].take(places), kinds.get(name), name in learned, readings.factors.get(name)
+        )
+        for name in names
+    ]
     units = part.units(names, learned, pairing)
     notes = [*part.notes, *empty_notes, *spelling_notes(kept)]
     notes += [note for factor, _ in made for note in lookalikes(factor)]
     if units:
         notes.append(f"Images that share their {listing(units)} stay on one side of any held-out split.")
     return _table(
-        raw,
+        readings,
         made,
         part.rows[places],
         whole,
@@ -237,14 +264,15 @@ def code_table(
         training_only: keep the rows for training and find their units, as `build_table` does with `split`.
     """
     raw, labels = as_columns(columns), tuple(labels)
-    length = len(next(iter(raw.values())))
-    names = [find_column(factor.name, raw) for factor in factors]
-    part = TrainingPart(raw, names, split) if training_only else None
-    rows = part.rows if part else np.arange(length)
-    kept = {name: part.columns[name] if part else named_column(name, raw) for name in names}
+    readings, names = read_known(raw, factors)
+    part = TrainingPart(readings, names, split) if training_only else None
+    rows = part.rows if part else np.arange(len(next(iter(raw.values()))))
+    kept = {name: part.columns[name] if part else readings.column(name, rows) for name in names}
     domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
     notes = list(part.split_notes) if part else []
     for name, factor in zip(names, factors, strict=True):
+        if name in readings:
+            continue
         kept[name], found = without_marks(name, kept[name], is_label=factor.name in labels, values=factor)
         if factor.name in labels and -1 not in factor:
             kept[name] = without_minus_one(name, kept[name])[0]
@@ -253,9 +281,14 @@ def code_table(
         part.columns |= kept
     units = part.units(names, domains) if part else {}
     places, whole, empty_notes = usable_rows(kept, rows, set(names) - set(domains), domains)
+    made = []
+    for factor, name in zip(factors, names, strict=True):
+        if extend and name in readings.tags:
+            factor = replace(factor, values=readings.tags[name].values)
+        made.append(coded(factor, kept[name].take(places), extend))
     return _table(
-        raw,
-        [coded(factor, kept[name].take(places), extend) for factor, name in zip(factors, names, strict=True)],
+        readings,
+        made,
         rows[places],
         whole,
         _codes(units.values(), places),
@@ -266,7 +299,7 @@ def code_table(
 
 
 def _table(
-    raw: Mapping[str, Any],
+    readings: Readings,
     made: Sequence[tuple[Factor, np.ndarray]],
     rows: np.ndarray,
     whole: np.ndarray,
@@ -276,7 +309,14 @@ def _table(
 ) -> Table:
     """From each factor with its codes for `rows`, of which `whole` marks those that have every value."""
     factors, codes = zip(*made, strict=True)
-    every = Incomplete(rows, np.stack(codes, 1), units, pair_ids)
+    every, raw = Incomplete(rows, np.stack(codes, 1), units, pair_ids), readings.columns
+    tags = {readings.factors[name].name: found for name, found in readings.tags.items()}
+    for axis, factor in enumerate(factors):
+        # The images of a pair must keep one tag.
+        if factor.name in tags and pair_ids is None:
+            cells = every.codes[whole]
+            groups = row_ids(np.delete(cells, axis, axis=1))
+            every.codes[whole, axis] = tags[factor.name].spread(rows[whole], cells[:, axis], groups)
     return Table(
         factors,
         **vars(every if whole.all() else every.select(whole)),
@@ -284,6 +324,8 @@ def _table(
         length=len(next(iter(raw.values()))),
         generated=generated_rows(raw),
         model_labelled=model_marks(raw, [factor.name for factor in factors]),
+        numbers={readings.factors[name].name: found for name, found in readings.numbers.items()},
+        tags=tags,
         **roles,
     )
 
@@ -302,5 +344,12 @@ def _listed(names: Names) -> Iterable[str]:
     return [names] if isinstance(names, str) else [] if names is None else names
 
 
-def _find(names: Names, raw: Mapping[str, Any]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(find_column(name, raw) for name in _listed(names)))
+def _specs(given: FactorSpecs, raw: Mapping[str, Any]) -> dict[str, KindSpec | None]:
+    """The columns that `label` or `factors` names, each with the kind that it gives, if any."""
+    if isinstance(given, Mapping):
+        return {find_column(name, raw): spec for name, spec in given.items()}
+    keys, options = set(map(name_key, raw)), []
+    for option in map(str, _listed(given)):
+        is_list = name_key(option) not in keys and set(map(name_key, option.split(","))) <= keys
+        options += option.split(",") if is_list else [option]
+    return {name: kind or None for name, kind in (split_option(option, ":", raw) for option in options)}

@@ -58,7 +58,7 @@ class Targets:
         found, usual = _scalar(target_of(item)), _scalar(self.of(code))
         if found != usual:
             reason = f"row {self.examples[code] + 1:,} of that class has {usual!r}"
-            raise _disagreement(row, self.label, code, found, reason)
+            raise _disagreement(row, self.label.name, self.label.values[code], found, reason)
 
 
 def check_targets(source: ImageSource, table: Table) -> Targets | None:
@@ -70,6 +70,10 @@ def check_targets(source: ImageSource, table: Table) -> Targets | None:
     table.require_images(len(source))
     dataset = source.dataset
     if not table.labels or isinstance(dataset, PathList) or target_of(dataset[int(table.rows[0])]) is None:
+        return None
+    if table.tags or table.numbers.keys() & table.labels:
+        if len(table.labels) == 1 and not table.tags:
+            _require_same_numbers(dataset, table)
         return None
     places, targets = _read_targets(dataset, table)
     if targets is None:
@@ -96,15 +100,39 @@ def check_targets(source: ImageSource, table: Table) -> Targets | None:
     others = np.flatnonzero((classes.codes == classes.codes[odd]) & (pairs != pairs[odd]))
     usual = others[rarity[others].argmax()]
     reason = f"row {rows[usual] + 1:,} of that class has {targets.values[targets.codes[usual]]!r}"
-    raise _disagreement(rows[odd], label, classes.codes[odd], targets.values[targets.codes[odd]], reason)
+    raise _disagreement(
+        rows[odd], label.name, label.values[classes.codes[odd]], targets.values[targets.codes[odd]], reason
+    )
+
+
+def _probed(dataset: Any, table: Table) -> tuple[np.ndarray, list[Any]]:
+    """Some places among the table's rows, and their targets; None for one that is no word or number."""
+    count = len(table.rows)
+    # A fixed stride could fall in step with the order of the classes.
+    places = np.sort(np.random.default_rng(0).choice(count, min(count, _PROBED_ROWS), replace=False))
+    return places, [_scalar(target_of(dataset[row])) for row in table.rows[places].tolist()]
+
+
+def _require_same_numbers(dataset: Any, table: Table) -> None:
+    """Targets may be rescaled, or something else. But the table's own numbers in other rows are a mistake."""
+    places, found = _probed(dataset, table)
+    if not all(isinstance(target, int | float) for target in found):
+        return
+    name, rows = table.labels[0], table.rows[places]
+    numbers, targets = table.numbers[name].astype(np.float32), np.array(found, np.float32)
+    wrong = ~np.isclose(targets, numbers[rows])
+    is_varied = 2 * len(set(found)) > len(np.unique(numbers[rows])) and (targets != rows).any()
+    if wrong.any() and is_varied and np.isin(targets, numbers).all():
+        row, target = rows[wrong.argmax()], targets[wrong.argmax()]
+        raise _disagreement(
+            row, name, float(table.numbers[name][row]), float(target), "that is another row's"
+        )
 
 
 def _read_targets(dataset: Any, table: Table) -> tuple[np.ndarray, Column | None]:
     """Places among the table's rows, and their targets if those are single words or whole numbers."""
     count = len(table.rows)
-    # A fixed stride could fall in step with the order of the classes.
-    places = np.sort(np.random.default_rng(0).choice(count, min(count, _PROBED_ROWS), replace=False))
-    found = [_scalar(target_of(dataset[row])) for row in table.rows[places].tolist()]
+    places, found = _probed(dataset, table)
     if None in found or any(isinstance(target, float) and target % 1 for target in found):
         return places, None
     column = _listed_targets(dataset, table.rows) if len(places) < count else None
@@ -150,7 +178,9 @@ def _require_same_names(
         place = int(wrong.argmax())
         target = targets.codes[place]
         reason = f"that is the class {names[target]!r}"
-        raise _disagreement(rows[place], label, classes.codes[place], targets.values[target], reason)
+        raise _disagreement(
+            rows[place], label.name, label.values[classes.codes[place]], targets.values[target], reason
+        )
 
 
 def _scalar(target: Any) -> Value | None:
@@ -158,9 +188,9 @@ def _scalar(target: Any) -> Value | None:
     return value if isinstance(value, Value) else None
 
 
-def _disagreement(row: int, label: Factor, code: int, target: object, reason: str) -> EdtError:
+def _disagreement(row: int, name: str, value: Value, target: object, reason: str) -> EdtError:
     return EdtError(
-        f"The table and the Dataset disagree in row {row + 1:,} (index {row}). Its {label.name!r} is "
-        f"{label.values[code]!r} and its target is {target!r}, but {reason}. Put both in one order, with the "
+        f"The table and the Dataset disagree in row {row + 1:,} (index {row}). Its {name!r} is "
+        f"{value!r} and its target is {target!r}, but {reason}. Put both in one order, with the "
         "same labels. If the targets are something else, give the images alone."
     )
