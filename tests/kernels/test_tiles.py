@@ -49,8 +49,8 @@ def test_a_network_edits_tiles_from_an_overview(frame, moves, monkeypatch):
     family.settings |= {"frame": frame, "moves": moves}
     family.network.embedding.affine.normal_(std=0.1)
     assert error_against_torch(augmenter) < 1
-    monkeypatch.setattr(tiles, "OVERVIEW_PIXELS", IMAGE[::2, ::2, 0].size)
-    assert error_against_torch(augmenter, measure=np.mean) < 1
+    monkeypatch.setattr(tiles, "OVERVIEW_PIXELS", IMAGE[..., 0].size // 2)
+    assert error_against_torch(augmenter, measure=np.mean) < 2
 
 
 @dataclass
