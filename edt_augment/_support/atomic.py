@@ -9,13 +9,15 @@ from uuid import uuid4
 
 from edt_augment._support.errors import EdtError
 
+_PARTIAL = ".partial-"
+
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary sibling of `path` to write to; it replaces `path` only if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{uuid4().hex}{path.suffix}")
+    temporary = path.with_name(f"{_PARTIAL}{uuid4().hex}{path.suffix}")
     try:
         yield temporary
         temporary.replace(path)
@@ -26,6 +28,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what `atomic_path` left in a folder when its process was killed."""
+    for leftover in folder.glob(f"{_PARTIAL}{'[0-9a-f]' * 32}*"):
+        leftover.unlink(missing_ok=True)
 
 
 def make_writable_folder(folder: Path) -> None:

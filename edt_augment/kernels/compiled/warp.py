@@ -1,13 +1,14 @@
 """Bilinear warps, and the nearest-pixel ones that masks need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import float32, int32, uint32
 
 from edt_augment._support.formats import UINT8
 from edt_augment.kernels.affine import LATTICE, STATE, TORCH_BORDERS, Border, border_colour
-from edt_augment.kernels.compiled.base import BLOCK, NO_NOISE, Step, at, flush
+from edt_augment.kernels.base import folded
+from edt_augment.kernels.compiled.base import BLOCK, NO_NOISE, Step, at, flush, run_steps
 from edt_augment.kernels.compiled.jit import compiled, helper, inlined, specialised
 from edt_augment.kernels.compiled.machine import (
     blend,
@@ -75,6 +76,20 @@ class Warp(Step):
         border = self.border if self.border == "background" else following.border
         noise = following.noise if self.noise is None else self.noise
         return Warp(following.maps @ self.maps, border, noise)
+
+
+def moved_alpha(steps: list[Step], images: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """(B, H, W, 1) `alpha` where the steps put `images`, as `Placement.move_alpha` gives it."""
+    steps = folded(steps)
+    for index, step in enumerate(steps):
+        if isinstance(step, Warp):
+            seen, moved = images, np.empty_like(alpha)
+            if index and step.border == "background":
+                run_steps(steps[:index], images, seen := np.empty_like(images))
+            edged = step if step.border == "reflect" else replace(step, border="replicate")
+            edged._resample(alpha, moved, *step._movement(seen))
+            alpha = moved
+    return alpha
 
 
 def nearest_origins(backwards: np.ndarray, height: int, width: int, border: str) -> np.ndarray:
