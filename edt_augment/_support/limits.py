@@ -6,6 +6,8 @@ MAX_PIXELS = 150_000_000
 MAX_CHANNELS = 64
 MAX_ROWS = 20_000_000
 MAX_MANIFEST_BYTES = 4 * 2**30
+MAX_IMAGE_FIELDS = 256
+MAX_MASK_CLASSES = 1_000
 MAX_FACTORS = 32
 # A learned factor has parameters for each value; a label or a column that only matches images has none.
 MAX_LEARNED_VALUES = 1_000

@@ -56,21 +56,36 @@ def is_image_name(name: str) -> bool:
 
 def read_file(file: File, at_least: int | None = None) -> Pixels:
     """Decode a file, upright and at its own depth. A JPEG may shrink, to `at_least` pixels a side."""
-    with _opened(file) as stream:
+    with opened(file) as stream:
         return _decoded(stream, at_least)
+
+
+def read_mask(file: File) -> tuple[np.ndarray, list[int] | None]:
+    """A mask's (H, W) values and its palette, if it has one; or the (H, W, 3) colours of a coloured mask."""
+    with opened(file) as stream:
+        image = open_image(stream)
+        # JPEG blurs values, and only black and white can be told apart again.
+        if image.format == "JPEG":
+            return (np.asarray(image.convert("L")) > 127) * np.uint8(255), None
+        mask = np.array(image.convert("RGB") if len(image.getbands()) > 1 else image)
+        if mask.ndim == 3 and (mask[..., 1:] == mask[..., :1]).all():
+            mask = mask[..., 0].copy()
+        return mask.astype(
+            {"1": np.uint8, "F": np.int32}.get(image.mode, mask.dtype), copy=False
+        ), image.getpalette()
 
 
 def check_file(file: File) -> Header:
     """Raise if a file is missing, no image or cut short. A whole JPEG or large PNG is not decoded."""
-    with _opened(file) as stream:
+    with opened(file) as stream:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(max(size - 8, 0))
         end = stream.read()
         start = _start(stream)
         if start.startswith(_JPEG_START) and end.endswith(_JPEG_END):
-            return Header(1 if _open_image(stream).mode == "L" else 3, False)
+            return Header(1 if open_image(stream).mode == "L" else 3, False)
         if start.startswith(_PNG_START) and end == _PNG_END and size > _MOST_DECODED_BYTES:
-            return Header(3 if start[25] & _PNG_COLOUR_BIT else 1, _open_image(stream).has_transparency_data)
+            return Header(3 if start[25] & _PNG_COLOUR_BIT else 1, open_image(stream).has_transparency_data)
         return _decoded(stream, at_least=1).header
 
 
@@ -80,12 +95,17 @@ def _decoded(stream: BinaryIO, at_least: int | None) -> Pixels:
         return _read_png(stream.read())
     if start.startswith(_TIFF_STARTS) and (bands := _read_bands(stream)) is not None:
         return bands
-    image = _open_image(stream)
+    image = open_image(stream)
+    if image.format == "JPEG" and image.mode in ("L", "RGB") and not at_least:
+        stream.seek(0)
+        # Quicker than Pillow, in a third of the memory; but it would fill in a file that is cut short.
+        if (data := stream.read()).endswith(_JPEG_END):
+            return Pixels(upright(np.atleast_3d(imagecodecs.jpeg8_decode(data)), orientation(image)))
     if at_least:
         image.draft(None, (at_least, at_least))
     array, alpha = from_pil(image)
     # After loading: Pillow turns a TIFF upright itself, and removes the tag.
-    return Pixels(_upright(array, _orientation(image)), alpha)
+    return Pixels(upright(array, orientation(image)), alpha)
 
 
 def _start(stream: BinaryIO) -> bytes:
@@ -105,7 +125,7 @@ def from_pil(image: Image.Image) -> Pixels:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[BinaryIO]:
+def opened(file: File) -> Iterator[BinaryIO]:
     try:
         with BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream:  # noqa: PTH123
             yield stream
@@ -133,7 +153,7 @@ def _require_size(pixels: int) -> None:
     )
 
 
-def _open_image(stream: BinaryIO) -> Image.Image:
+def open_image(stream: BinaryIO) -> Image.Image:
     # Older versions and some builds of Pillow lack AVIF, and fail if it is asked for.
     Image.init()
     image = Image.open(stream, formats=[name for name in _FORMATS if name in Image.OPEN])
@@ -141,7 +161,7 @@ def _open_image(stream: BinaryIO) -> Image.Image:
     return image
 
 
-def _orientation(image: Image.Image) -> int | None:
+def orientation(image: Image.Image) -> int | None:
     return image.getexif().get(ExifTags.Base.Orientation)
 
 
@@ -150,7 +170,7 @@ def _read_png(data: bytes) -> Pixels:
     _require_size(int.from_bytes(data[16:20]) * int.from_bytes(data[20:24]))
     array = np.atleast_3d(imagecodecs.png_decode(data))
     if b"eXIf" in data:
-        array = _upright(array, _orientation(_open_image(BytesIO(data))))
+        array = upright(array, orientation(open_image(BytesIO(data))))
     return Pixels(array, alpha=array.shape[2] in (2, 4))
 
 
@@ -188,12 +208,12 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
         # tifffile and GDAL mark any fourth band as alpha, near infrared too.
         holds_data = tiff.is_shaped or page.software.startswith("tifffile") or page.is_geotiff
         alpha = premultiplied or (extra == tifffile.EXTRASAMPLE.UNASSALPHA and not holds_data)
-        return Pixels(_upright(array, page.tags.valueof("Orientation")), alpha)
+        return Pixels(upright(array, page.tags.valueof("Orientation")), alpha)
 
 
-def _upright(array: np.ndarray, orientation: int | None) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
+def upright(array: np.ndarray, tag: int | None) -> np.ndarray:
+    if tag in (5, 6, 7, 8):
         array = array.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
+    if tag in (2, 3, 6, 7):
         array = array[:, ::-1]
-    return array[::-1] if orientation in (3, 4, 7, 8) else array
+    return array[::-1] if tag in (3, 4, 7, 8) else array

@@ -25,11 +25,9 @@ def manifests_in(folder: Path) -> list[Path]:
     """
     if not folder.is_dir():
         return [folder]
-    for place in (folder, folder / "train", folder / "data"):
-        for pattern in _MANIFEST_PATTERNS:
-            if found := sorted(place.glob(pattern)):
-                return found
-    example = next(_image_files(folder), None)
+    if found := listed_manifests(folder):
+        return found
+    example = next(image_files(folder), None)
     if example is None:
         raise _no_images(folder)
     layout = "/".join(
@@ -41,8 +39,26 @@ def manifests_in(folder: Path) -> list[Path]:
     )
 
 
-def read_tree(folder: Path, layout: str) -> tuple[list[str], dict[str, list[str | None]]]:
-    """The images under `folder`, and a column for each level of `layout`.
+def listed_manifests(folder: Path) -> list[Path]:
+    """As `manifests_in`, but a folder need not have one."""
+    for place in (folder, folder / "train", folder / "data"):
+        for pattern in _MANIFEST_PATTERNS:
+            if found := sorted(place.glob(pattern)):
+                return found
+    return []
+
+
+def read_tree(folder: Path, layout: str | None) -> tuple[list[str], dict[str, list[str | None]]]:
+    """The images under `folder`, and their `level_columns`."""
+    files = list(islice(image_files(folder), limits.MAX_ROWS + 1))
+    limits.require_at_most(limits.MAX_ROWS, len(files), str(folder), "images or more", "Use part of them.")
+    if not files:
+        raise _no_images(folder)
+    return files, {} if layout is None else level_columns(files, layout)
+
+
+def level_columns(files: list[str], layout: str) -> dict[str, list[str | None]]:
+    """A column for each level of `layout`.
 
     If the layout has one level more than the folders, the last is the file's name. An image that lies too
     high up gets empty values.
@@ -53,11 +69,6 @@ def read_tree(folder: Path, layout: str) -> tuple[list[str], dict[str, list[str 
         raise EdtError(
             f"The layout {layout!r} must name each level once, as in light/person, or skip it with _."
         )
-    files = list(islice(_image_files(folder), limits.MAX_ROWS + 1))
-    limits.require_at_most(limits.MAX_ROWS, len(files), str(folder), "images or more", "Use part of them.")
-    if not files:
-        raise _no_images(folder)
-
     deepest = max(files, key=lambda file: file.count("/"))
     depth = deepest.count("/")
     if len(levels) > depth + 1:
@@ -73,10 +84,10 @@ def read_tree(folder: Path, layout: str) -> tuple[list[str], dict[str, list[str 
         folders = [parts[place] if place < len(parts) - 1 else None for parts in paths]
         if "split" not in names and names_a_split(folders):
             columns["split"] = folders
-    return files, columns
+    return columns
 
 
-def _image_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+def image_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
     """Paths in sorted order. Links are followed, unless they lead back up."""
     real = folder.resolve()
     if real in above:
@@ -85,7 +96,7 @@ def _image_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
         if entry.is_dir():
-            yield from _image_files(Path(entry), f"{prefix}{entry.name}/", (*above, real))
+            yield from image_files(Path(entry), f"{prefix}{entry.name}/", (*above, real))
         elif is_image_name(entry.name):
             yield prefix + entry.name
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -9,20 +10,21 @@ from edt_augment._support.errors import EdtError, listing
 from edt_augment.data.columns import encode, find_column
 from edt_augment.data.files import IMAGE_SUFFIXES
 from edt_augment.data.paths import PathList
-from edt_augment.data.roles import FILL_COLUMNS, name_words
+from edt_augment.data.roles import FILL_COLUMNS, is_named_as_label, name_words
 from edt_augment.data.splits import may_split, means_training, names_a_split
 
 _PROBED_ROWS = 20
 _IMAGE_NAME = f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "path", "photo", "picture"}
-_COMPANION_WORDS = {"mask", "seg", "segmentation", "label", "depth", "thumb", "thumbnail", "url", "source"}
+_MASK_WORDS = {"mask", "seg", "segmentation"}
+_COMPANION_WORDS = _MASK_WORDS | {"label", "depth", "thumb", "thumbnail", "url", "source"}
 
 
 def find_image_column(frame: pl.DataFrame, name: str | None) -> str | None:
     """The column that the user named, or else the one that holds images, if any does."""
     if name is not None:
         return find_column(name, frame.columns)
-    found = [column.name for column in frame if _holds_images(column)]
+    found = [column.name for column in frame if holds_images(column)]
     if not found:
         # Names without a suffix, as many competitions give them.
         titled = [column for column in frame if set(name_words(column.name)) & _IMAGE_WORDS]
@@ -62,16 +64,34 @@ def with_split_folders(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     """Add a column `split` if only the folders in the paths say which images are for testing."""
     if frame[name].dtype != pl.String or {"split", FILL_COLUMNS[0]} & set(frame.columns):
         return frame
-    folders = frame[name].str.replace_all("\\", "/", literal=True).str.replace("[^/]*$", "")
+    if split := split_folders(frame[name]):
+        columns = ((other.name, encode(other)) for other in frame.drop(name))
+        if not any(column and may_split(title, column) for title, column in columns):
+            return frame.with_columns(**split)
+    return frame
+
+
+def split_folders(paths: pl.Series | list[str]) -> dict[str, Any]:
+    """A column `split`, if one level of the paths has folders such as `train` and `test`."""
+    folders = pl.Series(paths).str.replace_all("\\", "/", literal=True).str.replace("[^/]*$", "")
     distinct = folders.drop_nulls().unique()
     parts = distinct.str.split("/")
     for place in range(max(parts.list.len(), default=0)):
         level = parts.list.get(place, null_on_oob=True)
         if names_a_split(marks := level.unique()) and any(map(means_training, marks)):
-            columns = ((other.name, encode(other)) for other in frame.drop(name))
-            if not any(column and may_split(title, column) for title, column in columns):
-                return frame.with_columns(split=folders.replace_strict(distinct, level))
-    return frame
+            return {"split": folders.replace_strict(distinct, level)}
+    return {}
+
+
+def find_mask_column(frame: pl.DataFrame) -> str | None:
+    """The column that names a mask for each image, in a manifest that has no label."""
+    titled = (column for column in frame if set(name_words(column.name)) & _MASK_WORDS)
+    found = [
+        it.name for it in titled if it.dtype == pl.String and it.str.contains(_IMAGE_NAME).sum() == len(it)
+    ]
+    return (
+        found[0] if len(found) == 1 and not any(map(is_named_as_label, frame.drop(found).columns)) else None
+    )
 
 
 def _no_image(row: int, found: str, origin: str) -> EdtError:
@@ -84,7 +104,7 @@ def _is_image_record(column: pl.Series) -> bool:
     return column.dtype == pl.Struct and set(column.struct.fields) == {"bytes", "path"}
 
 
-def _holds_images(column: pl.Series) -> bool:
+def holds_images(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype == pl.Binary or _is_image_record(column)
     matches = column.drop_nulls().head(_PROBED_ROWS).str.strip_chars().str.contains(_IMAGE_NAME)

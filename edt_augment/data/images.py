@@ -15,6 +15,7 @@ from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
 from edt_augment._support.keys import IMAGE_KEYS
 from edt_augment._support.progress import Progress, silent
+from edt_augment.data.annotations.base import Annotations
 from edt_augment.data.columns import image_features
 from edt_augment.data.files import Header, Pixels, check_file, from_pil, read_file
 from edt_augment.data.paths import PathList
@@ -38,14 +39,26 @@ class ImageSource:
         items: the collection underneath.
         origin: the manifest's name, for error messages.
         dataset: the items with their targets, if they have any.
+        annotations: the objects or masks of a data set for detection or segmentation, by `listed_row`.
+        side_table: the file that was joined to the listing, if any.
+        notes: what reading found wrong with the data set, as sentences for the user.
     """
 
     def __init__(
-        self, items: Any, origin: str | None = None, *, dataset: Any = None, rows: np.ndarray | None = None
+        self,
+        items: Any,
+        origin: str | None = None,
+        *,
+        dataset: Any = None,
+        rows: np.ndarray | None = None,
+        annotations: Annotations | None = None,
+        notes: Iterable[str] = (),
     ) -> None:
         self.items = items
         self.origin = origin
         self.dataset = items if dataset is None else dataset
+        self.annotations, self.notes = annotations, tuple(notes)
+        self.side_table: Path | None = None
         self._rows = rows
         self._checked = False
 
@@ -79,13 +92,20 @@ class ImageSource:
 
     def select(self, rows: np.ndarray) -> "ImageSource":
         """Some rows of a manifest or a folder. Errors still name the row that an image has there."""
-        if isinstance(paths := self.items, PathList):
-            return ImageSource(PathList(map(paths.name, rows), paths.root), self.origin, rows=rows)
-        return ImageSource(self.items.gather(rows), self.origin, rows=rows)
+        items = self.items
+        items = (
+            PathList(map(items.name, rows), items.root) if isinstance(items, PathList) else items.gather(rows)
+        )
+        listed = rows if self._rows is None else self._rows[rows]
+        return ImageSource(items, self.origin, rows=listed, annotations=self.annotations, notes=self.notes)
+
+    def listed_row(self, row: int) -> int:
+        """The row that an image had before `select`."""
+        return row if self._rows is None else int(self._rows[row])
 
     def describe(self, row: int) -> str:
         """Where the user finds an image: its row, and its file if it has one."""
-        number = (row if self._rows is None else self._rows[row]) + 1
+        number = self.listed_row(row) + 1
         place = f"row {number:,} of {self.origin}" if self.origin else f"row {number:,} (index {row})"
         return f"{place}, {os.fspath(path)!r}" if (path := self.path(row)) and self.items.name(row) else place
 
@@ -98,7 +118,7 @@ class ImageSource:
         """
         row = range(len(self))[row]
         channels = channels or self.channels
-        with self._naming(row):
+        with self.naming(row):
             return _conformed(_pixels(image_of(self.items[row]), at_least), channels)
 
     def check(self, progress: Progress = silent) -> None:
@@ -139,14 +159,15 @@ class ImageSource:
         return path is not None and os.access(path, os.R_OK) and path.stat().st_size > _THREADED_FILE_BYTES
 
     def _read_header(self, row: int) -> Header:
-        with self._naming(row):
+        with self.naming(row):
             image = image_of(self.items[row])
             return (
                 check_file(image) if isinstance(image, str | os.PathLike | bytes) else _pixels(image).header
             )
 
     @contextmanager
-    def _naming(self, row: int) -> Iterator[None]:
+    def naming(self, row: int) -> Iterator[None]:
+        """Say in any error which image it is about."""
         try:
             yield
         except EdtError as error:

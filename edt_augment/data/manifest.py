@@ -53,7 +53,7 @@ def _require_rows(path: Path, count: int) -> None:
     limits.require_at_most(limits.MAX_ROWS, count, path.name, "rows", "Use a sample of them.")
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
     text = decoded.unicode_markup or ""
     known = str(decoded.original_encoding).startswith(("utf", *_ENCODINGS))
@@ -67,7 +67,7 @@ def _text(path: Path) -> str:
 
 
 def _read_delimited(path: Path) -> pl.DataFrame:
-    text = _text(path)
+    text = read_text(path)
     _require_rows(path, text.count("\n") - 1)
     data = _tabs_for_spaces(text).encode()
     del text
@@ -213,7 +213,7 @@ def _read_arrow(path: Path) -> pl.DataFrame:
 
 def _read_json(path: Path) -> pl.DataFrame:
     """JSON Lines, or one array of records."""
-    text = _text(path)
+    text = read_text(path)
     if text.lstrip().startswith("["):
         return _as_text(pl.read_json(text.encode(), infer_schema_length=None))
     if not text.strip():

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +32,23 @@ class PathList:
     def exists(self, row: int) -> bool:
         return os.access(self[row], os.F_OK) and Path(self[row]).is_file()
 
-    def __getitem__(self, row: int) -> str:
+    def missing(self) -> list[int]:
+        """The rows that have no file."""
+        names_in = cache(_names_in_any_spelling)
+
+        def is_missing(path: str) -> bool:
+            folder, name = os.path.split(path)
+            return not os.access(path, os.F_OK) and len(names_in(folder).get(name_key(name), ())) != 1
+
+        return [row for row in range(len(self)) if is_missing(self.joined(row))]
+
+    def joined(self, row: int) -> str:
+        """The path from the root, as it is spelled."""
         # Text, because making a Path takes as long as decoding a small image.
-        path = os.path.join(self.root, self.name(row))  # noqa: PTH118
+        return os.path.join(self.root, self.name(row))  # noqa: PTH118
+
+    def __getitem__(self, row: int) -> str:
+        path = self.joined(row)
         return path if os.access(path, os.F_OK) else str(_respelled(Path(path)))
 
 
@@ -47,6 +61,11 @@ def _respelled(path: Path) -> Path:
         return path
     names = _names_in(folder, folder.stat().st_mtime_ns).get(name_key(path.name), [])
     return folder / (names[0] if len(names) == 1 else path.name)
+
+
+def _names_in_any_spelling(folder: str) -> dict[str, list[str]]:
+    found = _respelled(Path(folder))
+    return _names_in(found, found.stat().st_mtime_ns) if os.access(found, os.R_OK) and found.is_dir() else {}
 
 
 @lru_cache(maxsize=256)
