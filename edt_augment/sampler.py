@@ -255,7 +255,7 @@ def _is_one_value(wanted: Any) -> bool:
 
 def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
     if wanted is None:
-        return range(len(factor)) if factor.scale is None else factor.scale.ticks()
+        return factor.exact_codes
     values = [wanted] if _is_one_value(wanted) else wanted
     codes = sorted(factor.exact_code(value, target=True) for value in values)
     if not codes:

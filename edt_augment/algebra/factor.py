@@ -102,7 +102,7 @@ class Factor:
         return {value_key(value): code for code, value in enumerate(self.values)}
 
     @cached_property
-    def _exact_codes(self) -> dict[Value, int]:
+    def _as_spelled(self) -> dict[Value, int]:
         return {value: code for code, value in enumerate(self.values)}
 
     def code(self, value: Any) -> int:
@@ -134,6 +134,11 @@ class Factor:
             warn_of([f"{fitted}. Images whose value is outside {reach} count as being at the nearer end."])
         return scale.code(number)
 
+    @property
+    def exact_codes(self) -> range:
+        """The codes to draw from."""
+        return range(len(self)) if self.scale is None else self.scale.ticks()
+
     def value(self, code: int) -> Value:
         """The inverse of `exact_code`."""
         return self.values[code] if self.scale is None else self.scale.number(code)
@@ -146,8 +151,8 @@ class Factor:
         return self._find(value) is not None
 
     def _find(self, value: object) -> int | None:
-        if isinstance(value, Value) and value in self._exact_codes:
-            return self._exact_codes[value]
+        if isinstance(value, Value) and value in self._as_spelled:
+            return self._as_spelled[value]
         if self.scale and (number := _number(value)) is not None:
             return self.scale.bin_of_code(self.scale.code(number))
         return self._codes.get(value_key(value))

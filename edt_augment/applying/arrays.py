@@ -85,6 +85,7 @@ class ArrayReader:
             _layer(output, output_bias),
             _layer(state["projection"], -state["centres"]),
             float(state["margin"]),
+            state.get("places", np.zeros((0, width + 1), FLOAT32)),
         )
 
     def features(self, images: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class Evidence:
         groups: (N,) equal for rows that agree in everything but this factor.
         exact: whether the images of a group show the same thing, or are only alike as distributions.
         subjects: (N,) equal for images that are known to show one thing: a pair, copies, a patient.
+        exact_cells: (N, F) as `cells`, but with the exact codes of continuous factors' numbers.
     """
 
     factors: tuple[Factor, ...]
@@ -38,6 +39,11 @@ class Evidence:
     groups: Tensor
     exact: bool
     subjects: Tensor
+    exact_cells: Tensor = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.exact_cells is None:
+            object.__setattr__(self, "exact_cells", self.cells)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -125,8 +131,8 @@ class Evidence:
     def select(self, rows: Tensor) -> "Evidence":
         images = self.images[rows]
         points = images if self.points is self.images else self.points[rows]
-        cells, groups, subjects = self.cells[rows], self.groups[rows], self.subjects[rows]
-        return replace(self, images=images, points=points, cells=cells, groups=groups, subjects=subjects)
+        columns = {name: getattr(self, name)[rows] for name in ("cells", "groups", "subjects", "exact_cells")}
+        return replace(self, images=images, points=points, **columns)
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""

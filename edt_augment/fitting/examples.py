@@ -81,7 +81,8 @@ def filled(
     for batch in torch.arange(round(count * real), count).split(128):
         source = cells[batch]
         for axis, family in families.items():
-            cells[batch, axis] = torch.randint(len(family.factor), batch.shape)
+            codes = family.factor.exact_codes
+            cells[batch, axis] = torch.randint(codes.start, codes.stop, batch.shape)
         moved = actions(images[batch].float(), source, cells[batch], torch.rand(source.shape))
         # Users' images mostly have eight bits, which a dark value shows.
         images[batch] = ((moved * 255).round() / 255).half()

@@ -11,6 +11,7 @@ from edt_augment._support.progress import Progress
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.examples import Examples, allowance, filled, split
+from edt_augment.fitting.places import binned, set_places
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.reader import DIRECTIONS, HINGES, Reader, hinges_through
 
@@ -138,9 +139,9 @@ def train_readers(
         view = sample.points if pointwise else sample.images
         if all(family.pointwise for family in families.values()) and min(view.shape[2:]) > 32:
             view = F.interpolate(view, 32, mode="nearest-exact")
-        whole = filled(view, sample.cells, seen, families, FILLED_EXAMPLES, real=0.2)
-        held_out = filled(view, sample.cells, spare, families, 1024, real=0)
-        met = filled(view, sample.cells, spare, families, 1024, real=0.7)
+        whole = filled(view, sample.exact_cells, seen, families, FILLED_EXAMPLES, real=0.2)
+        held_out = filled(view, sample.exact_cells, spare, families, 1024, real=0)
+        met = filled(view, sample.exact_cells, spare, families, 1024, real=0.7)
         for axis, family in families.items():
             if family.pointwise != pointwise:
                 continue
@@ -149,8 +150,13 @@ def train_readers(
             if all(part.stage is Stage.CAMERA and part.pointwise for part in family.parts):
                 train, usual = train.cropped(CROPPED), usual.cropped(0.5)
             kinds = _kinds(family, families.values())
-            readers[axis], accuracy[axis] = best_reader(train, held_out, axis, len(family.factor), kinds)
-            set_regions(readers[axis], axis, train, usual, SLACK * allowance(spare))
-            set_margin(readers[axis], axis, family, usual)
+            lessons, checks, usual = (binned(each, axis, family.factor) for each in (train, held_out, usual))
+            readers[axis], accuracy[axis] = best_reader(lessons, checks, axis, len(family.factor), kinds)
+            set_regions(readers[axis], axis, lessons, usual, SLACK * allowance(spare))
+            if family.factor.scale:
+                # It needs no margin: an image between two bins is read as a number between them.
+                accuracy[axis] = set_places(readers[axis], axis, family.factor, train, held_out)
+            else:
+                set_margin(readers[axis], axis, family, usual)
     progress("Training readers", len(families), len(families))
     return readers, accuracy

@@ -1,6 +1,6 @@
 """Choosing the bounded set of images that a fit looks at, however large the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edt_augment._support.progress import Progress
 from edt_augment.algebra import linked_values, row_ids
+from edt_augment.data.exact import exact_cells
 from edt_augment.data.holding_out import copy_ids, tied
 from edt_augment.data.images import ImageSource
 from edt_augment.data.sample import load_small
@@ -25,12 +26,13 @@ LEAST_GROUPS = 4
 
 @dataclass(frozen=True)
 class Sample:
-    """Small images, as in `Evidence`, with their (N, F) cells and (N,) subjects."""
+    """Small images, as in `Evidence`, with their (N, F) cells, (N,) subjects and (N, F) exact cells."""
 
     images: Tensor
     points: Tensor
     cells: Tensor
     subjects: Tensor
+    exact_cells: Tensor
 
 
 def draw_sample(
@@ -56,6 +58,7 @@ def draw_sample(
     copies[(images == images[..., :1, :1]).flatten(1).all(1).numpy()] = -1
     subjects = torch.from_numpy(tied(copies, *(ids[rows] for ids in table.subject_ids)))
     cells = torch.from_numpy(table.codes[rows])
+    numbers = torch.from_numpy(exact_cells(table, rows))
     evidence = {}
     for name, (chosen, groups, exact) in plans.items():
         places = np.unique(firsts[repeats[np.searchsorted(rows, chosen)]])
@@ -64,9 +67,9 @@ def draw_sample(
         whole = Evidence(
             table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact, subjects
         )
-        evidence[name] = whole.select(torch.from_numpy(places))
+        evidence[name] = replace(whole, exact_cells=numbers).select(torch.from_numpy(places))
     kept = slice(None) if len(firsts) == len(rows) else torch.from_numpy(np.sort(firsts))
-    return Sample(images[kept], points[kept], cells[kept], subjects[kept]), evidence
+    return Sample(images[kept], points[kept], cells[kept], subjects[kept], numbers[kept]), evidence
 
 
 def _are_pairs(bags: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edt_augment.algebra.scale import TICK_BITS
 from edt_augment.kernels.subject import POSE_FEATURES, describe
 
 HINGES = 32
@@ -27,6 +28,7 @@ class Reader(nn.Module):
         values: how many values the factor has.
         side: the glimpse is `side` by `side` pixels, whatever the image's size.
         averaged: shrink by averaging, not by picking pixels. Slower, but it sees small things move.
+        numbers: the values are bins, and `places` regresses how far an image is from its bin's middle.
         layout: also look at where things are.
         follows: look instead at the one object on a plain background: its place, its size and its shape.
     """
@@ -36,6 +38,7 @@ class Reader(nn.Module):
     projection: Tensor
     centres: Tensor
     margin: Tensor
+    places: Tensor | None
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class Reader(nn.Module):
         averaged: bool,
         layout: bool,
         width: int,
+        numbers: bool = False,
         follows: bool = False,
     ) -> None:
         super().__init__()
@@ -66,6 +70,8 @@ class Reader(nn.Module):
         self.output = nn.Linear(width, values)
         for name, shape in zip(_DOUBTS, [(values, DIRECTIONS, width), (values, DIRECTIONS), ()], strict=True):
             self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("places", torch.zeros(values, width + 1) if numbers else None)
+        self.settings |= {"numbers": True} if numbers else {}
         self.register_load_state_dict_pre_hook(_migrate)
 
     def glimpse(self, images: Tensor) -> Tensor:
@@ -94,6 +100,10 @@ class Reader(nn.Module):
         code = codes[:, 0]
         distance = self.distances(hidden.mean(1), code)
         known = (top[:, 0] - top[:, 1] >= self.margin) & (distance <= 1)
+        if self.places is not None:
+            weights, count = self.places[code], len(self.places)
+            place = code + 0.5 + (hidden.relu().mean(1) * weights[:, :-1]).sum(1) + weights[:, -1]
+            code = count + ((place.clamp(0, count) + 1) * float(1 << TICK_BITS)).long()
         return torch.where(known, code, UNKNOWN)
 
     def distances(self, hidden: Tensor, codes: Tensor) -> Tensor:

@@ -138,7 +138,7 @@ def _rebuild(document: Mapping[str, Any], tensors: dict[str, Tensor]) -> Content
     """A checksum shows that a file is as it was written, not that what was written makes sense."""
     for name, tensor in tensors.items():
         _require(bool(tensor.isfinite().all()), f"{name} holds NaN or infinity")
-    factors = [Factor(entry["name"], tuple(entry["values"]), entry["kind"]) for entry in document["factors"]]
+    factors = [Factor.from_json(entry) for entry in document["factors"]]
     grid = Grid(factors, tensors.pop("grid.seen").numpy(), tensors.pop("grid.counts").numpy())
     for label in document["labels"]:
         grid.axis(label)

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy import float32, int32
 
+from edt_augment.algebra.scale import TICK_BITS
 from edt_augment.kernels.compiled.base import at
 from edt_augment.kernels.compiled.jit import compiled, helper, inlined, specialised
 from edt_augment.kernels.compiled.machine import clip, fma, item, load, stack, store, white
@@ -126,7 +127,7 @@ def _layer(weights, inputs, count, lanes):
 def classifier(count, width, directions):
     """`Reader.codes` from (B * frames, count) features. Layers have a row for each input, then the bias."""
 
-    def loop(features, codes, frames, hidden_layer, output_layer, projections, margin):
+    def loop(features, codes, frames, hidden_layer, output_layer, projections, margin, places):
         before, after, away = stack(float32, width), stack(float32, width), stack(float32, directions)
         logits = stack(float32, GROUP)
         for b in range(len(codes)):
@@ -148,6 +149,11 @@ def classifier(count, width, directions):
             distance = float32(0)
             for i in range(directions):
                 distance += away[i] * away[i]
+            if len(places):
+                place = code + 0.5 + item(places, code)[width]
+                for i in range(width):
+                    place += after[i] * item(places, code)[i]
+                code = len(places) + int((min(max(place, 0), len(places)) + 1) * (1 << TICK_BITS))
             item(codes, b)[0] = code if best - second >= margin and distance <= 1 else -1
 
     return compiled(loop, (count, width, directions))
