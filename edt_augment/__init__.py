@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from edt_augment.augmenter import load as load
     from edt_augment.compositional import CompositionalHead as CompositionalHead
     from edt_augment.data import read_data as read_data
+    from edt_augment.discovery.looks import discover as discover
     from edt_augment.filled import FilledDataset as FilledDataset
     from edt_augment.fitting.fit import fit as fit
     from edt_augment.invariance import GInvariantHead as GInvariantHead
@@ -30,6 +31,7 @@ _MODULES = {
     "GInvariantHead": "invariance",
     "Grid": "algebra",
     "Group": "invariance",
+    "discover": "discovery.looks",
     "fit": "fitting.fit",
     "invariance_error": "invariance",
     "load": "augmenter",

@@ -1,6 +1,7 @@
 """Features from fixed filters, which need no download. Images are (B, 3, 64, 64) floats in [0, 1].
 
-The units matter: a difference of 1 is plain to see, and one of 0.1 is not.
+The units matter: a difference of 1 is plain to see, and one of 0.1 is not. Each feature also changes smoothly
+with the image, since a jump would pass for a gap between two looks.
 """
 
 import math
@@ -11,12 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 SIDE = 64
-_QUANTILES = np.array([0.03, 0.25, 0.5, 0.75, 0.97])
+# Where sorted values are cut into the slices that are averaged.
+_SLICES = np.array([0, 0.1, 0.35, 0.65, 0.9])
 # Brightness, red against green, and yellow against blue.
 _OPPONENTS = [[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]]
 _UNITS_PER_RANGE = 6
 # Added before a logarithm, so that rounding to 8 bits makes no difference.
 _FAINTEST = 0.004
+# A part of an image counts as flat once it is this much fainter than the whole.
+_FLAT = 0.1
 _BANDS = 4
 _RIM = 3
 _DIRECTIONS = 8
@@ -30,13 +34,14 @@ def look_statistics(images: Tensor) -> Tensor:
     inside[_RIM:-_RIM, _RIM:-_RIM] = True
     rim, quarter = small[..., ~inside], len(inside) // 4
     centre = small[..., quarter:-quarter, quarter:-quarter].flatten(2)
-    levels = [_quantiles(small.flatten(2)), rim.mean(2), centre.mean(2)]
-    sizes = [small.flatten(2).std(2), rim.std(2), _quantiles(small[:, 1:].abs().sum(1).flatten(1))]
+    levels = [_slices(small.flatten(2)), rim.mean(2), centre.mean(2)]
+    spread = small.flatten(2).std(2)
+    sizes = [spread, rim.std(2) + 3 * _FLAT * spread, _sizes(small[:, 1:].abs().sum(1))]
     for _ in range(_BANDS):
         coarser = functional.avg_pool2d(planes, 2)
         band = (planes - functional.interpolate(coarser, scale_factor=2, mode="bilinear")).abs()
         # The typical pixel tells of grain and texture, the extreme one of edges.
-        sizes += [band.mean((2, 3)), _quantiles(band[:, 0].flatten(1))[:, 1:]]
+        sizes += [band.mean((2, 3)), _sizes(band[:, 0])[:, 1:]]
         planes = coarser
     return torch.cat(
         [_UNITS_PER_RANGE * level.flatten(1) for level in levels]
@@ -54,7 +59,13 @@ def shape_statistics(images: Tensor) -> Tensor:
     return (shares * shares.shape[1]).sqrt()
 
 
-def _quantiles(values: Tensor) -> Tensor:
+def _sizes(plane: Tensor) -> Tensor:
+    return _slices(plane.flatten(1)) + _FLAT * plane.mean((1, 2))[:, None]
+
+
+def _slices(values: Tensor) -> Tensor:
+    """Like quantiles, which would jump where an image has two tones."""
+    starts = (_SLICES * values.shape[-1]).astype(int)
     # NumPy sorts many short rows several times faster than torch does.
-    places = (_QUANTILES * values.shape[-1]).astype(int)
-    return torch.from_numpy(np.sort(values.numpy())[..., places])
+    totals = np.add.reduceat(np.sort(values.numpy()), starts, -1)
+    return torch.from_numpy(totals / np.diff(starts, append=values.shape[-1])).float()

@@ -1,0 +1,95 @@
+"""Filling a table's empty domains from the images."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edt_augment._support.progress import Progress, silent
+from edt_augment.algebra import row_ids
+from edt_augment.data import EMPTY, ImageSource, Table
+from edt_augment.discovery.encoder import Encoder
+from edt_augment.discovery.naming import Namer
+from edt_augment.discovery.space import SAMPLE, Space, balanced_sample
+
+_MOST_NAMED = 1000
+_MOST_VALUES = 100
+
+
+def read_domains(
+    source: ImageSource,
+    table: Table,
+    *,
+    encoder: Encoder | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Table:
+    """The table with each empty domain that can be read with confidence, marked model-labelled, and a note.
+
+    Only the images of the table's own rows are opened, and none if no domain is empty.
+    """
+    rows = np.concatenate([table.incomplete.rows, table.rows])
+    codes = np.concatenate([table.incomplete.codes, table.codes])
+    guesses, notes = np.full_like(table.incomplete.codes, EMPTY), []
+    for name in table.learned:
+        axis = table.grid.axis(name)
+        values, factor = codes[:, axis], table.factors[axis]
+        if not (empty := np.flatnonzero(values == EMPTY)).size:
+            continue
+        if factor.scale is not None or len(factor) > _MOST_VALUES:
+            notes.append(
+                f"An empty {name!r} stays unknown: only up to {_MOST_VALUES} distinct values are read."
+            )
+            continue
+        table.require_images(len(source))
+        encoder = encoder or Encoder()
+        classes = class_codes(codes[:, [table.grid.axis(label) for label in table.labels]])
+        guesses[empty, axis], checked = _read(source, rows, classes, values, encoder, seed, progress)
+        notes.append(_note(name, guesses[empty, axis], checked, encoder))
+    return replace(table.completed(guesses), notes=(*table.notes, *notes)) if notes else table
+
+
+def class_codes(labels: np.ndarray) -> np.ndarray:
+    """(N,) a code for each combination of (N, L) labels, or -1 where one is empty."""
+    classes, known = np.full(len(labels), -1), (labels != EMPTY).all(1)
+    classes[known] = row_ids(labels[known])
+    return classes
+
+
+def _read(
+    source: ImageSource,
+    rows: np.ndarray,
+    classes: np.ndarray,
+    values: np.ndarray,
+    encoder: Encoder,
+    seed: int,
+    progress: Progress,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values of the empty rows, and `Namer.checked`."""
+    rng = np.random.default_rng(seed)
+    named, empty = np.flatnonzero(values != EMPTY), np.flatnonzero(values == EMPTY)
+    named = named[balanced_sample(values[named], _MOST_NAMED, rng)]
+    drawn = empty[balanced_sample(classes[empty], SAMPLE, rng)]
+    places, others = np.concatenate([drawn, named]), np.setdiff1d(empty, drawn)
+    space = Space(source, rows[places], encoder, progress)
+    namer = Namer(space.sample, classes[places], values[places], rng)
+    read = values.copy()
+    if len(namer.checked):
+        read[drawn] = namer.read(space.sample[: len(drawn)], classes[drawn])
+        for part, features in space.parts(source, rows[others], progress):
+            read[others[part]] = namer.read(features, classes[others[part]])
+    return read[empty], namer.checked
+
+
+def _note(name: str, read: np.ndarray, checked: np.ndarray, encoder: Encoder) -> str:
+    method = f"Images were compared by {encoder.description}."
+    if not len(checked):
+        return (
+            f"No empty {name!r} could be read: the images that have one were not read rightly when held out. "
+            f"Check those, or give more. {method}"
+        )
+    count = int((read != EMPTY).sum())
+    return (
+        f"Of {len(read):,} images with no {name!r}, {count:,} had it read, and are model-labelled; "
+        f"{len(read) - count:,} stay unknown. In a held-out check, {checked.sum():,} of {len(checked):,} "
+        f"readings were right. {method}"
+    )
