@@ -22,7 +22,7 @@ from edt_augment.reports.wording import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-DATA_HELP = "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines) or a folder of images."
+DATA_HELP = "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines), a COCO file, or a folder of images, YOLO labels or masks."
 
 DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP, show_default=False)]
 LabelOption = Annotated[
@@ -63,6 +63,12 @@ RootOption = Annotated[
     Path | None,
     typer.Option(
         "--root", metavar="FOLDER", help="Where image paths start; by default, the manifest's folder."
+    ),
+]
+TableOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--table", metavar="FILE", help="More columns, such as the domain, joined on file name or id."
     ),
 ]
 LayoutOption = Annotated[

@@ -29,9 +29,9 @@ def discover(
     device: str | torch.device = "cpu",
     progress: Progress = silent,
 ) -> list[str]:
-    """Name each image's look: "look-1", "look-2" and so on, the commonest first. Use the list as a domain column.
+    """Name each image's look, for use as its domain: "look-1", "look-2" and so on, the commonest first.
 
-    If no looks are tied to the class, every name is "none found". An `EdtWarning` says what was found, and how.
+    If no looks are tied to the class, every name is "none found". An `EdtWarning` says what was found.
 
     Args:
         images: an (N, H, W[, C]) array, an (N, C, H, W) tensor, a list of paths or a map-style Dataset.

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy import special, stats
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 
 from edt_augment.discovery.mixture import Mixture, cell_totals, covariance
 

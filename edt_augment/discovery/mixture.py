@@ -31,7 +31,7 @@ class Mixture:
     """Fitted to (N, F) features, (N,) classes or -1, and (N, K) shares of each image in each look.
 
     Within seen cells the class gives the look away, and so do the features that show the class. That would
-    misread images of missing cells. So the looks' means are taken net of the class parts, which count as noise.
+    misread images of missing cells. So the looks' means are net of the class parts, which count as noise.
     """
 
     def __init__(self, features: np.ndarray, classes: np.ndarray, shares: np.ndarray) -> None:

@@ -80,7 +80,7 @@ def _starts(points: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -
 
 
 def _left_out_places(scaled: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """(N, S) each image's side as ridge regression on the other images predicts it, so that noise cuts no gap."""
+    """(N, S) each image's side by ridge regression on the others alone, so that noise opens no gap."""
     targets = sides - sides.mean(0)
     leverage = (scaled**2).sum(1, keepdims=True)
     return (scaled @ (scaled.T @ targets) - leverage * targets) / (1 - leverage)

@@ -62,7 +62,7 @@ class Namer:
             for given in (classes, np.full(len(classes), -1))
         )
         best = informed.argmax(1)
-        # The class may help only in a cell that has a named image. Elsewhere errors would vouch for each other.
+        # The class helps only in a cell with a named image. Elsewhere errors would vouch for each other.
         helped = np.isin(classes * len(self._values) + best, self._named_cells)
         sureness = np.where(helped, informed.max(1), blind[np.arange(len(best)), best])
         sure = sureness >= np.where(classes < 0, self._sure_without_class, self._sure)

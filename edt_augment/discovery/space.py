@@ -1,4 +1,4 @@
-"""The few features that looks are told apart by, for a sample at once and for any number of images in turn."""
+"""The few features that looks are told apart by, for a sample at once and for the other images in turn."""
 
 from collections.abc import Iterator
 
