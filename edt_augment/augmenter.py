@@ -112,7 +112,7 @@ class Augmenter:
         target_codes = self._codes({self.learned_axis(name): value for name, value in target.items()})
         given = {self.grid.axis(name): value for name, value in (source or {}).items()}
         source_codes = {
-            axis: UNKNOWN if value is None else self.factors[axis].code(value)
+            axis: UNKNOWN if value is None else self.factors[axis].exact_code(value)
             for axis, value in given.items()
         }
         if is_bgr(channel_order, self.channels):
@@ -143,7 +143,7 @@ class Augmenter:
         self.applier = Applier(self.actions, self.channels, self.alpha)
 
     def _codes(self, values: Mapping[int, Any]) -> dict[int, int]:
-        return {axis: self.factors[axis].code(value) for axis, value in values.items()}
+        return {axis: self.factors[axis].exact_code(value, target=True) for axis, value in values.items()}
 
     def __repr__(self) -> str:
         return f"Augmenter({', '.join(f'{name}: {self.family(name).form}' for name in self.learned)})"
@@ -156,7 +156,7 @@ class Augmenter:
 def _values(factor: Factor, codes: Any) -> Any:
     if isinstance(codes, list):
         return [_values(factor, code) for code in codes]
-    return None if codes == UNKNOWN else factor.values[codes]
+    return None if codes == UNKNOWN else factor.value(codes)
 
 
 def load(path: str | os.PathLike[str]) -> Augmenter:

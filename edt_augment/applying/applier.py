@@ -36,7 +36,7 @@ class Applier(BatchApplier):
     def apply(self, image: Any, target: Codes, source: Codes, noise: Noise = None) -> Any:
         """Give an image, or every image of a batch, the `target` codes. Missing `source` codes are read.
 
-        Without `noise`, a factor that keeps its value is left alone.
+        A factor without `noise` gets its typical image, and is left alone if it keeps its value.
         """
         if isinstance(image, Tensor):
             if type(image) is not Tensor:
@@ -60,8 +60,8 @@ class Applier(BatchApplier):
             if axis in target:
                 present = np.array([source[axis]]) if axis in source else arrays.read(images, axis)
                 code = present.item()
-                if code >= 0 and (noise is not None or code != target[axis]):
-                    drawn = None if noise is None else np.array([noise[axis]], FLOAT32)
+                drawn = np.array([noise[axis]], FLOAT32) if noise and axis in noise else None
+                if code >= 0 and (drawn is not None or code != target[axis]):
                     changes.append((axis, present, np.array([target[axis]]), drawn))
         if not changes:
             return image.clone() if isinstance(image, Tensor) else image.copy()
@@ -149,13 +149,11 @@ class Applier(BatchApplier):
             }
 
         sources = columns(source) | self.read_batch(images, [axis for axis in target if axis not in source])
-        if noise is not None:
-            return columns(target), sources, columns(noise, torch.float32)
-        changing = {axis: code for axis, code in target.items() if source.get(axis) != code}
-        unless_equal = {
-            axis: sources[axis].where(sources[axis] != code, -1) for axis, code in changing.items()
-        }
-        return columns(changing), unless_equal, None
+        noise = noise or {}
+        changing = {axis: code for axis, code in target.items() if axis in noise or source.get(axis) != code}
+        for axis in changing.keys() - noise.keys():
+            sources[axis] = sources[axis].where(sources[axis] != changing[axis], -1)
+        return columns(changing), sources, columns(noise, torch.float32)
 
 
 def _as_tensor(array: np.ndarray) -> Tensor:

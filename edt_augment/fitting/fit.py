@@ -17,8 +17,8 @@ from edt_augment.data.links import require_linked
 from edt_augment.families import FAMILIES
 from edt_augment.fitting.appearance import fit_appearance
 from edt_augment.fitting.context import FitContext
+from edt_augment.fitting.continuous import choose_all_families
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.ladder import choose_families
 from edt_augment.fitting.measures import measure
 from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
@@ -103,7 +103,7 @@ def fit_table(
     with seeded_training(context.seed, context.device):
         check_targets(source, table)
         sample, evidence = draw_sample(source, table, context.seed, context.progress)
-        ladders = choose_families(evidence, FAMILIES if family == "auto" else [family], context)
+        ladders = choose_all_families(evidence, FAMILIES if family == "auto" else [family], context)
         families = {name: ladder.chosen for name, ladder in ladders.items() if ladder.chosen}
         by_axis = {table.grid.axis(name): fitted for name, fitted in families.items()}
         readers, accuracy = train_readers(sample, by_axis, context.progress)
