@@ -38,7 +38,7 @@ def set_places(reader: Reader, axis: int, factor: Factor, train: Examples, held_
 
 
 def _readings(reader: Reader, axis: int, factor: Factor, examples: Examples) -> tuple[Tensor, Tensor, Tensor]:
-    """The hidden layer and a constant, the bins that are read, and how many bins the truth is from their middles."""
+    """The hidden layer with a constant, the bins read, and how far the truth is from their middles."""
     hidden, count = reader.hidden(examples.features(reader)).relu(), len(factor)
     bins = reader.output(hidden).argmax(1)
     offsets = (examples.cells[:, axis] - count) / (1 << TICK_BITS) - 1.5 - bins

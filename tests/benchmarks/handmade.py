@@ -108,6 +108,19 @@ def handmade(*forms, channels=3, alpha=False, labels=("label",), values=VALUES, 
     return Augmenter(Grid(factors, cells), labels, Actions(families, readers), channels, alpha)
 
 
+@torch.no_grad()
+def dial(form, period=None, labels=("label",)):
+    """As `handmade(form)`, but the factor is continuous from -1 to 1, or goes round a circle."""
+    numbers = np.arange(0, period, period / 480) if period else np.linspace(-1, 1, 480)
+    factors = [Factor("label", (0, 1)), Factor.of_numbers(form, numbers, period)]
+    bins = len(factors[1])
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        actions = Actions({1: family(form, factors[1], 3)}, {1: reader(bins, 3, numbers=True)})
+        actions.reader(1).places.normal_(std=0.02)
+    return Augmenter(Grid(factors, np.array([[code % 2, code] for code in range(bins)])), labels, actions, 3)
+
+
 def in_levels(image):
     """Any kind of image as (H, W, C) floats from 0 to 255."""
     if isinstance(image, torch.Tensor):
