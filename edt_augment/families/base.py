@@ -46,6 +46,7 @@ class Family(nn.Module, ABC):
         cue: which reader it needs.
         pointwise: whether a pixel's new value is independent of its neighbours.
         blends: whether `blended` makes sense for it, so that it can serve a continuous factor.
+        most_steps: into how many steps each bin of such a factor is cut at most. A power of two.
     """
 
     name: ClassVar[str]
@@ -54,6 +55,7 @@ class Family(nn.Module, ABC):
     cue: Cue = Cue.LAYOUT
     pointwise: bool = False
     blends: ClassVar[bool] = True
+    most_steps: ClassVar[int] = 256
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
         super().__init__()

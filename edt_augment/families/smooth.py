@@ -16,9 +16,8 @@ from edt_augment.kernels.compiled.base import Steps
 from edt_augment.kernels.compiled.jit import compiled
 from edt_augment.kernels.compiled.machine import item
 
-# Each bin is tabulated in `2 ** bits` steps: as many within these bounds as fit in `TABLE_BYTES`.
-FEWEST_BITS, MOST_BITS = 4, 8
-TABLE_BYTES = 6 << 20
+# Each bin is tabulated in as many steps as fit in about this much memory, but in no fewer than these.
+TABLE_BYTES, FEWEST_STEPS = 6 << 20, 8
 
 
 def smoothed(family: Family) -> Family:
@@ -43,7 +42,7 @@ class Smooth(Family):
         self.stage, self.cue, self.pointwise = knots.stage, knots.cue, knots.pointwise
         self._bins = len(knots.factor)
         size = sum(tensor.nbytes for tensor in knots.state_dict().values())
-        self._bits = min(max((TABLE_BYTES // max(size, 1)).bit_length() - 1, FEWEST_BITS), MOST_BITS)
+        self._bits = min(max(TABLE_BYTES // max(size, 1), FEWEST_STEPS), knots.most_steps).bit_length() - 1
         self.register_load_state_dict_post_hook(_tabulate)
         _tabulate(self)
 

@@ -58,12 +58,10 @@ class WarpFamily(Family):
         maps, weights = self.decode.float(), weights.to(self.decode.device)
         linear = maps[:, POINT, POINT]
         angles = torch.atan2(linear[:, 1, 0] - linear[:, 0, 1], linear[:, 0, 0] + linear[:, 1, 1])
-        # Each value's angle is reached from the heaviest one's by the short way from neighbour to neighbour.
-        count, heaviest = len(angles), weights.argmax(1, keepdim=True)
-        steps = torch.arange(count, device=angles.device)
-        order = steps.expand_as(weights)
+        # Angles add up the short way from value to value. A circle is cut open just before those in the mix.
+        order = torch.arange(len(angles), device=angles.device).expand_as(weights)
         if self.factor.kind == "cyclic":
-            order = (heaviest + steps - count // 2) % count
+            order = (order + (weights + weights.roll(-1, 1)).argmax(1, keepdim=True) - 1) % len(angles)
         turns = (angles[order].diff(prepend=angles[order[:, :1]]) + torch.pi) % (2 * torch.pi) - torch.pi
         angle = angles[order[:, 0]] + (weights.gather(1, order) * turns.cumsum(1)).sum(1)
         mixed = _turned(angle) @ torch.tensordot(weights, _turned(-angles) @ linear, 1)
@@ -75,7 +73,7 @@ class WarpFamily(Family):
         family = type(self)(factor, self.channels, **self.settings).to(maps.device)
         # Nothing lies between a map and its mirror image, so there the nearer one stands.
         if (linear.det() < 0).any():
-            return family.set_maps(maps[heaviest[:, 0]])
+            return family.set_maps(maps[weights.argmax(1)])
         return family.set_maps(warp_maps(mixed, shift, lean))
 
     @property

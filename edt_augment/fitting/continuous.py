@@ -42,10 +42,13 @@ def choose_all_families(
     ladders = choose_families({f: _centred(it, rough) for f, it in continuous.items()}, blending, lenient)
     found = {ladder.evidence.axis: ladder.chosen for ladder in ladders.values()}
     for factor, ladder in ladders.items():
-        first = rough[ladder.evidence.axis]
-        # What the rough fit's form cannot do was still spread over each bin.
-        if ladder.chosen and first and ladder.chosen.form != first.form:
-            ladder.chosen = refitted(ladder.chosen, _centred(evidence[factor], found), context)
+        if ladder.best and ladder.chosen and rough[ladder.evidence.axis]:
+            # What the rough fit missed was still spread over each bin.
+            family = refitted(ladder.chosen, _centred(evidence[factor], found), context)
+            went_astray = ladder.judge.is_clear(
+                ladder.judge.score(family, family.pointwise) - ladder.best.score
+            )
+            ladder.chosen = ladder.chosen if went_astray else family
     others = {factor: _centred(part, found) for factor, part in evidence.items() if factor not in ladders}
     ladders |= choose_families(others, names, context)
     return {factor: ladders[factor] for factor in evidence}
