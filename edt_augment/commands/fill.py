@@ -1,4 +1,4 @@
-"""edt-fill: write the missing cells as image files and a manifest."""
+"""edt-fill: write the missing cells as files, in the format that it read."""
 
 import shutil
 from enum import StrEnum
@@ -14,7 +14,7 @@ from edt_augment.commands.outputs import claim, holds_input, require_new
 from edt_augment.reports.wording import counted
 
 if TYPE_CHECKING:
-    from edt_augment.filled.plan import FillPlan
+    from edt_augment.filled.outputs.manifest import ManifestOutput
 
 
 class FileFormat(StrEnum):
@@ -25,7 +25,9 @@ class FileFormat(StrEnum):
 def fill(
     data: shell.DataArgument,
     augmenter: Annotated[Path, typer.Argument(help="An .edt file from edt-fit.", show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the images and manifest.csv go.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Where the filled set goes, in the format of DATA.")
+    ],
     per_cell: Annotated[
         int | None,
         typer.Option(min=1, help="Images for each missing cell; by default, a seen cell's median."),
@@ -43,10 +45,11 @@ def fill(
     image_column: shell.ImageColumnOption = None,
     root: shell.RootOption = None,
     layout: shell.LayoutOption = None,
+    side_table: shell.TableOption = None,
     json: shell.JsonOption = False,
     force: shell.ForceOption = False,
 ) -> None:
-    """Write the missing cells as image files and a manifest. If it is stopped, run it again to go on."""
+    """Write the missing cells as files, in the format of DATA. If it is stopped, run it again to go on."""
     from edt_augment.data import read_data
 
     if data.suffix.lower() == ".edt":
@@ -55,24 +58,27 @@ def fill(
         raise EdtError(
             f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
         )
-    source, columns = read_data(data, image_column=image_column, root=root, layout=layout, ignore=ignore)
+    source, columns = read_data(
+        data, image_column=image_column, root=root, layout=layout, table=side_table, ignore=ignore
+    )
 
     import torch
 
     from edt_augment._support.processes import Processes
     from edt_augment.augmenter import load
-    from edt_augment.filled.filler import Filler, table_for
-    from edt_augment.filled.generating import finish, write_images
-    from edt_augment.filled.manifest import MANIFEST, manifest_of
+    from edt_augment.filled.filler import Filler
+    from edt_augment.filled.generating import write_images
+    from edt_augment.filled.outputs import output_for
     from edt_augment.filled.plan import FillPlan
+    from edt_augment.filled.tables import table_for
 
     # The same arithmetic, and so the same files, however many processes share the work.
     torch.set_num_threads(1)
-    path, inputs = out / MANIFEST, (data, augmenter, source)
-    # The manifest may exist if it is this run's own, which only the plan can tell.
-    with claim(path, inputs=inputs, force=True), shell.progress_bars() as bars:
+    kind, inputs = output_for(source), (data, augmenter, source)
+    # The index may exist if it is this run's own, which only the plan can tell.
+    with claim(out / kind.index, inputs=inputs, force=True), shell.progress_bars() as bars:
         loaded = load(augmenter)
-        filler = Filler(loaded, table_for(loaded, columns, split))
+        filler = Filler(loaded, table_for(loaded, source, columns, split))
         # The other processes wait here until the output is claimed.
         processes = Processes.join(torch.device("cpu"))
         progress = bars if processes.is_main else silent
@@ -80,36 +86,39 @@ def fill(
         plan = FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
-        manifest = manifest_of(plan, columns)
-        if not force and not (path.exists() and path.read_bytes() == manifest):
-            require_new(path)
-        # Summing also waits for every process, so the manifest never names a file that is not there.
-        written = int(processes.sum(torch.tensor(write_images(plan, processes, workers, progress))))
+        output = kind(plan, columns)
+        if (replaced := output.replaced()) and not force:
+            require_new(replaced[0])
+        # Summing also waits for every process, so the index never names a file that is not there.
+        written = int(processes.sum(torch.tensor(write_images(output, processes, workers, progress))))
         if processes.is_main:
-            finish(plan, manifest)
+            output.finish()
             for folder in plan.older_folders() if force else ():
                 if not holds_input(list(folder.rglob("*")), inputs):
                     shutil.rmtree(folder)
     if processes.is_main:
-        summary = _summary(plan, path, written)
+        summary = _summary(output, written)
         shell.print_json(summary) if json else _print_summary(summary)
 
 
-def _summary(plan: "FillPlan", manifest: Path, written: int) -> dict[str, Any]:
-    table, reach = plan.filler.table, plan.filler.reach
-    notes = list(table.notes)
+def _summary(output: "ManifestOutput", written: int) -> dict[str, Any]:
+    plan = output.plan
+    filler, reach = plan.filler, plan.filler.reach
+    notes = [*plan.source.notes, *filler.table.notes, *output.notes]
+    if filler.table.tags and plan.cells:
+        notes.append("An image counts in the cell of each of its classes, so some cells got more.")
     if plan.bounded:
         notes.append("--max-images cut this short. Raise it, or use FilledDataset, which needs no files.")
     return {
-        "manifest": str(manifest),
-        "real_images": len(table.rows),
+        "manifest": str(plan.out / output.index),
+        "real_images": len(plan.real_rows),
         "generated_images": len(plan.sources),
         "files_kept": len(plan) - written,
         "per_cell": plan.per_cell,
         "cells": {
             "filled": len(plan.cells),
             "fillable": reach.unseen,
-            "unreachable": table.grid.size - reach.size,
+            "unreachable": filler.grid.size - reach.size,
         },
         "notes": notes,
     }

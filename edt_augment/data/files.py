@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = (
 )
 # Not every format that Pillow knows: opening EPS, for one, runs a PostScript interpreter.
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "JPEG2000", "TIFF", "BMP", "GIF", "PPM")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_START, _PNG_END, _PNG_COLOUR_BIT = b"\x89PNG", b"IEND\xaeB`\x82", 2
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _MOST_DECODED_BYTES = 2**15
@@ -93,7 +93,7 @@ def _decoded(stream: BinaryIO, at_least: int | None) -> Pixels:
     start = _start(stream)
     if start.startswith(_PNG_START):
         return _read_png(stream.read())
-    if start.startswith(_TIFF_STARTS) and (bands := _read_bands(stream)) is not None:
+    if start.startswith(TIFF_STARTS) and (bands := _read_bands(stream)) is not None:
         return bands
     image = open_image(stream)
     if image.format == "JPEG" and image.mode in ("L", "RGB") and not at_least:

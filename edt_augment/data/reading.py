@@ -9,11 +9,12 @@ import numpy as np
 
 from edt_augment._support.errors import EdtError, listing, warn_of
 from edt_augment.algebra import name_key
-from edt_augment.data.annotations.base import OBJECTS, Listing, first_of
+from edt_augment.data.annotations.base import Listing, first_of
 from edt_augment.data.columns import find_column, named_column
 from edt_augment.data.folders import level_columns, listed_manifests, manifests_in, read_tree
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
+from edt_augment.data.roles import OBJECTS
 from edt_augment.data.splits import SplitSpec, chosen_rows, may_split, means_training
 
 StrPath = str | os.PathLike[str]

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from random import Random
 from typing import Any
 
@@ -17,16 +18,27 @@ from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.formats import to_unit_tensor
 from edt_augment.algebra import row_ids
+from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.data import SplitSpec, open_images
 from edt_augment.data.columns import encode
 from edt_augment.data.holding_out import copy_ids, hold_out, tied
 from edt_augment.data.images import image_of
-from edt_augment.data.links import cell_values
 from edt_augment.filled.epochs import Epochs
-from edt_augment.filled.filler import Cell, Filler, Job, table_for
+from edt_augment.filled.filler import Cell, Filler
 from edt_augment.filled.labels import Labeller
+from edt_augment.filled.pipelines import transformed, transformed_with
 from edt_augment.filled.schedule import EvenSchedule, WeightedSchedule, Weights, cell_weights
+from edt_augment.filled.tables import read_image, table_for
+from edt_augment.filled.targets import (
+    Target,
+    class_names,
+    find_targets,
+    moved_target,
+    own_target,
+    read_target,
+    size_of,
+)
 
 # An epoch grows to hold every cell once, unless that makes it this many times the data's length.
 _MOST_GROWTH = 10
@@ -39,6 +51,9 @@ class FilledDataset(Dataset):
 
     A missing cell's images are made from real ones in the nearest seen cells. Each pass of a DataLoader
     draws afresh, and one seed repeats a run; `set_epoch` pins the draws to an epoch's number.
+
+    Where images have boxes, masks or keypoints, those take the label's place, as torchvision's detectors
+    take them. They follow any warp, and go through `transform` with the image.
 
     Args:
         dataset: anything that `fit` takes as images. Images come out in the form they have there, and files
@@ -53,6 +68,7 @@ class FilledDataset(Dataset):
 
     Attributes:
         factors: the grid's axes.
+        classes: for an annotated data set, the name of each number in `labels` or in a mask.
         rows: the positions in `dataset` of the images that are used.
         notes: the rows that were left out, and why.
     """
@@ -72,15 +88,18 @@ class FilledDataset(Dataset):
         self.transform, self.seed = transform, seed
         self._source = open_images(dataset)
         augmenter = as_augmenter(augmenter)
-        filler = Filler(augmenter, table_for(augmenter, table, split))
+        filler = Filler(augmenter, table_for(augmenter, self._source, table, split))
         self._label = Labeller(self._source, filler)
-        self.factors, self.notes = filler.table.factors, filler.table.notes + self._label.notes
+        self._annotations, self._has_own_targets = find_targets(self._source, filler)
+        self.classes = class_names(self._annotations)
+        self.factors, self.notes = filler.table.factors, filler.table.notes
+        self.notes += () if self._has_own_targets else self._label.notes
         warn_of(self.notes)
         if length is not None:
             if length < 1:
                 raise EdtError(f"length is the number of samples in an epoch, so it cannot be {length}.")
             limits.require_at_most(limits.MAX_ROWS, length, "An epoch", "samples", "Run more epochs instead.")
-        by_cell = None if weights is None else cell_weights(weights, filler.table.grid, filler.reach)
+        by_cell = None if weights is None else cell_weights(weights, filler.grid, filler.reach)
         self._schedule_cells(filler, by_cell, length)
 
     def _schedule_cells(self, filler: Filler, weights: np.ndarray | None, length: int | None) -> None:
@@ -135,9 +154,9 @@ class FilledDataset(Dataset):
         # Cells too small to give their share are pooled.
         strata = np.where(np.bincount(cells)[cells] * share >= 2, cells + 1, 0)
         held = hold_out(tied(*ids), share, np.random.default_rng(abs(self.seed)), strata=strata)
-        if not held.any():
+        if not (held & ~table.is_model_labelled).any():
             raise EdtError("Too few images are independent of the others to hold any out. Add more data.")
-        training, validation = self._part(~held), self._part(held)
+        training, validation = self._part(~held), self._part(held & ~table.is_model_labelled)
         validation.set_epoch(0)
         return training, validation
 
@@ -159,12 +178,12 @@ class FilledDataset(Dataset):
 
     def describe(self, index: int) -> dict[str, Any]:
         """The `factors` of `self[index]`, its `source` row in the dataset, and whether it is `generated`."""
-        cell, source = self._plan(self._epochs.single_step(index, fetch=False))
-        table = self._filler.table
+        step, filler = self._epochs.single_step(index, fetch=False), self._filler
+        cell, source = self._plan(step)
         return {
-            "factors": cell_values(self.factors, cell),
-            "source": int(table.rows[source]),
-            "generated": tuple(table.codes[source]) != cell,
+            "factors": filler.values(source, cell, self._action(step, source, cell)),
+            "source": int(filler.table.rows[source]),
+            "generated": filler.changes(source, cell),
         }
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
@@ -178,41 +197,58 @@ class FilledDataset(Dataset):
         cell = self._filler.reach[number]
         return cell, self._filler.source_for(cell, visit, self.seed)
 
-    def _samples(self, steps: list[int]) -> list[tuple[Any, Any]]:
-        table = self._filler.table
-        samples: list[Any] = [None] * len(steps)
-        finishes: list[tuple[bool, Any]] = []
+    def _action(self, step: int, source: int, cell: Cell) -> Draw:
+        return self._filler.action(source, cell, Random(f"{self.seed} {step}"))
 
-        def job(step: int) -> Job:
+    def _samples(self, steps: list[int]) -> list[tuple[Any, Any]]:
+        filler = self._filler
+        samples: list[Any] = [None] * len(steps)
+        finishes: dict[int, tuple[bool, Target | None, Any]] = {}
+
+        def job(position: int, step: int) -> tuple[Any, Draw]:
             cell, source = self._plan(step)
-            row = int(table.rows[source])
+            row, action = int(filler.table.rows[source]), self._action(step, source, cell)
             item = self._source.dataset[row]
             # A Hugging Face dataset's images are read as files.
             image = image_of(item) if self._source.dataset is self._source.items else None
             kept = self._keeps_its_form(image)
-            finishes.append((kept, self._label(cell, row, table.codes[source], item)))
-            image = image if kept else self._filler.read(self._source, row)
-            return Job(image, source, cell, Random(f"{self.seed} {step}"))
+            image = image if kept else read_image(filler.augmenter, self._source, row)
+            target = self._target(row, item, image, action)
+            label = self._label(filler, source, cell, action, item) if target is None else None
+            finishes[position] = kept, target, label
+            return image, action
 
         # One at a time, so that a batch of large photographs is never held at its full size.
-        for position, image in self._filler.generate(map(job, steps)):
-            kept, label = finishes[position]
-            samples[position] = self._transformed(image if kept else _as_loaded(image)), label
+        for position, image in filler.augmenter.applier.apply_each(starmap(job, enumerate(steps))):
+            kept, target, label = finishes.pop(position)
+            image = image if kept else _as_loaded(image)
+            if self.transform is None:
+                samples[position] = image, label if target is None else target
+            elif target is None:
+                samples[position] = transformed(self.transform, image), label
+            else:
+                samples[position] = transformed_with(self.transform, image, target)
         return samples
+
+    def _target(self, row: int, item: Any, image: Any, action: Draw) -> Target | None:
+        """The boxes, masks and keypoints that go with `image` once `action` has changed it, if it has any."""
+        if self._annotations is None and not self._has_own_targets:
+            return None
+        size, filler = size_of(image), self._filler
+        with self._source.naming(row):
+            placement = filler.placement(image, size, action)
+            if self._annotations is not None:
+                return read_target(self._annotations, self._source.listed_row(row), size, placement)
+            target = own_target(item, size)
+            if target is None:
+                raise EdtError("Its target has no boxes or masks, as others do. Give it empty ones.")
+            return target if placement is None else moved_target(target, placement, size)
 
     def _keeps_its_form(self, image: Any) -> bool:
         """Files, and grey PIL images among colour ones, are converted as they were for the fit."""
         if isinstance(image, PIL.Image.Image):
             return self._filler.augmenter.channels != 3 or PIL.Image.getmodebase(image.mode) != "L"
         return isinstance(image, np.ndarray | torch.Tensor)
-
-    def _transformed(self, image: Any) -> Any:
-        if self.transform is None:
-            return image
-        if any(kind.__module__.startswith("albumentations") for kind in type(self.transform).__mro__):
-            array = image.movedim(0, -1).numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
-            return self.transform(image=array)["image"]
-        return self.transform(image)
 
 
 def _as_loaded(array: np.ndarray) -> PIL.Image.Image | torch.Tensor:

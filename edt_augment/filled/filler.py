@@ -1,107 +1,137 @@
 """Making an image of any reachable cell from a real one."""
 
-from collections.abc import Iterable, Iterator
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from edt_augment._support.errors import EdtError, unknown
-from edt_augment.algebra import grouped, name_key, row_ids
+from edt_augment.algebra import Grid, Value, grouped, row_ids
 from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter
-from edt_augment.data import ImageSource, SplitSpec, Table, code_table
-from edt_augment.data.columns import as_columns
+from edt_augment.data import Table
+from edt_augment.data.annotations.base import Size
 from edt_augment.data.links import LinkedGrid
 from edt_augment.filled.schedule import spread
+from edt_augment.kernels.placement import Placement
 
 Cell = tuple[int, ...]
 _CACHED_CELLS = 10_000
-
-
-class Job(NamedTuple):
-    """To move `image`, which is that of the table's row `source`, to `cell`; or with None, to copy it."""
-
-    image: Any
-    source: int
-    cell: Cell | None
-    random: Random
-
-
-def table_for(augmenter: Augmenter, columns: Any, split: SplitSpec) -> Table:
-    """A table's training rows, coded as `augmenter` codes them. It need not be the table that was fitted on.
-
-    The result has the augmenter's labels and learned factors, and those of its others that `columns` has.
-    """
-    if not augmenter.learned:
-        raise EdtError("This augmenter can change no factor, so it fills nothing. Its report says why.")
-    columns = as_columns(columns)
-    needed = {*augmenter.learned, *augmenter.labels}
-    present = set(map(name_key, columns))
-    factors = [f for f in augmenter.factors if f.name in needed or name_key(f.name) in present]
-    table = code_table(
-        columns, factors, labels=augmenter.labels, extend=True, training_only=True, split=split
-    )
-    for known, found in zip(factors, table.factors, strict=True):
-        if known.name in augmenter.learned and len(found) > len(known):
-            raise unknown(f"value of {known.name!r}:", found.values[len(known)], known.values)
-    return table
+# In pixels. A warp from a value to itself moves things by no more than its rounding.
+_UNMOVED = 0.01
 
 
 class Filler:
-    """Chooses the real image for a cell, and moves it there.
+    """Chooses the real image for a cell, and the action that takes it there.
+
+    A *source* is an image's place among the table's rows.
 
     Attributes:
         table: from `table_for`.
+        grid: the images in each cell. With tags or objects, an image is in the cell of each that it has.
         reach: the cells that the table's images lead to.
+        tag_axis: the axis of the tags, if there are any.
     """
 
     def __init__(self, augmenter: Augmenter, table: Table) -> None:
         self.augmenter, self.table = augmenter, table
+        self.tag_axis = next(map(table.grid.axis, table.tags), None)
+        sources, cells = np.arange(len(table.rows)), table.codes
+        for tags in table.tags.values():
+            sources, codes, _ = tags.entries(table.rows)
+            cells = cells[sources]
+            cells[:, self.tag_axis] = codes
+        self.grid = Grid(table.factors, cells) if table.tags else table.grid
         islands = {name: augmenter.grid.components(name) for name in augmenter.learned}
-        self.reach = LinkedGrid(table.grid, islands).reach(augmenter.learned)
-        self._label_axes = [table.grid.axis(name) for name in table.labels]
-        self._axes = {table.grid.axis(name): augmenter.grid.axis(name) for name in augmenter.learned}
-        self._by_cell, self._cell_starts = grouped(row_ids(table.codes))
+        self.reach = LinkedGrid(self.grid, islands).reach(augmenter.learned)
+        self._islands = [islands.get(factor.name, np.arange(len(factor))) for factor in table.factors]
+        self._label_axes = [self.grid.axis(name) for name in table.labels]
+        self._axes = {self.grid.axis(name): augmenter.grid.axis(name) for name in augmenter.learned}
+        order, self._cell_starts = grouped(row_ids(cells))
+        self._by_cell = sources[order]
         self._pools: dict[Cell, tuple[np.ndarray, np.ndarray]] = {}
 
+    def tags_of(self, source: int) -> list[int]:
+        [tags], row = self.table.tags.values(), self.table.rows[source]
+        return tags.counts.indices[tags.counts.indptr[row] : tags.counts.indptr[row + 1]].tolist()
+
     def source_for(self, cell: Cell, visit: int, seed: int) -> int:
-        """The table's row to start from. Visits use every image of the nearest cells before any twice."""
+        """The image to start from. Visits use every suitable image before any twice."""
         seen, starts = self._pool(cell)
         place = spread(visit, int(starts[-1]), f"{seed} {cell}")
         which = np.searchsorted(starts, place, side="right") - 1
         return int(self._by_cell[self._cell_starts[seen[which]] + place - starts[which]])
 
+    def pool_size(self, cell: Cell) -> int:
+        return int(self._pool(cell)[1][-1])
+
     def _pool(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
         if cell in self._pools:
             return self._pools[cell]
-        grid, seen = self.table.grid, self.reach.nearest(cell)
-        # Of equally near cells, those that already have the label: an imperfect action cannot make it wrong.
-        relabelled = (grid.seen[seen] != cell)[:, self._label_axes].sum(1)
-        seen = seen[relabelled == relabelled.min()]
-        pool = seen, np.append(0, grid.counts[seen].cumsum())
+        if self.tag_axis is None:
+            seen = self.reach.nearest(cell)
+            # Of those, the ones that already have the label: an imperfect action cannot make it wrong.
+            relabelled = (self.grid.seen[seen] != cell)[:, self._label_axes].sum(1)
+            seen = seen[relabelled == relabelled.min()]
+        else:
+            # From every domain, or the tags that come along with this one would still give the domain away.
+            seen = np.flatnonzero(
+                np.all(
+                    [
+                        it[codes] == it[code]
+                        for it, codes, code in zip(self._islands, self.grid.seen.T, cell, strict=True)
+                    ],
+                    0,
+                )
+            )
+        pool = seen, np.append(0, self.grid.counts[seen].cumsum())
         if len(self._pools) < _CACHED_CELLS:
             self._pools[cell] = pool
         return pool
 
-    def read(self, images: ImageSource, row: int) -> np.ndarray:
-        """An image with the augmenter's channels. Grey may become RGB, but no colour is thrown away."""
-        if images.channels > self.augmenter.channels:
-            raise EdtError(
-                f"The images have {images.channels} channels, and the augmenter was fitted on images with "
-                f"{self.augmenter.channels}. Fit one on images like these."
-            )
-        return images.read(row, channels=self.augmenter.channels)
+    def changes(self, source: int, cell: Cell) -> bool:
+        return any(self.table.codes[source, axis] != cell[axis] for axis in self._axes)
 
-    def generate(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Any]]:
-        """Each job's position and new image, in the order in which they are done."""
-        return self.augmenter.applier.apply_each((job.image, self._action(job)) for job in jobs)
+    def action(self, source: int, cell: Cell, random: Random) -> Draw:
+        """A domain's action runs even where its value stays, so that its traces do not give the cell away.
 
-    def _action(self, job: Job) -> Draw:
-        """A domain's action runs even where its value stays, so that its traces do not give the cell away."""
-        action, codes = Draw({}, {}, {}), self.table.codes[job.source].tolist()
+        A number that goes to another bin gets any value in it.
+        """
+        action, codes = Draw({}, {}, {}), self.table.codes[source].tolist()
         for ours, theirs in self._axes.items():
-            if job.cell and (ours not in self._label_axes or codes[ours] != job.cell[ours]):
-                action.target[theirs], action.source[theirs] = job.cell[ours], codes[ours]
-                action.noise[theirs] = job.random.random()
+            stays, factor = codes[ours] == cell[ours], self.table.factors[ours]
+            if stays and ours in self._label_axes:
+                continue
+            old, new = codes[ours], cell[ours]
+            action.noise[theirs] = random.random()
+            if factor.scale:
+                number = self.table.numbers[factor.name][self.table.rows[source]]
+                old = factor.scale.code(factor.value(old) if np.isnan(number) else float(number))  # type: ignore[arg-type]
+                new = old if stays else random.choice(factor.scale.ticks(new, new + 1))
+            action.source[theirs], action.target[theirs] = old, new
         return action
+
+    def values(self, source: int, cell: Cell, action: Draw) -> dict[str, Value]:
+        """The factors of the image that `action` makes: the cell's values, but numbers in place of bins."""
+        values = {}
+        for axis, (factor, code) in enumerate(zip(self.table.factors, cell, strict=True)):
+            values[factor.name] = factor.value(code)
+            if factor.scale and code != self.table.codes[source, axis]:
+                values[factor.name] = factor.value(action.target[self._axes[axis]])
+            elif factor.scale and not np.isnan(
+                own := self.table.numbers[factor.name][self.table.rows[source]]
+            ):
+                values[factor.name] = float(own)
+        return values
+
+    @property
+    def may_move(self) -> bool:
+        """Whether `placement` is ever anything but None."""
+        arrays = self.augmenter.applier.arrays
+        return bool(arrays.warps or arrays.in_torch)
+
+    def placement(self, image: Any, size: Size, action: Draw) -> Placement | None:
+        """Where `action` puts the pixels of an image of this size; None if they stay."""
+        placement = self.augmenter.applier.placement(image, *action)
+        if placement is None or (abs(placement.first() - np.eye(3)) @ [*size[::-1], 1]).max() < _UNMOVED:
+            return None
+        return placement

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor
-from edt_augment.data import ImageSource
+from edt_augment.applying import Draw
+from edt_augment.data import NO_TAG, ImageSource
 from edt_augment.data.targets import check_targets, class_numbers, target_of
 from edt_augment.filled.filler import Cell, Filler
 
@@ -20,7 +22,8 @@ class Labeller:
     """Labels a cell as the user's own data would, so that training and validation agree on each class.
 
     That is the Dataset's own target if its targets stand for the label, or else the table's number, or else
-    the value's position in its factor. Several labels make a tuple.
+    the value's position in its factor. Tags and measurements are those of the source image. Several labels
+    make a tuple.
 
     Attributes:
         notes: a sentence if the Dataset has targets that are not used.
@@ -31,26 +34,40 @@ class Labeller:
         self._axes = [table.grid.axis(name) for name in table.labels] or list(range(len(table.factors)))
         self._numbers = [_numbers(table.factors[axis]) for axis in self._axes]
         self._targets = check_targets(source, table)
-        self._unlabelled = not table.labels
+        # Without a class there is nothing to tell what a Dataset's targets stand for.
+        self._keeps_targets = set(table.labels) <= {*table.tags, *table.numbers} - {*filler.augmenter.learned}
         self.notes: tuple[str, ...] = ()
         if self._targets is not None:
             self._require_every_target(filler)
-        elif self._unlabelled:
+        elif not table.labels:
             _require_unchanged_targets(source, filler)
-        elif target_of(source.dataset[int(table.rows[0])]) is not None:
+        elif not self._keeps_targets and target_of(source.dataset[int(table.rows[0])]) is not None:
             self.notes = ("The Dataset's targets do not stand for the label, so labels come from the table.",)
 
-    def __call__(self, cell: Cell, row: int, source_cell: np.ndarray, item: Any) -> Any:
-        """The label of an image of `cell`, made from the Dataset's `item` at `row`, of `source_cell`."""
-        if self._unlabelled and (target := target_of(item)) is not None:
+    def __call__(self, filler: Filler, source: int, cell: Cell, action: Draw, item: Any) -> Any:
+        """The label of what `action` makes for `cell` from `source`, which is the Dataset's `item`."""
+        table, row = filler.table, int(filler.table.rows[source])
+        if self._keeps_targets and (target := target_of(item)) is not None:
             return target
         if self._targets is not None:
-            code, source_code = cell[self._axes[0]], int(source_cell[self._axes[0]])
+            code, source_code = cell[self._axes[0]], int(table.codes[source, self._axes[0]])
             self._targets.require(row, source_code, item)
             if code in self._targets.examples:
                 return target_of(item) if code == source_code else self._targets.of(code)
-        labels = tuple(numbers[cell[axis]] for axis, numbers in zip(self._axes, self._numbers, strict=True))
-        return labels[0] if len(labels) == 1 else labels
+        labels: list[Any] = []
+        for axis, numbers in zip(self._axes, self._numbers, strict=True):
+            factor = table.factors[axis]
+            if factor.name in table.tags:
+                hot = np.zeros(len(factor), np.float32)
+                hot[filler.tags_of(source)] = 1
+                labels.append(
+                    torch.from_numpy(np.delete(hot, factor.code(NO_TAG)) if NO_TAG in factor else hot)
+                )
+            else:
+                labels.append(
+                    filler.values(source, cell, action)[factor.name] if factor.scale else numbers[cell[axis]]
+                )
+        return labels[0] if len(labels) == 1 else tuple(labels)
 
     def _require_every_target(self, filler: Filler) -> None:
         """A class that only the augmenter knows has no target. Our number for it must not be another's."""

@@ -2,17 +2,20 @@
 
 import hashlib
 import io
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
+from random import Random
 
 import numpy as np
 from PIL import Image
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
+from edt_augment.applying import Draw
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import safe_name
 from edt_augment.filled.filler import Cell, Filler
@@ -31,9 +34,11 @@ class FillPlan:
 
     Attributes:
         cells: the missing cells to fill: all of them, or an even sample if there are over `most_images`.
-        per_cell: the images to generate in each.
+        per_cell: the images to generate in each; with tags, the least that it gets.
         bounded: whether `most_images` made either smaller.
         sources: for each generated image, its source's row in the table.
+        source_rows: that source's position among the images.
+        real_rows: the positions of the real images that are for training.
         copies: whether the real images are written too.
         origins: that row for each *job*: the generated images, and then the copies.
     """
@@ -60,13 +65,15 @@ class FillPlan:
                 "Raise --max-images, or leave out --per-cell."
             )
         self.cells = sorted(islice(self._missing_cells(), min(missing, most_images)))
-        wanted = per_cell or int(np.median(table.grid.counts))
+        wanted = per_cell or int(np.median(filler.grid.counts))
         self.per_cell = min(wanted, most_images // len(self.cells)) if self.cells else 0
         self.bounded = wanted * missing > most_images
-        self.sources = np.array(
-            [filler.source_for(cell, visit, seed) for cell in self.cells for visit in range(self.per_cell)],
-            np.int64,
-        )
+        # For each generated image: its cell's place in `cells`, its number there, and its source.
+        self._places, self._visits, self.sources = np.array(list(self._choose()), np.int64).reshape(-1, 3).T
+        self.source_rows = table.rows[self.sources]
+        # A set of annotations is written whole, with any image whose domain is not known.
+        unread = np.setdiff1d(table.incomplete.rows, table.unlabelled.rows) if source.annotations else []
+        self.real_rows = np.union1d(table.rows, unread).astype(np.int64)
         self.suffix = f".{file_format}" if filler.augmenter.channels in (1, 3) else ".tif"
         # Images that are stored inside their manifest need files too.
         self.copies = source.path(0) is None
@@ -76,9 +83,35 @@ class FillPlan:
     def __len__(self) -> int:
         return len(self.origins)
 
-    def cell(self, job: int) -> Cell | None:
-        """The cell that a job generates an image of; None for a copy."""
-        return self.cells[job // self.per_cell] if job < len(self.sources) else None
+    def cell(self, job: int) -> Cell:
+        """The cell that a job generates an image of."""
+        return self.cells[self._places[job]]
+
+    def action(self, job: int) -> Draw:
+        """What a job does to its source; for a copy, nothing."""
+        if job >= len(self.sources):
+            return Draw({}, {}, {})
+        return self.filler.action(int(self.sources[job]), self.cell(job), Random(f"{self.seed} {job}"))
+
+    def _choose(self) -> Iterator[tuple[int, int, int]]:
+        """An image with several tags counts towards the cell of each. The rarest tags choose first."""
+        filler, axis = self.filler, self.filler.tag_axis
+        if axis is None:
+            for (place, cell), visit in product(enumerate(self.cells), range(self.per_cell)):
+                yield place, visit, filler.source_for(cell, visit, self.seed)
+            return
+        made: Counter[Cell] = Counter()
+        used: set[tuple[int, ...]] = set()
+        for place, cell in sorted(enumerate(self.cells), key=lambda entry: filler.pool_size(entry[1])):
+            before, after, visit = cell[:axis], cell[axis + 1 :], 0
+            while made[cell] < self.per_cell:
+                source = filler.source_for(cell, visit, self.seed)
+                # An image goes to one domain again only once all the others have.
+                if (source, *before, *after) not in used or visit >= filler.pool_size(cell):
+                    used.add((source, *before, *after))
+                    made.update((*before, tag, *after) for tag in filler.tags_of(source))
+                    yield place, visit, source
+                visit += 1
 
     def older_folders(self) -> list[Path]:
         """The image folders that other fills left in the output folder."""
@@ -88,7 +121,7 @@ class FillPlan:
         ]
 
     def _missing_cells(self) -> Iterator[Cell]:
-        reach, grid = self.filler.reach, self.filler.table.grid
+        reach, grid = self.filler.reach, self.filler.grid
         cells = (reach[spread(step, reach.size, str(self.seed))] for step in range(reach.size))
         return (cell for cell in cells if not grid.has_seen(cell))
 
@@ -96,6 +129,7 @@ class FillPlan:
         table = self.filler.table
         settings = (table.factors, self.cells, self.per_cell, self.suffix, self.seed)
         digest = hashlib.sha256(ascii(settings).encode() + table.codes.tobytes() + table.rows.tobytes())
+        digest.update(b"".join(map(np.ndarray.tobytes, [self.sources, *table.numbers.values()])))
         digest.update(checksum({}, self.filler.augmenter.state_dict()).encode())
         digest.update(
             b"".join(self.source.map(self._content_hash, table.rows[np.unique(self.origins)].tolist()))
@@ -108,7 +142,10 @@ class FillPlan:
         # A file that Pillow cannot open is checked later, when it is decoded.
         with suppress(OSError), Image.open(io.BytesIO(content)) as image:
             self.require_storable(row, image.size)
-        return hashlib.sha256(content).digest()
+        digest = hashlib.sha256(content)
+        if self.source.annotations:
+            digest.update(self.source.annotations.stored(row))
+        return digest.digest()
 
     def require_storable(self, row: int, sides: tuple[int, ...]) -> None:
         """Raise if the output's format cannot hold an image of the size of `row`'s."""
@@ -128,5 +165,4 @@ class FillPlan:
         """A job's file, relative to the output folder."""
         if job >= len(self.sources):
             return f"{self.folder}/real/{job - len(self.sources):07}{self.suffix}"
-        cell, visit = divmod(job, self.per_cell)
-        return f"{self.folder}/{self._cell_folders[cell]}/{visit:05}{self.suffix}"
+        return f"{self.folder}/{self._cell_folders[self._places[job]]}/{self._visits[job]:05}{self.suffix}"

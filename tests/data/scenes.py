@@ -35,11 +35,14 @@ class Scene:
             mask[top : top + side, left : left + side] = number + 1
         return mask
 
-    def save(self, folder):
+    @property
+    def pixels(self):
         """Class `k` is bright in channel `k`."""
+        return np.where(self.mask[..., None] == [1, 2, 3], 240, 20).astype(np.uint8)
+
+    def save(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
-        pixels = np.where(self.mask[..., None] == [1, 2, 3], 240, 20).astype(np.uint8)
-        PIL.Image.fromarray(pixels).save(folder / f"{self.name}.png")
+        PIL.Image.fromarray(self.pixels).save(folder / f"{self.name}.png")
 
 
 SCENES = [

@@ -13,8 +13,6 @@ from edt_augment.data.paths import PathList
 if TYPE_CHECKING:
     import polars as pl
 
-# The column that lists the classes of an image's objects.
-OBJECTS = "objects"
 # One object, as COCO writes it: `category_id`, and any of `bbox`, `segmentation`, `keypoints` and `iscrowd`.
 Record = dict[str, Any]
 # Height and width.

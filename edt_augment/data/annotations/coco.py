@@ -13,9 +13,9 @@ import numpy as np
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import grouped
-from edt_augment.data.annotations.base import OBJECTS, Instances, Listing, Record, Size, class_lists, first_of
+from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, first_of
 from edt_augment.data.paths import PathList
-from edt_augment.data.roles import name_words
+from edt_augment.data.roles import OBJECTS, name_words
 from edt_augment.data.splits import means_training
 
 # The fields of an image that COCO itself defines. Any other may be a domain.

@@ -9,11 +9,12 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import OBJECTS, Annotations, Listing, Size, class_lists, first_of
+from edt_augment.data.annotations.base import Annotations, Listing, Size, class_lists, first_of
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
 from edt_augment.data.files import read_mask
 from edt_augment.data.folders import image_files, level_columns
 from edt_augment.data.paths import PathList
+from edt_augment.data.roles import OBJECTS
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "leftimg8bit", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gtfine", "ann_dir", "gt")
@@ -31,10 +32,12 @@ class MaskFolder(Annotations):
     Attributes:
         files: each image's mask.
         class_file: the list of the classes' names, if there is one.
+        listed: whether a manifest names the masks.
     """
 
     def __init__(self, files: PathList, inputs: tuple[Path, ...], class_file: Path | None) -> None:
         self.files, self.inputs, self.class_file = files, inputs, class_file
+        self.listed = inputs[0].is_file()
 
     def stored(self, row: int) -> bytes:
         return Path(self.files[row]).read_bytes()

@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 
 from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import OBJECTS, Instances, Listing, Record, Size, class_lists, first_of
+from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, first_of
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
 from edt_augment.data.folders import image_files
 from edt_augment.data.paths import PathList
+from edt_augment.data.roles import OBJECTS
 
 PARTS = ("train", "val", "test")
 # As a share of the image, whose size in pixels the labels do not give.

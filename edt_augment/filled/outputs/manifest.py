@@ -1,0 +1,121 @@
+"""A filled folder with a manifest: the given rows, and then the generated ones."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Mapping
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edt_augment._support.atomic import atomic_path
+from edt_augment._support.errors import EdtError
+from edt_augment.data.annotations.base import Size
+from edt_augment.data.roles import FILL_COLUMNS
+from edt_augment.data.spreadsheets import as_cell
+from edt_augment.filled.outputs.values import written_columns
+from edt_augment.filled.plan import FillPlan
+from edt_augment.kernels.placement import Placement
+
+_as_cell = lru_cache(4096, typed=True)(as_cell)
+
+
+class ManifestOutput:
+    """Where a plan's files go, and what describes them. Real images stay where they are.
+
+    Attributes:
+        index: the file that lists the images. It is written last.
+        reserved: the names of the columns that it has for itself.
+        rows: the real images that it lists, by their position in the source.
+        notes: what the user should know of the result.
+    """
+
+    index = "manifest.csv"
+    reserved: tuple[str, ...] = ("image", *FILL_COLUMNS)
+
+    def __init__(self, plan: FillPlan, columns: Mapping[str, Any]) -> None:
+        self.plan, self.columns, self.rows = plan, columns, plan.real_rows
+        self.notes: list[str] = []
+        if clash := [factor.name for factor in plan.filler.table.factors if factor.name in self.reserved]:
+            raise EdtError(
+                f"The new {self.index} has a {clash[0]!r} of its own. Rename that factor, and refit."
+            )
+
+    def file(self, job: int) -> str:
+        """A job's image, relative to the output folder."""
+        return self.plan.file(job)
+
+    def files_of(self, job: int) -> list[str]:
+        """The files that exist once a job is done."""
+        return [self.file(job)]
+
+    def companions(self, job: int, size: Size, placement: Placement | None) -> dict[str, bytes]:
+        """The files that go with a generated image of this size, which `placement` has moved."""
+        return {}
+
+    def descriptions(self) -> dict[str, bytes]:
+        """The files that describe the whole set, with `index` last."""
+        values = self.values() | self.marks()
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["image", *map(as_cell, values)])
+        files = self.real_files + list(map(self.file, range(len(self.plan.sources))))
+        sources = values.pop(FILL_COLUMNS[1])
+        writer.writerows(
+            zip(files, *(map(_as_text, column) for column in values.values()), sources, strict=True)
+        )
+        return {self.index: text.getvalue().encode(errors="surrogateescape")}
+
+    def values(self) -> dict[str, list[Any]]:
+        """Each factor's column: for the real images, and then for the generated ones."""
+        return written_columns(self.plan, self.columns, self.rows)
+
+    def marks(self) -> dict[str, list[Any]]:
+        """Likewise, whether an image is generated, and from which."""
+        table, sources = self.plan.filler.table, self.plan.source_rows
+        earlier = np.zeros(table.length, bool) if table.generated is None else table.generated
+        origins = [self.real_files[place] for place in np.searchsorted(self.rows, sources).tolist()]
+        marks = np.where(earlier[self.rows], "true", "false").tolist() + ["true"] * len(sources)
+        return dict(zip(FILL_COLUMNS, (marks, [None] * len(self.rows) + origins), strict=True))
+
+    def replaced(self) -> list[Path]:
+        """The files there that this fill would change or remove."""
+        paths = {self.plan.out / name: content for name, content in self.descriptions().items()}
+        return [it for it, content in reversed(paths.items()) if it.exists() and it.read_bytes() != content]
+
+    def finish(self) -> None:
+        """Write the descriptions, and clear away what a killed run left."""
+        for name, content in self.descriptions().items():
+            with atomic_path(self.plan.out / name) as temporary:
+                temporary.write_bytes(content)
+        for leftover in (self.plan.out / self.plan.folder).glob("*/.partial-*"):
+            leftover.unlink(missing_ok=True)
+
+    @cached_property
+    def real_files(self) -> list[str]:
+        """The image of each of `rows`, from the output folder."""
+        plan = self.plan
+        if plan.copies:
+            return [plan.file(job) for job in range(len(plan.sources), len(plan))]
+        out = plan.out.resolve()
+
+        @cache
+        def relative(folder: str) -> str:
+            real = Path(folder).resolve()
+            start = Path(os.path.relpath(real, out) if real.anchor == out.anchor else real).as_posix()
+            # With "./" in front, a name such as "=1.png" is no formula.
+            return start if start.startswith((".", real.anchor)) else f"./{start}"
+
+        paths = (os.path.split(plan.source.items[row]) for row in self.rows.tolist())
+        return [f"{relative(folder)}/{name}" for folder, name in paths]
+
+
+def _as_text(value: object) -> str:
+    return (
+        ""
+        if value is None
+        else _as_cell(json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value)
+    )
