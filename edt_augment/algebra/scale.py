@@ -5,6 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +87,12 @@ class Scale:
         return (self.edges[0] - margin, *self.edges, self.edges[-1] + margin)
 
     @cached_property
+    def marks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The codes of the bins and of the posts, and their numbers. Between two, numbers rise evenly."""
+        ticks = len(self) + np.arange(len(self.posts)) * float(1 << TICK_BITS)
+        return np.append(np.arange(len(self)), ticks), np.array(self.centres + self.posts)
+
+    @cached_property
     def digits(self) -> int:
         """The decimals to which a tick's number is rounded."""
         return 9 - math.floor(math.log10(min(b - a for a, b in pairwise(self.edges))))
@@ -121,8 +128,8 @@ class Scale:
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
         """`code` for an array."""
-        places = np.interp(self.unwrapped(numbers), self.posts, np.arange(len(self.posts)))
-        return len(self) + (places * (1 << TICK_BITS)).astype(np.int64)
+        (codes, marks), count = self.marks, len(self.centres)
+        return np.interp(self.unwrapped(numbers), marks[count:], codes[count:]).astype(np.int64)
 
     def number(self, code: int) -> float:
         """What a code stands for; on a circle, from 0 up to the period."""
@@ -133,7 +140,14 @@ class Scale:
         part = min(int(place), count + 1)
         return self._wrapped(posts[part] + (place - part) * (posts[part + 1] - posts[part]))
 
-    def bin_of_code(self, codes):  # type: ignore[no-untyped-def]
+    def numbers(self, codes: np.ndarray) -> np.ndarray:
+        """`number` for an array."""
+        numbers = np.interp(codes, *self.marks)
+        if self.period is None:
+            return numbers.round(self.digits)
+        return (numbers % self.period).round(self.digits) % self.period
+
+    def bin_of_code(self, codes: Any) -> Any:
         """For an int, an array or a tensor. Negative codes stay as they are."""
         count = len(self.centres)
         part = (codes - count) >> TICK_BITS
@@ -146,7 +160,7 @@ class Scale:
         stop = len(self) if stop is None else stop
         return range(*(len(self) + ((edge + 1) << TICK_BITS) for edge in (first, stop)))
 
-    def unwrapped(self, numbers):  # type: ignore[no-untyped-def]
+    def unwrapped(self, numbers: Any) -> Any:
         """A float, an array or a tensor, moved by whole periods to lie between the ends of the margins."""
         if self.period is None:
             return numbers

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, Scale
-from edt_augment.algebra.scale import TICK_BITS
+from edt_augment.algebra import Factor
+from edt_augment.applying.numbers import moved_numbers, number_codes
 
 
 def in_type_of(value: Any, given: Any) -> Any:
@@ -45,44 +45,10 @@ def _numbers(factor: Factor, like: Tensor) -> Tensor:
     return torch.tensor(numbers, dtype=dtype).to(like.device, non_blocking=True)
 
 
-def _precise(numbers: Tensor) -> Tensor:
-    return numbers.float() if numbers.is_mps else numbers.double()
-
-
-def _ticks(factor: Factor, scale: Scale, given: Tensor) -> Tensor:
-    """`Factor.exact_code` for a tensor, on its device."""
-    numbers = _precise(given.detach().flatten())
-    if torch.compiler.is_compiling() or not given.is_cpu:
-        torch._assert_async(numbers.isfinite().all(), f"{factor.name!r} takes finite numbers.")
-    elif len(numbers):
-        # These raise or warn, if any number calls for it.
-        for extreme in numbers.aminmax():
-            factor.exact_code(extreme.item())
-        return torch.from_numpy(scale.codes(numbers.numpy()))
-    posts = torch.tensor(scale.posts, dtype=numbers.dtype).to(given.device, non_blocking=True)
-    numbers = scale.unwrapped(numbers).clamp(scale.posts[0], scale.posts[-1])
-    part = (numbers[:, None] >= posts[1:-1]).sum(1)
-    places = part + (numbers - posts[part]) / posts.diff()[part]
-    return len(scale) + (places * (1 << TICK_BITS)).long()
-
-
-def _numbers_at(scale: Scale, codes: Tensor) -> Tensor:
-    """`Scale.number` for a tensor, on its device."""
-    count, places = len(scale), _precise(codes - len(scale)) / (1 << TICK_BITS)
-    marks = torch.tensor(scale.centres + scale.posts, dtype=places.dtype).to(codes.device, non_blocking=True)
-    centres, posts = marks[:count], marks[count:]
-    part = places.long().clamp(0, count + 1)
-    numbers = posts[part].lerp(posts[part + 1], places - part)
-    numbers = torch.where(codes < count, centres[codes.clamp(0, count - 1)], numbers)
-    if scale.period is None:
-        return numbers.round(decimals=scale.digits)
-    return (numbers % scale.period).round(decimals=scale.digits) % scale.period
-
-
 def code_column(factor: Factor, given: Any, count: int, device: torch.device) -> Tensor:
     """The (count,) exact codes of `count` values, or of one for all."""
     if factor.scale and isinstance(given, Tensor):
-        codes = _ticks(factor, factor.scale, given)
+        codes = number_codes(factor, given)
     elif isinstance(given, Tensor):
         matches = given.reshape(-1, 1) == _numbers(factor, given)
         found = matches.any(1)
@@ -103,11 +69,7 @@ def code_column(factor: Factor, given: Any, count: int, device: torch.device) ->
 def value_column(factor: Factor, codes: Tensor, given: Any, shape: Sequence[int]) -> Any:
     """The values of `codes`, in the form of the `given` ones. A number that stays is kept to its last bit."""
     if factor.scale and isinstance(given, Tensor):
-        codes, old = codes.to(given.device), given.flatten()
-        old = old if old.is_floating_point() else old.to(torch.get_default_dtype())
-        numbers = old.where(
-            codes == _ticks(factor, factor.scale, old), _numbers_at(factor.scale, codes).to(old)
-        )
+        numbers = moved_numbers(factor.scale, codes.to(given.device), given)
         return numbers.view(given.shape if given.numel() == len(codes) else tuple(shape))
     if isinstance(given, Tensor):
         numbers = _numbers(factor, given)[codes.to(given.device)]
