@@ -89,6 +89,8 @@ class RandomFactorAction(v2.Transform):
         return f"factors={self._sampler.factors}, p={self.p}{order}"
 
     def forward(self, *inputs: Any) -> Any:
+        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+            raise EdtError("TorchScript's exporter lacks operators for this. Export with dynamo=True.")
         return super().forward(*_mark_leaves(inputs))
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:

@@ -28,7 +28,7 @@ def test_a_transform_loads_nothing_that_fits():
 @pytest.mark.parametrize(
     "module",
     [
-        *(f"edt_augment.commands.{name}" for name in ("audit", "fill", "fit")),
+        *(f"edt_augment.commands.{name}" for name in ("apply", "audit", "fill", "fit")),
         "training_hooks.compare.command",
     ],
 )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,9 +54,14 @@ def holds_input(files: Sequence[Path], inputs: Inputs) -> bool:
             # A folder of images has no manifest.
             with suppress(EdtError):
                 read = manifests_in(item.expanduser())
-        # Looking up every image is slow, and only an image can be one of them.
-        elif item is not None and any(map(_is_image, files)):
-            read = map(item.path, range(len(item)))
+        elif item is not None:
+            read = [item.side_table, *getattr(item.annotations, "inputs", ())]
+            # Looking up every image is slow, and only an image can be one of them.
+            if any(map(_is_image, files)):
+                masks = getattr(item.annotations, "files", ())
+                read = chain(
+                    read, map(item.path, range(len(item))), (Path(masks[i]) for i in range(len(masks)))
+                )
         if not known.isdisjoint(_identities(read)):
             return True
     return False

@@ -1,0 +1,1 @@
+"""Bringing image files to given values, for `edt-apply`."""
