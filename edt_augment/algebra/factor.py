@@ -91,7 +91,7 @@ class Factor:
             raise unknown("kind of factor", self.kind, KINDS)
         if len(self._codes) != len(self.values):
             raise EdtError(f"Factor {self.name!r} lists a value twice. Give each value once.")
-        if self.kind == "continuous" if self.scale is None else len(self.scale) != len(self):
+        if self.scale and len(self.scale) != len(self):
             raise EdtError(f"Factor {self.name!r} needs one bin for each value. Use Factor.of_numbers.")
 
     def __len__(self) -> int:

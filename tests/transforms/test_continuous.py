@@ -148,3 +148,16 @@ def test_it_is_stored_by_its_bins_and_survives_copies(circle, tmp_path):
         assert other.read(IMAGE) == circle.read(IMAGE)
     other.load_state_dict({name: 0 * value for name, value in other.state_dict().items()})
     assert torch.allclose(moved(other, 3.3, 17.1), IMAGE)
+
+
+def test_a_filled_dataset_describes_the_number_of_each_image(line):
+    numbers = np.linspace(-0.95, 0.95, 16)
+    dataset = edt.FilledDataset(BATCH, line, {"label": (numbers > 0) * 1, "gain": numbers}, length=48)
+    dataset.set_epoch(0)
+    drawn = set()
+    for index in range(len(dataset)):
+        about = dataset.describe(index)
+        source, number = about["source"], about["factors"]["gain"]
+        assert (dataset[index][0] - moved(line, numbers[source], number, BATCH[source])).abs().max() < 1e-4
+        drawn.add(number)
+    assert drawn - set(numbers)
