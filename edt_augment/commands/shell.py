@@ -22,7 +22,10 @@ from edt_augment.reports.wording import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-DATA_HELP = "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines), a COCO file, or a folder of images, YOLO labels or masks."
+DATA_HELP = (
+    "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines), a COCO file, "
+    "or a folder of images, YOLO labels or masks."
+)
 
 DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP, show_default=False)]
 LabelOption = Annotated[
@@ -34,8 +37,9 @@ FactorOption = Annotated[
     typer.Option(
         "--factor",
         metavar="COLUMN[:KIND]",
-        help="A column to learn; by default, every domain. KIND is categorical, ordered, cyclic, or an order "
-        "such as 'small<medium<large' or 'cyclic:north<east<south<west'. Repeatable.",
+        help="A column to learn; by default, every domain. KIND is categorical, ordered, cyclic, continuous, "
+        "a period as in 'cyclic:24', or an order such as 'small<medium<large' or "
+        "'cyclic:north<east<south<west'. Repeatable.",
     ),
 ]
 PairByOption = Annotated[
@@ -67,8 +71,12 @@ RootOption = Annotated[
 ]
 TableOption = Annotated[
     Path | None,
+    typer.Option("--table", metavar="FILE", help="More columns, such as a domain, joined on name or id."),
+]
+SaveLooksOption = Annotated[
+    Path | None,
     typer.Option(
-        "--table", metavar="FILE", help="More columns, such as the domain, joined on file name or id."
+        "--save-looks", metavar="FILE.csv", help="With --discover, write a manifest with the looks."
     ),
 ]
 LayoutOption = Annotated[

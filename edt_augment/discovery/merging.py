@@ -21,21 +21,26 @@ _PLAINLY = 2
 _CLEAR = 5.5
 # A soft gap counts only at this distance, in the features' own units.
 _STRIKING = 2
-# The least share of what the look could tell of the class, in bits, that counts as a tie.
+# Two classes with two looks reach this when each has its own look three times in four.
 _WEAKEST_TIE = 0.2
 _CHANCE = 1e-3
 
 
-def is_tied(cells: np.ndarray) -> bool:
-    """Whether the look tells much of the class, and more than by chance, going by (classes, looks) counts."""
-    cells = cells[cells.any(1)][:, cells.any(0)]
-    if min(cells.shape) < 2:
-        return False
-    of_class, of_look = stats.entropy(cells.sum(1)), stats.entropy(cells.sum(0))
-    told = of_class + of_look - stats.entropy(cells.ravel())
-    freedom, images = (cells.shape[0] - 1) * (cells.shape[1] - 1), cells.sum()
-    by_chance = special.chdtrc(freedom, 2 * images * told) > _CHANCE
-    return not by_chance and told - freedom / (2 * images) >= _WEAKEST_TIE * min(of_class, of_look)
+def tie(counts: np.ndarray) -> float:
+    """From 0 to 1, how much the rows and the columns of `counts` tell of each other, beyond chance."""
+    counts = counts[counts.any(1)][:, counts.any(0)]
+    if min(counts.shape) < 2:
+        return 0
+    of_rows, of_columns = stats.entropy(counts.sum(1)), stats.entropy(counts.sum(0))
+    told = of_rows + of_columns - stats.entropy(counts.ravel())
+    freedom, images = (counts.shape[0] - 1) * (counts.shape[1] - 1), counts.sum()
+    if special.chdtrc(freedom, 2 * images * max(told, 0)) > _CHANCE:
+        return 0
+    return (told - freedom / (2 * images)) / min(of_rows, of_columns)
+
+
+def is_tied(counts: np.ndarray) -> bool:
+    return tie(counts) >= _WEAKEST_TIE
 
 
 class Groups:
@@ -145,15 +150,16 @@ def _joinable(groups: Groups, plain: bool) -> Iterator[list[int]]:
     spanning = (classes > 1) & ~small
     # A group of one class may be a kind of that class, unless it is as far from all others as looks are.
     between_looks = distances[sharing & spanning & spanning[:, None]].min(initial=np.inf)
-    weak = small | (~spanning & (distances.min(1) <= between_looks))
+    weak = small if plain else small | (~spanning & (distances.min(1) <= between_looks))
     island = connected_components(sharing, directed=False)[1]
     order = groups.look_distances()
+    pairs = sorted(map(list, combinations(range(len(groups)), 2)), key=lambda pair: order[*pair])
 
-    for pair in sorted(map(list, combinations(range(len(groups)), 2)), key=lambda pair: order[*pair]):
-        distance = distances[*pair]
+    # These come first, since they would pass off a class's ways as a look's.
+    yield from (pair for pair in pairs if distances[*pair] < _STRIKING and not groups.are_clear(pair))
+    for pair in pairs:
         cut_off = classes[pair].all() and island[pair[0]] != island[pair[1]]
-        by_class = not sharing[*pair] and distance < max(map(groups.class_distance, pair))
+        by_class = not sharing[*pair] and distances[*pair] < max(map(groups.class_distance, pair))
         alike = groups.are_near(pair) and (plain or not is_tied(groups.cells[:, pair]))
-        faint = distance < _STRIKING and not groups.are_clear(pair)
-        if weak[pair].any() or cut_off or by_class or alike or faint:
+        if weak[pair].any() or cut_off or by_class or alike:
             yield pair

@@ -1,19 +1,21 @@
 """Groups of images with a gap between them. A cloud that is merely wide or long stays whole."""
 
 import numpy as np
+from scipy import special
 
 # Features that differ by less than this look the same.
 RESOLUTION = 0.03
-FEWEST_IMAGES = 10
+FEWEST_IMAGES = 7
 _MOST_MODES = 64
 _NEIGHBOURHOODS = 12
 _MOST_CLASS_STARTS = 16
-_AXES = 4
+_START_AXES = 4
 _ROUNDS = 8
-_IMAGES_PER_DIMENSION = 20
-# A valley counts if it is at most this share of the lower peak, and this many standard errors below it.
+# At each stage of the search. With fewer images for each axis, chance alone would open gaps.
+_IMAGES_PER_AXIS = (30, 20, 12)
+# A valley counts if it is at most this share of the lower peak, and as low by chance less often than this.
 _DEPTH = 0.3
-_SURENESS = 3.3
+_CHANCE = 3e-4
 
 
 def find_modes(features: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -41,15 +43,16 @@ def _cut(features: np.ndarray, classes: np.ndarray, rng: np.random.Generator) ->
         return None
     centred = features - features.mean(0)
     variances, axes = np.linalg.eigh(centred.T @ centred / count)
-    kept = np.flatnonzero(variances > RESOLUTION**2)[::-1][: 1 + count // _IMAGES_PER_DIMENSION]
+    kept = np.flatnonzero(variances > RESOLUTION**2)[::-1]
     if not len(kept):
         return None
     variances, points = variances[kept], centred @ axes[:, kept]
     starts = _starts(points, classes, rng)
     sides = starts[:, :0]
     best, found = 0.0, None
-    for ridge in np.geomspace(variances[0] / 10, RESOLUTION**2, 3):
-        scaled = points / np.sqrt((variances + ridge) * count)
+    ridges = np.geomspace(variances[0] / 10, RESOLUTION**2, len(_IMAGES_PER_AXIS))
+    for ridge, images in zip(ridges, _IMAGES_PER_AXIS, strict=True):
+        scaled = (points / np.sqrt((variances + ridge) * count))[:, : 2 + count // images]
         sides = np.hstack([sides, starts])
         for _ in range(_ROUNDS):
             sides = sides[:, (sides.sum(0) > 1) & ((~sides).sum(0) > 1)]
@@ -65,7 +68,7 @@ def _cut(features: np.ndarray, classes: np.ndarray, rng: np.random.Generator) ->
 
 
 def _starts(points: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(N, S) first guesses at a side: halves of the widest axes, neighbourhoods, and classes."""
+    """(N, S) first guesses: halves of the widest axes, neighbourhoods, and classes."""
     nearest, regions = np.full(len(points), np.inf), np.zeros(len(points), np.int64)
     centre = rng.integers(len(points))
     for region in range(_NEIGHBOURHOODS):
@@ -75,12 +78,16 @@ def _starts(points: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -
         centre = rng.choice(len(points), p=(nearest + RESOLUTION**2) / (nearest + RESOLUTION**2).sum())
     chosen = rng.permutation(np.unique(classes))[:_MOST_CLASS_STARTS]
     return np.hstack(
-        [points[:, :_AXES] > 0, regions[:, None] == np.arange(_NEIGHBOURHOODS), classes[:, None] == chosen]
+        [
+            points[:, :_START_AXES] > 0,
+            regions[:, None] == np.arange(_NEIGHBOURHOODS),
+            classes[:, None] == chosen,
+        ]
     )
 
 
 def _left_out_places(scaled: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """(N, S) each image's side by ridge regression on the others alone, so that noise opens no gap."""
+    """(N, S) each image's side by ridge regression on the others, so that noise opens no gap."""
     targets = sides - sides.mean(0)
     leverage = (scaled**2).sum(1, keepdims=True)
     return (scaled @ (scaled.T @ targets) - leverage * targets) / (1 - leverage)
@@ -96,6 +103,9 @@ def _gap(places: np.ndarray, side: np.ndarray) -> tuple[float, float]:
     counts = ordered.searchsorted(centres + width / 2) - ordered.searchsorted(centres - width / 2)
     lowest = 6 + counts[6:15].argmin()
     valley, peak = counts[lowest], min(counts[:lowest].max(), counts[lowest + 1 :].max())
-    if valley > _DEPTH * peak or peak - valley <= _SURENESS * np.sqrt(peak + valley):
+    # A small group is still no accident if it is much narrower than the valley.
+    tight = min((abs(places - middle) < width / 6).sum() for middle in (low, high))
+    chance = min(special.bdtr(valley, valley + peak, 1 / 2), special.bdtr(valley, valley + tight, 3 / 4))
+    if valley > _DEPTH * peak or chance > _CHANCE:
         return 0, 0
     return 1 - (valley + 1) / (peak + 1), centres[lowest]

@@ -12,7 +12,7 @@ from edt_augment.discovery.naming import Namer
 from edt_augment.discovery.space import SAMPLE, Space, balanced_sample
 
 _MOST_NAMED = 1000
-_MOST_VALUES = 100
+MOST_VALUES = 100
 
 
 def read_domains(
@@ -27,32 +27,34 @@ def read_domains(
 
     Only the images of the table's own rows are opened, and none if no domain is empty.
     """
-    rows = np.concatenate([table.incomplete.rows, table.rows])
-    codes = np.concatenate([table.incomplete.codes, table.codes])
+    if not len(table.incomplete):
+        return table
+    rows, codes, classes = training_images(table)
     guesses, notes = np.full_like(table.incomplete.codes, EMPTY), []
     for name in table.learned:
         axis = table.grid.axis(name)
         values, factor = codes[:, axis], table.factors[axis]
         if not (empty := np.flatnonzero(values == EMPTY)).size:
             continue
-        if factor.scale is not None or len(factor) > _MOST_VALUES:
+        if factor.scale is not None or len(factor) > MOST_VALUES:
             notes.append(
-                f"An empty {name!r} stays unknown: only up to {_MOST_VALUES} distinct values are read."
+                f"An empty {name!r} stays unknown: only up to {MOST_VALUES} distinct values are read."
             )
             continue
         table.require_images(len(source))
         encoder = encoder or Encoder()
-        classes = class_codes(codes[:, [table.grid.axis(label) for label in table.labels]])
         guesses[empty, axis], checked = _read(source, rows, classes, values, encoder, seed, progress)
         notes.append(_note(name, guesses[empty, axis], checked, encoder))
     return replace(table.completed(guesses), notes=(*table.notes, *notes)) if notes else table
 
 
-def class_codes(labels: np.ndarray) -> np.ndarray:
-    """(N,) a code for each combination of (N, L) labels, or -1 where one is empty."""
-    classes, known = np.full(len(labels), -1), (labels != EMPTY).all(1)
+def training_images(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The incomplete rows and then the others, their (N, F) codes, and their (N,) classes or -1."""
+    codes = np.concatenate([table.incomplete.codes, table.codes])
+    labels = codes[:, [table.grid.axis(name) for name in table.labels]]
+    classes, known = np.full(len(codes), EMPTY), (labels != EMPTY).all(1)
     classes[known] = row_ids(labels[known])
-    return classes
+    return np.concatenate([table.incomplete.rows, table.rows]), codes, classes
 
 
 def _read(
