@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from uuid import uuid4
 
 from edt_augment._support.errors import EdtError
 
@@ -15,19 +14,19 @@ _PARTIAL = ".partial-"
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary sibling of `path` to write to; it replaces `path` only if the block succeeds."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{_PARTIAL}{uuid4().hex}{path.suffix}")
+    path = path if isinstance(path, Path) else Path(path)
+    if not (folder := path.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{_PARTIAL}{os.urandom(16).hex()}{path.suffix}")
     try:
         yield temporary
         temporary.replace(path)
-    except OSError as error:
+    except BaseException as error:
+        temporary.unlink(missing_ok=True)
         # A full disk names no file, and the temporary one means nothing to the user.
-        if error.errno and error.filename in (None, str(temporary)):
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(temporary)):
             error.filename = str(path)
         raise
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def remove_partial_files(folder: Path) -> None:

@@ -1,15 +1,16 @@
 """One run of `edt-apply`: which files are still to write, and writing them."""
 
 import csv
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from shutil import copyfile
+from shutil import copyfileobj
 from typing import NamedTuple
 
 import numpy as np
 
-from edt_augment._support.atomic import atomic_path, remove_partial_files
+from edt_augment._support.atomic import remove_partial_files
 from edt_augment._support.errors import EdtError
 from edt_augment._support.tasks import IMAGES_PER_TASK
 from edt_augment.algebra import name_key
@@ -19,6 +20,7 @@ from edt_augment.converting.pixels import Layers
 from edt_augment.converting.record import Record, content_hash
 from edt_augment.data import EMPTY
 from edt_augment.data.columns import encode
+from edt_augment.data.files import File
 from edt_augment.data.rewriting import read_original
 from edt_augment.data.spreadsheets import as_cell
 from edt_augment.model.reader import UNKNOWN
@@ -87,7 +89,7 @@ class Conversion:
     def earlier(self, image: int) -> Outcome | None:
         """The outcome of an earlier run, if the file in this image's place is its result."""
         try:
-            origin = self._origin(image)
+            origin = self._origin(image, self.inventory.file(image))
         except EdtError as error:
             return Outcome(failure=str(error))
         number = self._record.find(origin, self.path(image))
@@ -118,7 +120,8 @@ class Conversion:
         return outcomes
 
     def _write(self, image: int) -> Outcome:
-        file, origin = self.inventory.file(image), self._origin(image)
+        file = self.inventory.content(image)
+        origin = self._origin(image, file)
         pixels, write = read_original(file)
         layers = Layers(pixels, self.augmenter.applier)
         del pixels
@@ -128,23 +131,22 @@ class Conversion:
         outcome = Outcome(bool(target), sum(1 << axis for axis, code in source.items() if code == UNKNOWN))
         if target:
             layers.change(target, source)
-        with atomic_path(self.path(image)) as temporary:
-            if target:
-                array = layers.joined()
-                del layers
-                with temporary.open("wb") as stream:
-                    write(stream, array)
+        array = layers.joined() if target else None
+        del layers
+        with self._record.adding(origin, self.path(image), outcome.number) as stream:
+            if array is not None:
+                write(stream, array)
             elif isinstance(file, bytes):
-                temporary.write_bytes(file)
+                stream.write(file)
             else:
-                copyfile(file, temporary)
-            self._record.add(origin, temporary, outcome.number)
+                with Path(file).open("rb") as original:
+                    copyfileobj(original, stream)
         return outcome
 
-    def _origin(self, image: int) -> bytes:
+    def _origin(self, image: int, file: File) -> bytes:
         """All that an image's result depends on."""
         sources = [int(codes[image]) for codes in self._sources.values()]
-        return self._settings + repr(sources).encode() + content_hash(self.inventory.file(image))
+        return self._settings + repr(sources).encode() + content_hash(file)
 
     def wrote_manifest(self, path: Path) -> bool:
         """Whether the file is an earlier run's manifest of the same images."""
@@ -165,12 +167,12 @@ class Conversion:
             value = as_cell(factors[axis].value(code))
             table[name] = ["" if outcomes[image].unread >> axis & 1 else value for image in images]
         rows = zip(images, zip(*table.values(), strict=True), strict=True)
-        with atomic_path(path) as temporary:
-            with temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
-                writer = csv.writer(stream)
-                writer.writerow(map(as_cell, table))
-                writer.writerows(row for image, row in rows if not outcomes[image].failure)
-            self._record.add(self._manifest_origin(), temporary, 0)
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(map(as_cell, table))
+        writer.writerows(row for image, row in rows if not outcomes[image].failure)
+        with self._record.adding(self._manifest_origin(), path, 0) as stream:
+            stream.write(text.getvalue().encode(errors="surrogateescape"))
 
     def _manifest_origin(self) -> bytes:
         return self._settings + os.fsencode("\0".join(self.inventory.names))

@@ -17,6 +17,8 @@ from edt_augment.data.folders import image_files
 from edt_augment.data.paths import PathList
 from edt_augment.data.reading import read_listing
 
+_LARGE_FILE = 2**24
+
 
 @dataclass(frozen=True)
 class Inventory:
@@ -38,6 +40,14 @@ class Inventory:
 
     def file(self, image: int) -> File:
         return self.source.items[image] if self.folder is None else f"{self.folder}/{self.names[image]}"
+
+    def content(self, image: int) -> File:
+        """The file's bytes, which are quicker to read several times, unless they would burden memory."""
+        file = self.file(image)
+        if isinstance(file, bytes):
+            return file
+        with opened(file) as stream:
+            return stream.read() if os.fstat(stream.fileno()).st_size < _LARGE_FILE else file
 
     def sizes(self) -> Iterator[int]:
         """Each file's bytes; 0 for one that is missing."""

@@ -2,7 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from edt_augment._support.atomic import atomic_path
 from edt_augment.data.files import File, opened
@@ -13,7 +16,15 @@ _LINE = re.compile(r"^([0-9a-f]{32}) (\d+);$", re.MULTILINE)
 
 def content_hash(file: File) -> bytes:
     with opened(file) as stream:
-        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+        return _hash_of(stream)
+
+
+def _hash_of(stream: BinaryIO) -> bytes:
+    """`hashlib.file_digest` spends longer on its buffer than on a small file."""
+    digest = hashlib.sha256()
+    while block := stream.read(2**16):
+        digest.update(block)
+    return digest.digest()
 
 
 class Record:
@@ -29,12 +40,16 @@ class Record:
 
     def find(self, origin: bytes, file: Path) -> int | None:
         """The number that was added with this file and origin."""
-        return self._known.get(_key(origin, file)) if self._known and file.is_file() else None
+        return self._known.get(_key(origin, content_hash(file))) if self._known and file.is_file() else None
 
-    def add(self, origin: bytes, file: Path, number: int) -> None:
-        """Call it before the file takes its name, so that a killed run leaves none that is not listed."""
-        with self._journal.open("a") as journal:
-            journal.write(f"\n{_key(origin, file)} {number};")
+    @contextmanager
+    def adding(self, origin: bytes, file: Path, number: int) -> Iterator[BinaryIO]:
+        """Write a file atomically, and list it before it takes its name, in case the run is killed."""
+        with atomic_path(file) as temporary, temporary.open("w+b") as stream:
+            yield stream
+            stream.seek(0)
+            with self._journal.open("ab", buffering=0) as journal:
+                journal.write(f"\n{_key(origin, _hash_of(stream))} {number};".encode())
 
     def tidy(self) -> None:
         """Join the journals into one file, which does not depend on the order of the work."""
@@ -52,5 +67,5 @@ class Record:
         return {key: int(number) for key, number in lines}
 
 
-def _key(origin: bytes, file: Path) -> str:
-    return hashlib.sha256(origin + content_hash(file)).hexdigest()[:32]
+def _key(origin: bytes, result: bytes) -> str:
+    return hashlib.sha256(origin + result).hexdigest()[:32]

@@ -13,6 +13,7 @@ from PIL import Image, JpegImagePlugin
 from edt_augment._support.errors import EdtError
 from edt_augment.data import png
 from edt_augment.data.files import (
+    TIFF_STARTS,
     File,
     Pixels,
     open_image,
@@ -57,7 +58,7 @@ def read_original(file: File) -> Original:
         stream.seek(0)
         if start == png.SIGNATURE:
             write, turn = _like_png(stream)
-        elif start.startswith((b"II", b"MM")):
+        elif start.startswith(TIFF_STARTS):
             write, turn = _like_tiff(stream, pixels)
         else:
             image = open_image(stream)
