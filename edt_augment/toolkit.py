@@ -12,7 +12,7 @@ from edt_augment._support.progress import Progress, silent
 from edt_augment._support.schedule import rate_share
 from edt_augment._support.seeding import seeded_training
 from edt_augment.applying import Draw, where_active
-from edt_augment.applying.values import code_column
+from edt_augment.applying.values import code_column, value_column
 from edt_augment.augmenter import as_augmenter
 from edt_augment.compositional import CompositionalModel
 from edt_augment.compositional.energies import cell_loss, cell_totals, class_logits
@@ -20,6 +20,8 @@ from edt_augment.compositional.head import domain_sizes
 from edt_augment.compositional.stages import middle_stages
 from edt_augment.compositional.taps import Taps
 from edt_augment.data.sample import small_shape
+from edt_augment.discovery.encoder import Encoder
+from edt_augment.discovery.reading import read_domains
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.unet.losses import augmenter_loss
 from edt_augment.kernels.base import run

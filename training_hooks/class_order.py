@@ -74,7 +74,8 @@ class ClassOrder:
         if all(self._own_order()):
             self._tried = self._fitting = IMAGES_TRIED
             return
-        columns = {**sources, self.axis: labels}
+        columns = {axis: self.augmenter.factors[axis].coarse(codes) for axis, codes in sources.items()}
+        columns[self.axis] = labels
         cells = np.column_stack([column.numpy(force=True) for column in columns.values()])
         cells = cells[(cells >= 0).all(1)]
         self._tried += len(cells)

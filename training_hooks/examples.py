@@ -1,7 +1,7 @@
 """Labelled images at training size, and balanced batches of them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from edt_augment.algebra import row_ids
 from edt_augment.toolkit import to_unit
+from training_hooks.tasks import Task
 
 Balance = Literal["class", "domain", "cell"]
 # A covariance or a split-half gradient of fewer images is mostly noise.
@@ -24,7 +25,8 @@ class Batch:
     """
     Attributes:
         images: (B, C, H, W) floats in [0, 1].
-        labels, domains: (B,) indices.
+        labels: (B,) class indices, or the examples' (B, K) targets if they have those.
+        domains: (B,) indices.
         cells: (B, F) codes.
         rows: (B,) positions among the examples.
     """
@@ -59,15 +61,21 @@ class Examples:
     """
     Attributes:
         images: (N, C, H, W), uint8 or floats in [0, 1], in memory or mapped from a file.
-        cells: (N, F) int64 codes.
+        cells: (N, F) int64 codes; -1 where a value is not known.
         label_axis: the column of `cells` that is predicted. The others together are the domain.
         rows: which of the images belong to this set, if not all; `cells` then has one row for each of these.
+        targets: (N, K) numbers, or a 0 or 1 for each tag, if the `task` is not classification. The label's
+            code then only says what an image is matched on.
+        unlabelled: more images to train on, whose label is -1.
     """
 
     images: Tensor
     cells: Tensor
     label_axis: int = 0
     rows: Tensor | None = None
+    targets: Tensor | None = None
+    task: Task = field(default_factory=Task)
+    unlabelled: "Examples | None" = None
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -80,9 +88,14 @@ class Examples:
     def classes(self) -> int:
         return int(self.labels.max()) + 1
 
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model of these gives for an image."""
+        return self.classes if self.targets is None else self.targets.shape[1]
+
     @cached_property
     def domains(self) -> Tensor:
-        return torch.from_numpy(row_ids(np.delete(self.cells.numpy(), self.label_axis, axis=1)))
+        return torch.from_numpy(row_ids(np.delete(self.cells.numpy(), self.label_axis, axis=1) + 1))
 
     @property
     def domain_count(self) -> int:
@@ -90,7 +103,7 @@ class Examples:
 
     @cached_property
     def cell_ids(self) -> Tensor:
-        return torch.from_numpy(row_ids(self.cells.numpy()))
+        return torch.from_numpy(row_ids(self.cells.numpy() + 1))
 
     @cached_property
     def one_per_cell(self) -> "Examples":
@@ -100,14 +113,15 @@ class Examples:
     def select(self, keep: Tensor) -> "Examples":
         """The examples that a mask or a list of positions picks. No image is copied."""
         rows = torch.arange(len(self)) if self.rows is None else self.rows
-        return replace(self, cells=self.cells[keep], rows=rows[keep])
+        targets = None if self.targets is None else self.targets[keep]
+        return replace(self, cells=self.cells[keep], rows=rows[keep], targets=targets)
 
     def batch(self, positions: Tensor, device: torch.device | str = "cpu") -> Batch:
         images = self.images[positions if self.rows is None else self.rows[positions]].to(device)
         cells = self.cells[positions].to(device)
         return Batch(
             to_unit(images.contiguous(memory_format=torch.channels_last)),
-            cells[:, self.label_axis],
+            cells[:, self.label_axis] if self.targets is None else self.targets[positions].to(device),
             self.domains[positions].to(device),
             cells,
             positions,

@@ -1,6 +1,7 @@
 """Training only a linear head, on features that a pretrained backbone gives once for each image."""
 
 import hashlib
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -55,11 +56,20 @@ def frozen(model: Classifier, cache: FeatureCache) -> Classifier:
 
 def encoded(examples: Examples, method: Method, model: Classifier, device: torch.device) -> Examples:
     """The examples with features for images. A method that augments adds one changed copy of each."""
-    features, cells = [], []
+    encode = model.backbone.encode
+    features, cells, labels = [], [], []
     for batch in examples.batches(device):
         changed = method.augmented(batch)
         for each in (batch,) if changed is batch else (batch, changed):
-            features.append(model.backbone.encode(each.images).cpu())  # type: ignore[operator]
-            cells.append(each.cells.to("cpu", copy=True))
-            cells[-1][:, examples.label_axis] = each.labels
-    return Examples(torch.cat(features), torch.cat(cells), examples.label_axis)
+            features.append(encode(each.images).cpu())  # type: ignore[operator]
+            cells.append(each.cells.cpu())
+            labels.append(each.labels.cpu())
+    result = Examples(torch.cat(features), torch.cat(cells), examples.label_axis, task=examples.task)
+    if examples.targets is None:
+        result.cells[:, examples.label_axis] = torch.cat(labels)
+    else:
+        result = replace(result, targets=torch.cat(labels))
+    if (spare := examples.unlabelled) is None or not method.uses_unlabelled:
+        return result
+    rows = [encode(batch.images).cpu() for batch in spare.batches(device)]  # type: ignore[operator]
+    return replace(result, unlabelled=replace(spare, images=torch.cat(rows), rows=None))

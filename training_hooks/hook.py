@@ -16,12 +16,15 @@ from edt_augment.toolkit import (
     Normalisation,
     Statistic,
     as_augmenter,
+    code_column,
+    value_column,
     warn_of,
 )
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
 from training_hooks.class_order import ClassOrder
 from training_hooks.equivariance import EquivarianceLoss, Outputs
+from training_hooks.label_forms import LabelForm
 from training_hooks.meter import CellMeter
 from training_hooks.sources import Sources
 
@@ -43,7 +46,8 @@ class FillingHook:
 
     A batch is `(images, labels)`, `(images, labels, values)`, or a dict with such keys as "image" or
     "pixel_values", "label" or "labels", and "factors". `values` maps factor names to the images' values; the
-    domains that it lacks are read from the images.
+    domains that it lacks are read from the images. `labels` are class indices; or, if the augmenter was
+    fitted on such a label, numbers or a 0 or 1 for each tag.
 
     Args:
         augmenter: an augmenter, or the path of its file.
@@ -52,6 +56,7 @@ class FillingHook:
         mean, std: what the images were normalised by, if they were.
         classes: the label's value for each class index. Needed to change a label whose values are not
             0, 1, 2 and so on up to 9. The figures otherwise assume the label's own order, and check it.
+            For tags, the tag in each column of the labels.
         consistency: the weight of ℓ3's consistency term. Above 0, `fill` returns a batch of twice the
             length: the changed images, then the originals.
         cg: a penalty for the model's CG layers.
@@ -80,9 +85,11 @@ class FillingHook:
         self.classes, self.cg = classes, cg
         changed = () if self.equivariance is None else self.equivariance.sampler.names
         self._order = ClassOrder(self.augmenter, classes, changed)
+        self._form = LabelForm(self.augmenter, classes)
+        self._classifies = self._form.task.predicts == "classes"
         self._draw: Draw | None = None
         self._sources: Sources | None = None
-        self._meter = CellMeter(self.augmenter.grid)
+        self._meter = CellMeter(self.augmenter)
         self._checked = False
 
     @torch.no_grad()
@@ -102,18 +109,15 @@ class FillingHook:
             len(self.augmenter.labels) == 1 or any(name not in values for name in changing)
         )
         if relabel:
-            known[self._order.axis] = self._order.label_codes(parts.get(label_key)).to(images.device)
+            known[self._order.axis] = self._label_codes(parts.get(label_key), len(images)).to(images.device)
         self._draw, active = sampler.draw_batch(unit, known)
-        if sampler.p:
+        if sampler.p and self._classifies:
             # At p=0 the loader may already have filled the images.
             self._order.try_on(sources.labels, self._draw.source)
         changed = sampler.apply_batch(unit, self._draw, active)
         filled = parts | {image_key: self._normalisation.apply(changed)}
         if relabel:
-            labels = parts[label_key]
-            filled[label_key] = self._order.codes(labels.device).argsort()[
-                self._draw.target[self._order.axis].to(labels.device)
-            ]
+            filled[label_key] = self._labels_for(self._draw.target[self._order.axis], parts[label_key])
         if values:
             filled[values_key] = sampler.updated_columns(values, self._draw.target, (len(images),))
         if self.equivariance.consistency:
@@ -123,6 +127,19 @@ class FillingHook:
             filled = join_batches(filled, parts, len(images))
         sources.labels, sources.found = filled.get(label_key), self._draw.source
         return close_batch(filled, batch)
+
+    def _label_codes(self, labels: Any, count: int) -> Tensor:
+        factor = self.augmenter.factors[self._order.axis]
+        if factor.scale is None:
+            return self._order.label_codes(labels)
+        return code_column(factor, self._form.targets(labels, count), count, labels.device)
+
+    def _labels_for(self, codes: Tensor, labels: Tensor) -> Tensor:
+        """Undo `_label_codes(labels)`."""
+        factor = self.augmenter.factors[self._order.axis]
+        if factor.scale is None:
+            return self._order.codes(labels.device).argsort()[codes.to(labels.device)]
+        return value_column(factor, codes, labels, labels.shape)
 
     def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
         """What to add to the task's loss, given the outputs for the batch that `fill` last returned.
@@ -136,34 +153,54 @@ class FillingHook:
         if self._draw is None:
             raise EdtError("The consistency term needs a filled batch. Call fill before each call of loss.")
         draw, self._draw = self._draw, None
-        if isinstance(outputs, Tensor) and self._order.axis in draw.target and outputs.shape[-1] > 1:
-            outputs = outputs[:, self._order.codes(outputs.device).argsort()]
+        if isinstance(outputs, Tensor) and outputs.ndim > 1 and outputs.shape[-1] > 1:
+            if self._classifies and self._order.axis in draw.target:
+                outputs = outputs[:, self._order.codes(outputs.device).argsort()]
+            elif len(self.augmenter.labels) > 1:
+                outputs = outputs.unbind(1)
         return loss + self.equivariance.inconsistency(outputs, draw)
 
     @torch.no_grad()
     def observe(self, batch: Any, logits: Tensor) -> None:
-        """Count a validation batch, as it came from the loader, with a classifier's logits for it."""
+        """Count a validation batch, as it came from the loader, with the model's logits or numbers for it."""
         self._meter.update(*self.outcomes(batch, logits))
 
     def outcomes(self, batch: Any, logits: Tensor) -> tuple[dict[int, Tensor], Tensor]:
-        """Each image's codes by axis, as far as given or readable, and whether it was got right."""
+        """Each image's codes by axis, as far as given or readable, and its score."""
         parts, (image_key, label_key, values_key) = open_batch(batch)
         values = parts.get(values_key, {})
         sources = Sources(self.augmenter, self._unnormalised(parts[image_key]), values)
-        cells = sources.codes(axis for axis in range(len(self.augmenter.factors)) if axis != self._order.axis)
-        cells[self._order.axis] = self._order.label_codes(parts.get(label_key))
-        predicted = logits.flatten() > 0 if logits.numel() == len(logits) else logits.argmax(1)
-        correct = predicted == parts[label_key].to(logits.device)
-        return {axis: codes.to(logits.device) for axis, codes in cells.items()}, correct
+        grid, labels = self.augmenter.grid, parts.get(label_key)
+        predicted = set(map(grid.axis, self.augmenter.labels))
+        cells = sources.codes(set(range(len(grid.factors))) - predicted)
+        if self._classifies:
+            cells[self._order.axis] = self._order.label_codes(labels)
+        else:
+            labels = self._form.targets(labels, len(sources.images))
+            cells |= self._form.codes(labels, cells)
+            # A target that was rescaled for the model is placed by its own value, if that comes too.
+            cells |= sources.codes(
+                axis for axis in predicted if grid.factors[axis].scale and grid.factors[axis].name in values
+            )
+        scores = self._form.task.scores(logits, labels.to(logits.device))
+        return {axis: codes.to(logits.device) for axis, codes in cells.items()}, scores
 
     def report(self) -> dict[str, float]:
-        """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes."""
+        """`seen_accuracy`, `unseen_accuracy` and `worst_cell` since the last report, over all processes.
+
+        For numbers the first two are `seen_mae` and `unseen_mae`, and for tags `seen_f1` and `unseen_f1`.
+        """
         return self._meter.report()
 
     def _teach_heads(self, model: nn.Module, outputs: Outputs) -> None:
         heads = [module for module in model.modules() if isinstance(module, CompositionalModel)]
         if not heads or self._sources is None or not torch.is_grad_enabled():
             return
+        if not self._classifies:
+            raise EdtError(
+                f"CompositionalHead is for classes, and the label holds {self._form.task.predicts}. "
+                "Train the model without it."
+            )
         if not (waiting := [module for module in heads if module.is_waiting]):
             raise EdtError(
                 "CompositionalHead has no training pass to learn from. Call loss once after each pass, with "

@@ -1,54 +1,54 @@
-"""Accuracy on seen cells, on unseen cells and on the worst cell, gathered over an epoch."""
-
-from collections import Counter
+"""The score on seen cells, on unseen cells and on the worst cell, gathered over an epoch."""
 
 import numpy as np
 import torch.distributed
 from torch import Tensor
 
-from edt_augment.algebra import Grid
+from edt_augment import Augmenter
 from edt_augment.toolkit import UNKNOWN
 from training_hooks.scores import CellScores, among
+from training_hooks.tasks import task_of
 
 # An axis that is neither given nor readable. A single image that the reader cannot place is UNKNOWN.
 _ABSENT = UNKNOWN - 1
 
 
 class CellMeter:
-    """Counts each cell's right and wrong answers. The `grid` holds the cells seen in training."""
+    """Adds up each cell's scores. The `augmenter` knows the cells seen in training, and the task."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-        self._counts: Counter[tuple[int, ...]] = Counter()
+    def __init__(self, augmenter: Augmenter) -> None:
+        self._grid = grid = augmenter.grid
+        self._task = task_of([grid.factors[grid.axis(name)] for name in augmenter.labels])
+        self._sums: dict[tuple[int, ...], list[float]] = {}
 
-    def update(self, cells: dict[int, Tensor], correct: Tensor) -> None:
-        """Count (B,) outcomes, given (B,) codes for the axes that are known."""
-        unknown = torch.full_like(correct, _ABSENT, dtype=torch.long)
-        columns = [*(cells.get(axis, unknown) for axis in range(len(self._grid.factors))), correct]
-        self._counts.update(zip(*(column.tolist() for column in columns), strict=True))
+    def update(self, cells: dict[int, Tensor], scores: Tensor) -> None:
+        """Count (B,) scores, given (B,) codes for the axes that are known."""
+        unknown = torch.full_like(scores, _ABSENT, dtype=torch.long)
+        columns = [cells.get(axis, unknown).tolist() for axis in range(len(self._grid.factors))]
+        for cell, score in zip(zip(*columns, strict=True), scores.tolist(), strict=True):
+            sums = self._sums.setdefault(cell, [0, 0])
+            sums[0] += score
+            sums[1] += 1
 
     def report(self) -> dict[str, float]:
         """The figures since the last report, over all processes, by the axes known for every image."""
-        counts, self._counts = self._counts, Counter()
+        parts, self._sums = [self._sums], {}
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            parts = [counts] * torch.distributed.get_world_size()
-            torch.distributed.all_gather_object(parts, counts)
-            counts = sum(parts, Counter())
-        if not counts:
+            own, parts = parts[0], parts * torch.distributed.get_world_size()
+            torch.distributed.all_gather_object(parts, own)
+        if not any(parts):
             return {}
-        outcomes, times = np.array(list(counts)), np.array(list(counts.values()))
-        axes = np.flatnonzero((outcomes[:, :-1] != _ABSENT).all(0))
+        cells = np.array([cell for part in parts for cell in part])
+        totals, times = np.array([sums for part in parts for sums in part.values()]).T
+        axes = np.flatnonzero((cells != _ABSENT).all(0))
         # An image that cannot be placed is in no known cell, seen or unseen.
-        placed = (outcomes[:, axes] != UNKNOWN).all(1)
+        placed = (cells[:, axes] != UNKNOWN).all(1)
         unplaced = {} if placed.all() else {"unplaced": float(times[~placed].sum() / times.sum())}
         if not placed.any():
             return unplaced
-        outcomes, times = outcomes[placed], times[placed]
-        scores = CellScores.tally(outcomes[:, axes], outcomes[:, -1] * times, times)
+        scores = CellScores.tally(cells[placed][:, axes], totals[placed], times[placed])
         seen, unseen = scores.split(among(scores.cells, self._grid.seen[:, axes]))
-        halves = {"seen_accuracy": seen, "unseen_accuracy": unseen}
-        return (
-            {name: half.accuracy for name, half in halves.items() if half}
-            | {"worst_cell": scores.worst_cell}
-            | unplaced
-        )
+        halves, task = {"seen": seen, "unseen": unseen}, self._task
+        figures = {f"{name}_{task.metric}": half.accuracy for name, half in halves.items() if half}
+        figures["worst_cell"] = scores.worst_cell
+        return {name: task.sign * figure + 0.0 for name, figure in figures.items()} | unplaced

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from edt_augment import EdtError
 from edt_augment.algebra import Factor
+from edt_augment.toolkit import value_column
 
 
 class Prediction(ABC):
@@ -78,10 +79,35 @@ class Phase(Prediction):
         return (after - before * self.phases[target] / self.phases[source]).abs().square()
 
 
+class Target(Prediction):
+    """(B, 1) numbers or (B, tags) logits, for a label that a code does not give whole."""
+
+    def __init__(self, factor: Factor, output: Tensor) -> None:
+        self.factor, self.output = factor, output if factor.scale else output.sigmoid()
+
+    def error(self, codes: Tensor) -> Tensor:
+        raise EdtError(
+            f"A cell does not give an image's {self.factor.name!r}, only what it is matched on. Compute that "
+            "loss from your own targets, and leave out cells; or use FillingHook."
+        )
+
+    def inconsistency(self, source: Tensor, target: Tensor) -> Tensor:
+        after, before = self.output.chunk(2)
+        gaps, scale = after - before, self.factor.scale
+        if scale:
+            like = gaps.new_full((len(gaps), 1), scale.centres[0])
+            start, end = (value_column(self.factor, codes, like, like.shape) for codes in (source, target))
+            gaps = gaps - (end - start)
+            gaps = gaps - (gaps / scale.period).round() * scale.period if scale.period else gaps
+        return gaps.square().sum(1)
+
+
 def as_prediction(factor: Factor, output: Tensor, positions: Sequence[float] | None = None) -> Prediction:
     """Tell the form from the output's shape. `positions` are the values' regression targets."""
     output, size = output.float().reshape(len(output), -1), len(factor)
     width = output.shape[1]
+    if factor.kind == "tags" or factor.scale:
+        return Target(factor, output)
     if width == size:
         return Classes(factor, output)
     if (width, size, factor.kind) == (1, 2, "categorical"):

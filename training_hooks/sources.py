@@ -28,7 +28,7 @@ class Sources:
     found: Mapping[int, Tensor] = field(default_factory=dict)
 
     def codes(self, axes: Iterable[int]) -> dict[int, Tensor]:
-        """The (B,) codes of those of `axes` that are given or can be read."""
+        """The (B,) codes in the grid of those of `axes` that are given or can be read."""
         augmenter, wanted = self.augmenter, set(axes)
         codes = {axis: column for axis, column in self.found.items() if axis in wanted}
         if not self.values.keys() >= set(augmenter.learned):
@@ -41,7 +41,8 @@ class Sources:
                     augmenter.factors[axis], given, len(self.images), self.images.device
                 )
         readable = [axis for axis in augmenter.actions.axes if axis in wanted - codes.keys()]
-        return codes | (augmenter.applier.read_batch(self.images, readable) if readable else {})
+        codes |= augmenter.applier.read_batch(self.images, readable) if readable else {}
+        return {axis: augmenter.factors[axis].coarse(column) for axis, column in codes.items()}
 
     def lesson(self, sizes: Mapping[str, int]) -> tuple[Tensor, dict[str, Tensor]]:
         """The class indices and the source codes, for a `CompositionalHead` with these domain factors."""

@@ -44,7 +44,7 @@ class FillingTrainer(Trainer):
 
     def evaluation_loop(self, *arguments: Any, **options: Any) -> EvalLoopOutput:
         prefix = options.get("metric_key_prefix", "eval")
-        self._meter = meter = CellMeter(self.filling.augmenter.grid)
+        self._meter = meter = CellMeter(self.filling.augmenter)
         output = super().evaluation_loop(*arguments, **options)
         self._meter = None
         figures = {f"{prefix}_{name}": value for name, value in meter.report().items()}

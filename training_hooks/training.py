@@ -101,7 +101,7 @@ def train(
     device = torch.device(recipe.device)
     with seeded_training(seed, device):
         model = create_classifier(
-            recipe.model, examples.classes, examples.images.shape[1:], recipe.pretrained
+            recipe.model, examples.outputs, examples.images.shape[1:], recipe.pretrained
         )
         if recipe.freeze:
             model = frozen(model.to(device), {} if cache is None else cache)
@@ -129,8 +129,8 @@ def train(
 
 @torch.no_grad()
 def evaluate(model: nn.Module, examples: Examples) -> CellScores:
-    """The accuracy in each cell of a model that is in eval mode."""
+    """The task's score in each cell, for a model that is in eval mode."""
     device = next(model.parameters()).device
     with autocast(device):
-        right = [model(batch.images).argmax(1) == batch.labels for batch in examples.batches(device)]
-    return CellScores.tally(examples.cells.numpy(), torch.cat(right).numpy(force=True))
+        scores = [examples.task.scores(model(each.images), each.labels) for each in examples.batches(device)]
+    return CellScores.tally(examples.cells.numpy(), torch.cat(scores).numpy(force=True))

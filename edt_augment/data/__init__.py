@@ -4,10 +4,12 @@ from edt_augment.data.columns import EMPTY, as_columns, find_column, named_colum
 from edt_augment.data.holding_out import copy_ids, hold_out, tied
 from edt_augment.data.images import ImageSource, open_images
 from edt_augment.data.incomplete import Incomplete, mark_cells
+from edt_augment.data.labels import are_binary
 from edt_augment.data.links import cell_values, describe_cell, require_linked
 from edt_augment.data.reading import read_data
-from edt_augment.data.roles import MODEL_MARK
+from edt_augment.data.roles import MODEL_MARK, OBJECTS
 from edt_augment.data.splits import SplitSpec
+from edt_augment.data.subjects import shared_subjects
 from edt_augment.data.table import Table, build_table, code_table
 from edt_augment.data.tags import NO_TAG, Tags
 from edt_augment.data.targets import check_targets
@@ -16,11 +18,13 @@ __all__ = [
     "EMPTY",
     "MODEL_MARK",
     "NO_TAG",
+    "OBJECTS",
     "ImageSource",
     "Incomplete",
     "SplitSpec",
     "Table",
     "Tags",
+    "are_binary",
     "as_columns",
     "build_table",
     "cell_values",
@@ -35,5 +39,6 @@ __all__ = [
     "open_images",
     "read_data",
     "require_linked",
+    "shared_subjects",
     "tied",
 ]

@@ -1,5 +1,6 @@
 """The words and numbers that people and programs write where a label or a domain is missing."""
 
+import re
 from collections.abc import Container
 
 import numpy as np
@@ -13,6 +14,7 @@ UNLABELLED = {"unlabelled", "unlabeled"}
 _SURE = {"nan", "NaN", "null", "NULL", "<NA>", "#N/A", "\\N"}
 # These may be values too: North America, no defect.
 _DOUBTFUL = {"NA", "N/A", "n/a", "None", "?", "-", "unknown", "Unknown"}
+_CODE = re.compile(r"0\d")
 _LONGEST_MARK = max(map(len, UNLABELLED))
 
 
@@ -65,9 +67,9 @@ def is_mark(value: Value, surely: bool = False) -> bool:
 
 def _is_out_of_place(text: str, others: list[Value], is_likely: bool) -> bool:
     """Among numbers; or, where gaps are likely, written unlike the values, as `None` is beside `cat`."""
-    if others and all(as_number(value) is not None for value in others):
-        return True
     words = list(map(str, others))
+    if words and all(as_number(word) is not None and not _CODE.match(word) for word in words):
+        return True
     unlike = {
         "NA": not any(map(str.isupper, words)),
         "None": all(map(str.islower, words)),

@@ -17,6 +17,8 @@ from edt_augment.data.splits import SplitSpec, may_split, split_note, training_r
 _MATCHED_SHARE = 0.9
 # More unnamed columns than this are a list of attributes. Hardly two images would agree in them all.
 _MOST_MATCHED = 12
+# A `study` or a `case` with so few values is a domain.
+_MOST_STUDIES = 3
 
 
 class TrainingPart:
@@ -124,6 +126,11 @@ def choose_columns(
             ):
                 part.drop(name, f"is nested in {domain!r}")
                 break
+        else:
+            # As an axis of the grid, a patient seen at several sites would be on both sides of a hold-out.
+            has_domain = learned or not all(map(roles.is_named_as_subject, plain))
+            if subject and labels and has_domain and len(columns[name]) > _MOST_STUDIES:
+                part.drop(name, "says whom or what an image shows")
 
     trusted = [name for name in columns if name not in doubts]
 

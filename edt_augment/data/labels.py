@@ -11,7 +11,15 @@ from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, name_key
 from edt_augment.data import roles
-from edt_augment.data.columns import EMPTY, Column, encode, find_column, named_column
+from edt_augment.data.columns import (
+    EMPTY,
+    Column,
+    as_columns,
+    encode,
+    find_column,
+    named_column,
+    split_option,
+)
 from edt_augment.data.factors import KindSpec
 from edt_augment.data.numbers import holds_measurements, period_of, read_numbers
 from edt_augment.data.tags import NO_TAG, Tags, from_columns, from_lists, from_text, holds_tags, is_binary
@@ -87,7 +95,7 @@ class Readings:
         columns = {}
         for name in names:
             columns[name] = column = encode(self.columns[name])
-            if not (is_binary(column) or (column is not None and not len(column))):
+            if not is_binary(column):
                 return False
         self.tags[title] = from_columns(columns)  # type: ignore[arg-type]
         self.columns = {
@@ -96,6 +104,12 @@ class Readings:
             if name not in names[1:]
         }
         return True
+
+
+def are_binary(table: Any, names: Sequence[str]) -> bool:
+    """Whether these columns hold only yes and no, so that they can be read as tags."""
+    raw = as_columns(table)
+    return all(is_binary(encode(raw[split_option(name, ":", raw)[0]])) for name in names)
 
 
 def is_tags(spec: object) -> bool:

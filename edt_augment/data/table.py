@@ -66,15 +66,23 @@ class Table:
     def grid(self) -> Grid:
         return Grid(self.factors, self.codes)
 
+    @property
+    def tag_cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each kept row's tags: the row's place, and its cell with that tag. Without tags, its own."""
+        for name, tags in self.tags.items():
+            places, codes, _ = tags.entries(self.rows)
+            cells = self.codes[places]
+            cells[:, self.grid.axis(name)] = codes
+            return places, cells
+        return np.arange(len(self.rows)), self.codes
+
     @cached_property
     def occurrences(self) -> Grid:
         """As `grid`, but an image counts in the cell of each of its tags or objects."""
-        for name, tags in self.tags.items():
-            places, codes, counts = tags.entries(self.rows)
-            cells = self.codes[places]
-            cells[:, self.grid.axis(name)] = codes
-            return Grid(self.factors, cells, counts if name == OBJECTS else None)
-        return self.grid
+        if not self.tags:
+            return self.grid
+        counts = self.tags[OBJECTS].entries(self.rows)[2] if OBJECTS in self.tags else None
+        return Grid(self.factors, self.tag_cells[1], counts)
 
     @property
     def is_generated(self) -> np.ndarray:
@@ -83,8 +91,18 @@ class Table:
 
     @property
     def is_model_labelled(self) -> np.ndarray:
-        """(N,) whether a model gave any of a kept row's values. Such a row is never scored."""
+        """(N,) whether a model gave any of a kept row's values."""
         return np.any([np.zeros(self.length, bool), *self.model_labelled.values()], 0)[self.rows]
+
+    @property
+    def is_scorable(self) -> np.ndarray:
+        """(N,) whether a kept row is real, with no value from a model but a domain that every row has so."""
+        marks = (
+            mark[self.rows]
+            for name, mark in self.model_labelled.items()
+            if name in self.labels or not mark[self.rows].all()
+        )
+        return ~np.any([self.is_generated, *marks], 0)
 
     @property
     def unlabelled(self) -> Incomplete:

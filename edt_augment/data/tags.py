@@ -200,7 +200,7 @@ def is_binary(column: Column | None) -> bool:
     """Whether a column holds only yes and no, in any of their usual spellings."""
     return (
         column is not None
-        and 0 < len(column) <= len(TICKS)
+        and len(column) <= len(TICKS)
         and all(_key(value) in TICKS | BLANKS | {"-1"} or is_mark(value) for value in column.values)
         and not {"0", "1", "-1"} <= set(map(_key, column.values))
     )

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Option
 
-from edt_augment import EdtError
 from edt_augment.commands import shell
 from edt_augment.commands.outputs import claim
 
@@ -14,11 +13,15 @@ METHODS_HELP = (
     "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "
     "trivialaugment, cyclegan, edt; or all. Settings follow a colon, as in colorjitter:hue=0.5."
 )
+LABEL_HELP = (
+    "The column to predict: classes, a number or tags. KIND is categorical, continuous or tags, where that "
+    "is not evident. Repeat it for columns of 0 and 1."
+)
 
 
 def compare(
     data: shell.DataArgument,
-    label: Annotated[list[str], Option("--label", metavar="COLUMN", help="The column to classify.")],
+    label: Annotated[list[str] | None, Option("--label", metavar="COLUMN[:KIND]", help=LABEL_HELP)] = None,
     test: Annotated[
         Path | None,
         Option(metavar="DATA", help="Test images, laid out like DATA; by default, cells are held out."),
@@ -69,6 +72,8 @@ def compare(
     image_column: shell.ImageColumnOption = None,
     root: shell.RootOption = None,
     layout: shell.LayoutOption = None,
+    side_table: shell.TableOption = None,
+    encoder: shell.EncoderOption = None,
     device: Annotated[str, Option(metavar="NAME", help="Where to train, such as cuda.")] = "cpu",
     runs: Annotated[Path, Option(metavar="FOLDER", help="Keeps finished runs, to resume from.")] = Path(
         "edt-runs"
@@ -80,7 +85,7 @@ def compare(
     json: shell.JsonOption = False,
     force: shell.ForceOption = False,
 ) -> None:
-    """Train one classifier per method, and report its accuracy on the combinations that training lacked."""
+    """Train one model per method, and report its score on the combinations that training lacked."""
     from edt_augment.data import read_data
     from edt_augment.toolkit import launched_as_main
     from training_hooks.compare.comparison import compare_methods
@@ -89,18 +94,16 @@ def compare(
     from training_hooks.compare.views import print_comparison, write_comparison_page
     from training_hooks.training import Recipe
 
-    if len(label) > 1:
-        raise EdtError("edt-compare trains classifiers of one label. Run it once for each.")
     if out is not None:
         shell.require_page(out)
     recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device, crop, flip, freeze)
-    read = partial(read_data, image_column=image_column, root=root, layout=layout)
+    read = partial(read_data, image_column=image_column, root=root, layout=layout, table=side_table)
     training, testing = read(data, ignore=ignore), None if test is None else read(test)
-    inputs = [data, test, augmenter, training[0], testing and testing[0]]
+    inputs = [data, test, side_table, augmenter, training[0], testing and testing[0]]
     with claim(out, inputs=inputs, force=force), shell.progress_bars() as progress:
         comparison = compare_methods(
             *training,
-            label=label[0],
+            label=label or (),
             test=testing,
             methods=methods,
             recipe=recipe,
@@ -113,6 +116,7 @@ def compare(
             split=split,
             family=family,
             augmenter=augmenter,
+            encoder=encoder,
             runs=runs,
             progress=progress,
         )

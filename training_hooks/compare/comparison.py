@@ -1,21 +1,32 @@
 """A whole comparison: split, tune, train and gather."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from edt_augment import Augmenter, EdtError
-from edt_augment.data import SplitSpec, open_images, require_linked
+from edt_augment.data import OBJECTS, SplitSpec, open_images, require_linked
 from edt_augment.fitting import UNetSettings, check_family, usable_device
-from edt_augment.toolkit import Processes, Progress, as_augmenter, make_writable_folder, silent, warn_of
+from edt_augment.toolkit import (
+    Encoder,
+    Processes,
+    Progress,
+    as_augmenter,
+    make_writable_folder,
+    read_domains,
+    silent,
+    warn_of,
+)
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner
-from training_hooks.compare.splits import Split, load_split, plan_tables, validation_split
+from training_hooks.compare.splits import Split, load_split, plan_tables, task_for, validation_split
 from training_hooks.methods import METHODS
 from training_hooks.training import DEFAULT_RECIPE, DivergedError, Recipe
 
@@ -24,7 +35,7 @@ def compare_methods(
     images: Any,
     table: Any,
     *,
-    label: str,
+    label: str | Sequence[str],
     test: tuple[Any, Any] | None = None,
     methods: str | Iterable[str] = ("erm", "edt"),
     recipe: Recipe = DEFAULT_RECIPE,
@@ -38,24 +49,28 @@ def compare_methods(
     family: str = "auto",
     unet: Mapping[str, Any] | None = None,
     augmenter: Augmenter | str | os.PathLike[str] | None = None,
+    encoder: str | os.PathLike[str] | None = None,
     runs: str | os.PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Comparison:
-    """Train a classifier of `label` with each method, and score it on the cells that training lacked.
+    """Train a model of `label` with each method, and score it on the cells that training lacked.
 
     Under torchrun or accelerate, the processes share out the runs and each returns the whole result.
 
     Args:
         images, table, factors, pair_by, split, family, unet: as for `edt_augment.fit`.
+        label: a column of classes, numbers or tags; or several columns of 0 and 1.
         test: the test images and their table. Without them, whole cells of `table` are held out.
         methods: names, each with any settings, as in "colorjitter:hue=0.5"; or "all".
         size: the longer side of the images in training.
         seeds, seed: how many runs each method gets, and the first one's seed.
         trials: how many settings each method tries on validation data, its defaults included.
         augmenter: a fitted one for EDT to use. It must not have seen any cell that is scored as unseen.
+        encoder: a pretrained timm model or its folder, by which empty domains are read.
         runs: a folder in which finished runs are kept, and looked for.
     """
-    entries = parse_methods(methods, recipe.freeze)
+    methods = methods if isinstance(methods, str) else list(methods)
+    parse_methods(methods, recipe.freeze)
     if min(seeds, trials) < 1 or seed < 0:
         raise EdtError(f"seeds and trials start at 1, and seed at 0; not {seeds}, {trials} and {seed}.")
     if augmenter is not None and (test is None or trials > 1):
@@ -70,7 +85,17 @@ def compare_methods(
     given = None if augmenter is None else as_augmenter(augmenter)
     source = open_images(images)
     test_source = source if test is None else open_images(test[0])
-    training, testing = plan_tables(table, test and test[1], label, factors, pair_by, given, seed, split)
+    if source.annotations is not None and (not label or OBJECTS in label):
+        raise EdtError(
+            "edt-compare does not train detectors or segmenters, and this data set has boxes or masks. Train "
+            "your own model with and without FilledDataset or edt-fill, as docs/detection.md shows."
+        )
+    if not label:
+        raise EdtError("Name the column to predict with --label.")
+    read = partial(read_domains, source, encoder=Encoder(encoder), seed=seed, progress=progress)
+    test_table = test and test[1]
+    training, testing = plan_tables(table, test_table, label, factors, pair_by, given, seed, split, read)
+    entries = parse_methods(methods, recipe.freeze, task_for(training).predicts)
     training.require_images(len(source))
     testing.require_images(len(test_source))
     if given is None and any(entry.method == "edt" for entry in entries.values()):
@@ -82,7 +107,7 @@ def compare_methods(
         data = load_split(
             source, training, test_source, testing, recipe.model, size, folder, progress, test is not None
         )
-        warn_of([*training.notes, *data.test_table.notes])
+        warn_of([*data.table.notes, *data.test_table.notes])
         for entry in entries.values():
             METHODS[entry.method].check(data.train)
         runner = Runner(
@@ -99,7 +124,7 @@ def compare_methods(
     if isinstance(augmenter, str | os.PathLike):
         done = {job: replace(run, file=Path(augmenter)) for job, run in done.items()}
     return Comparison(
-        training,
+        data.table,
         data.test_table,
         replace(recipe, device=processes.device.type),
         tuple(data.train.images.shape[2:]),
@@ -112,7 +137,7 @@ def compare_methods(
 def _tuned(
     entries: Mapping[str, Entry], trials: int, seed: int, split: Split, runner: Runner, processes: Processes
 ) -> dict[str, Entry]:
-    """Each method's best settings, by the mean accuracy of the validation cells; the earliest, in a tie."""
+    """Each method's best settings, by the mean score of the validation cells; the earliest, in a tie."""
     drawn: dict[str, Sequence[Entry]] = {
         name: entry.trials(trials, runner.recipe.peak_rate, seed) for name, entry in entries.items()
     }
@@ -123,7 +148,7 @@ def _tuned(
                 split, drawn[name][trial], seed, f"{name}, trial {trial + 1}"
             ).scores.by_cell.mean()
         except DivergedError:
-            return -1
+            return -math.inf
 
     jobs = [(name, trial) for name in entries for trial in range(trials)]
     scores = dict(processes.gather([(job, score(*job)) for job in processes.share(jobs)]))

@@ -35,19 +35,29 @@ class Entry:
         return [self, *(replace(self, settings={**draw, **self.settings}) for draw in draws)]
 
 
-def parse_methods(methods: str | Iterable[str], freeze: bool = False) -> dict[str, Entry]:
+def parse_methods(
+    methods: str | Iterable[str], freeze: bool = False, predicts: str = "classes"
+) -> dict[str, Entry]:
     """Entries by name, from the likes of `"erm, colorjitter:hue=0.5, edt"` or `"all"`."""
     texts = methods.split(",") if isinstance(methods, str) else methods
     names = ["".join(text.lower().split()) for text in texts if text.strip()]
     if not names:
         raise EdtError(f"Name at least one method: all, {', '.join(METHODS)}.")
     entries = {name: _parse(name) for given in names for name in (METHODS if given == "all" else [given])}
-    for name, entry in list(entries.items()) if freeze else ():
-        if entry.method in ("coral", "dann", "mixstyle") or entry.settings.get("consistency"):
+    for name, entry in list(entries.items()):
+        if why := _obstacle(entry, freeze, predicts):
             if name in names:
-                raise EdtError(f"{name} trains the backbone. Leave it out, or leave out --freeze.")
+                raise EdtError(f"{name} {why}")
             del entries[name]
     return entries
+
+
+def _obstacle(entry: Entry, freeze: bool, predicts: str) -> str | None:
+    if freeze and (entry.method in ("coral", "dann", "mixstyle") or entry.settings.get("consistency")):
+        return "trains the backbone. Leave it out, or leave out --freeze."
+    if predicts != "classes" and (entry.method in ("irm", "crm") or entry.settings.get("head")):
+        return f"is for classes, and the label holds {predicts}. Leave it out."
+    return None
 
 
 def _parse(text: str) -> Entry:

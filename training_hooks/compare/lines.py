@@ -4,13 +4,21 @@ import inspect
 
 from training_hooks.compare.results import Comparison
 from training_hooks.methods import METHODS
-from training_hooks.methods.base import LABEL_SMOOTHING
+from training_hooks.tasks import LABEL_SMOOTHING
+
+# For each kind of label: its loss in torch, how that was used, what batches balance, and a sample's target.
+_WORDING = {
+    "classes": ("cross_entropy", f"label smoothing of {LABEL_SMOOTHING:g}", "class", "its class index"),
+    "numbers": ("smooth_l1_loss", "standardised targets", "range of the target", "its target, shaped (1,)"),
+    "tags": ("binary_cross_entropy_with_logits", "a logit for each tag", "tag", "a 0.0 or 1.0 for each tag"),
+}
 
 
 def winner_lines(comparison: Comparison) -> list[str]:
     """Python, with comments that name the winner. A rival that needs a loop of its own is only named."""
-    ranked = sorted(comparison.methods, key=lambda name: -comparison.methods[name]["accuracy"])
-    lines = [f"# {ranked[0]} scored highest."]
+    task = comparison.task
+    ranked = sorted(comparison.methods, key=lambda name: -task.sign * comparison.methods[name][task.metric])
+    lines = [f"# {ranked[0]} {'scored highest' if task.sign > 0 else 'had the lowest error'}."]
     for name in ranked:
         if code := _code(comparison, name):
             lines.append("# In your own loop:" if name == ranked[0] else f"# Of the others, {name} is best:")
@@ -22,13 +30,13 @@ def winner_lines(comparison: Comparison) -> list[str]:
 
 
 def _recipe(comparison: Comparison, name: str) -> list[str]:
-    recipe = comparison.recipe
+    recipe, (_, usage, balanced, _) = comparison.recipe, _WORDING[comparison.task.predicts]
     rate = comparison.entries[name].settings.get("learning_rate", recipe.peak_rate)
     extras = [f"crops of {recipe.crop:g} to 1 of the area"] * (recipe.crop < 1) + ["flips"] * recipe.flip
     return [
         f"# It trained {'only the classifier of ' * recipe.freeze}{recipe.model} for {recipe.steps} steps of "
-        f"{recipe.batch_size}, each class equally often,",
-        f"# with AdamW at up to {rate:g}, {', '.join([f'label smoothing of {LABEL_SMOOTHING:g}', *extras])}.",
+        f"{recipe.batch_size}, each {balanced} equally often,",
+        f"# with AdamW at up to {rate:g}, {', '.join([usage, *extras])}.",
     ]
 
 
@@ -61,19 +69,25 @@ def _edt(comparison: Comparison, name: str, settings: dict[str, float]) -> list[
     ]
     if label in factors:
         options += ["factors=augmenter.learned", "classes=classes"]
-    fit = f"edt.fit(images, table, label={label!r}, factors={factors!r})"
+    table, task = comparison.training, comparison.task
+    loss, _, _, target = _WORDING[task.predicts]
+    given: object = f"{label}:continuous" if label in table.numbers else label
+    if label in table.tags:
+        columns = list(table.tags[label].columns)
+        given = columns if len(columns) > 1 else f"{label}:tags"
+    fit = f"edt.fit(images, table, label={given!r}, factors={factors!r})"
     swap = ["model = edt.CompositionalHead.swap(model, augmenter)  # before the optimiser is made"]
     return [
         "import edt_augment as edt",
-        "from torch.nn.functional import cross_entropy",
+        f"from torch.nn.functional import {loss}",
         "from training_hooks import FillingHook",
         f"augmenter = {fit if run.file is None else f'edt.load({str(run.file)!r})'}",
-        *swap * bool(settings["head"] and set(factors) - {label}),
+        *swap * bool(task.predicts == "classes" and settings["head"] and set(factors) - {label}),
         f"hook = FillingHook({', '.join(['augmenter', *options])})  # add mean= and std= if you normalise",
-        "for batch in loader:  # each image, its class index, and a dict of its domains",
+        f"for batch in loader:  # each image, {target}, and a dict of its domains",
         "    images, labels, values = hook.fill(batch)",
         "    logits = model(images)",
-        "    loss = cross_entropy(logits, labels) + hook.loss(model, logits)",
+        f"    loss = {loss}(logits, labels) + hook.loss(model, logits)",
         "    optimiser.zero_grad()",
         "    loss.backward()",
         "    optimiser.step()",

@@ -10,11 +10,12 @@ import numpy as np
 from edt_augment.data import Table, cell_values
 from edt_augment.toolkit import listing
 from training_hooks.compare.entries import Entry
+from training_hooks.compare.holding_out import seen_cells
 from training_hooks.compare.runs import Run
+from training_hooks.compare.splits import task_for
 from training_hooks.scores import CellScores, among
+from training_hooks.tasks import Task
 from training_hooks.training import Recipe
-
-FIGURES = ("accuracy", "worst_cell", "seen_accuracy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,11 @@ class Comparison:
     @cached_property
     def is_seen(self) -> np.ndarray:
         """For each test cell, whether training had it too."""
-        return among(self.testing.grid.seen, self.training.grid.seen)
+        return among(self.testing.grid.seen, seen_cells(self.training))
+
+    @cached_property
+    def task(self) -> Task:
+        return task_for(self.training)
 
     @property
     def seeds(self) -> list[int]:
@@ -52,15 +57,21 @@ class Comparison:
     def notes(self) -> list[str]:
         training, testing = self.training, self.testing
         notes = [*training.notes, *(f"Test table: {note}" for note in testing.notes)]
+        image = "labelled training image" if len(training.unlabelled) else "training image"
         for factor, trained, tested in zip(
-            testing.factors, training.grid.seen.T, testing.grid.seen.T, strict=True
+            testing.factors, training.occurrences.seen.T, testing.occurrences.seen.T, strict=True
         ):
             if new := [factor.values[code] for code in np.setdiff1d(tested, trained)]:
-                notes.append(f"No training image has {factor.name} {listing(new)}.")
+                notes.append(f"No {image} has {factor.name} {listing(new)}.")
         if self.is_seen.all():
             notes.append(
                 "Every test cell is also a training cell, so these figures say nothing of unseen ones."
             )
+        for name, mark in testing.model_labelled.items():
+            if mark[testing.rows].any():
+                notes.append(
+                    f"The test images' {name!r} is model-labelled, and so is which cells are unseen."
+                )
         if testing.pair_ids is not None and np.isin(testing.pair_ids, training.pair_ids).any():  # type: ignore[arg-type]
             notes.append(f"The test images share their {listing(training.pair_by)} with training images.")
         verdicts = {
@@ -73,11 +84,13 @@ class Comparison:
         return [*notes, *verdicts]
 
     def as_json(self) -> dict[str, Any]:
-        grid = self.testing.grid
+        grid, unlabelled = self.testing.grid, len(self.training.unlabelled)
         return {
             "methods": self.methods,
             "label": self.training.labels[0],
-            "training_images": len(self.training.rows),
+            "metric": self.task.metric,
+            "training_images": len(self.training.rows) + len(self.training.incomplete) - unlabelled,
+            "unlabelled_images": unlabelled,
             "cells": [
                 {"values": cell_values(grid.factors, cell), "images": int(count), "seen": bool(seen)}
                 for cell, count, seen in zip(grid.seen, grid.counts, self.is_seen, strict=True)
@@ -91,11 +104,11 @@ class Comparison:
     def _summary(self, name: str) -> dict[str, Any]:
         runs = [{"seed": seed} | self._figures(run.scores) for seed, run in self.runs[name].items()]
         summary: dict[str, Any] = {}
-        for figure in FIGURES:
+        for figure in list(runs[0])[1:]:
             values = [value for run in runs if (value := run[figure]) is not None]
             summary[figure] = float(np.mean(values)) if values else None
             summary[f"{figure}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
-        by_cell = np.mean([run.scores.by_cell for run in self.runs[name].values()], 0)
+        by_cell = self.task.sign * np.mean([run.scores.by_cell for run in self.runs[name].values()], 0)
         return summary | {
             "settings": dict(self.entries[name].settings),
             "runs": runs,
@@ -104,8 +117,9 @@ class Comparison:
 
     def _figures(self, scores: CellScores) -> dict[str, Any]:
         seen, unseen = scores.split(self.is_seen)
+        metric, sign = self.task.metric, self.task.sign
         return {
-            "accuracy": (unseen or seen).accuracy,
-            "worst_cell": scores.worst_cell,
-            "seen_accuracy": seen.accuracy if seen else None,
+            metric: sign * (unseen or seen).accuracy,
+            "worst_cell": sign * scores.worst_cell,
+            f"seen_{metric}": sign * seen.accuracy if seen else None,
         }

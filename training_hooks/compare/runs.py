@@ -90,7 +90,10 @@ class Runner:
         settings: dict[str, Any] = dict(entry.settings)
         recipe = replace(self.recipe, learning_rate=settings.pop("learning_rate", self.recipe.learning_rate))
         method: MethodFactory = partial(METHODS[entry.method], **settings)
-        verdicts = {}
+        verdicts, examples = {}, split.train
+        if METHODS[entry.method].balance != "class" and (unplaced := (examples.cells < 0).any(1)).any():
+            # Its batches are made by domain.
+            examples = examples.select(~unplaced)
         if entry.method == "edt":
             augmenter = self.augmenter or self._fit(split, seed)
             verdicts = {name: it["verdict"] for name, it in augmenter.summary.get("factors", {}).items()}
@@ -98,7 +101,7 @@ class Runner:
         self.progress(task, 0, recipe.steps)
         try:
             model = train(
-                split.train,
+                examples,
                 method,
                 recipe,
                 seed,

@@ -6,20 +6,19 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Balance, Batch, Examples
 from training_hooks.precision import autocast
-
-LABEL_SMOOTHING = 0.1
+from training_hooks.tasks import LABEL_SMOOTHING as LABEL_SMOOTHING
+from training_hooks.tasks import Task
 
 Ranges = Mapping[str, tuple[float, float]]
 
 
 def risk(logits: Tensor, labels: Tensor) -> Tensor:
     """(B,) smoothed cross-entropy: the loss that the methods share."""
-    return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=LABEL_SMOOTHING)
+    return Task().loss(logits, labels)
 
 
 def group_means(values: Tensor, groups: Tensor) -> Tensor:
@@ -34,14 +33,20 @@ class Method(nn.Module):
     Attributes:
         balance: how its batches are drawn.
         search: for each setting of the constructor, the range that tuning draws from, log-uniformly.
+        uses_unlabelled: whether it trains on `examples.unlabelled`.
     """
 
     balance: ClassVar[Balance] = "class"
     search: ClassVar[Ranges] = {}
+    uses_unlabelled: ClassVar[bool] = False
 
     def __init__(self, model: Classifier, examples: Examples) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.task = model, examples.task
+
+    def risk(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """(B,) the task's loss."""
+        return self.task.loss(logits, labels)
 
     @classmethod
     def check(cls, examples: Examples) -> None:
@@ -55,7 +60,7 @@ class Method(nn.Module):
         return batch
 
     def loss(self, batch: Batch) -> Tensor:
-        return risk(self.model(batch.images), batch.labels).mean()
+        return self.risk(self.model(batch.images), batch.labels).mean()
 
     def update(self, batch: Batch, optimiser: torch.optim.Optimizer, progress: float) -> Tensor:
         """Take one step, `progress` of the way through training, and return its loss."""
@@ -87,10 +92,8 @@ class AcrossDomains(Method):
         self.register_buffer("class_weights", 1 / (shares * shares.count_nonzero()), persistent=False)
 
     def risk(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return risk(logits.float(), labels) * self.class_weights[labels]
-
-    def loss(self, batch: Batch) -> Tensor:
-        return self.risk(self.model(batch.images), batch.labels).mean()
+        losses = super().risk(logits.float(), labels)
+        return losses if labels.is_floating_point() else losses * self.class_weights[labels]
 
 
 class Augmented(Method):

@@ -1,0 +1,27 @@
+"""The patients, slides and the like that two tables both name."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from edt_augment.algebra import Factor, name_key
+from edt_augment.data import roles
+from edt_augment.data.blanks import without_marks
+from edt_augment.data.columns import Column, as_columns, encode
+
+
+def shared_subjects(first: Any, second: Any, exempt: Collection[str]) -> Iterator[tuple[str, Column, Column]]:
+    """Each such column's name, and its rows in the two tables. A subject has one code in both."""
+    first, second = as_columns(first), as_columns(second)
+    titles, passed = {tuple(roles.name_words(name)): name for name in second}, set(map(name_key, exempt))
+    for name in first:
+        title = titles.get(tuple(roles.name_words(name)))
+        if title is None or name_key(name) in passed or not roles.is_named_as_subject(name):
+            continue
+        ours, theirs = encode(first[name]), encode(second[title])
+        if ours is None or theirs is None:
+            continue
+        ours, theirs = (without_marks(name, column.merged())[0] for column in (ours, theirs))
+        if len(ours) > 1:
+            known = Factor(name, tuple(ours.values))
+            every = Factor(name, (*known.values, *(value for value in theirs.values if value not in known)))
+            yield name, ours, theirs.recoded(list(every.values), map(every.code, theirs.values))
