@@ -50,6 +50,20 @@ def spelling_notes(columns: Mapping[str, Column]) -> list[str]:
     ]
 
 
+def gap_notes(factor: Factor, numbers: np.ndarray) -> list[str]:
+    """A note on a continuous factor whose numbers leave a third of their range empty."""
+    assert factor.scale is not None
+    numbers = np.unique(factor.scale.unwrapped(numbers[~np.isnan(numbers)]))
+    widths = np.diff(numbers)
+    if len(numbers) <= len(factor) or widths.max() < widths.sum() / 3:
+        return []
+    low, high = (factor.value(factor.exact_code(end)) for end in numbers[widths.argmax() :][:2])
+    return [
+        f"No image has {factor.name!r} between {low:.6g} and {high:.6g}, so what it does there is a guess. "
+        "If a number at either end stands for a missing value, leave its cells empty."
+    ]
+
+
 def lookalikes(factor: Factor) -> list[str]:
     """A note on values that may be one value mistyped, such as `red.` and `red`, or `dark_blue`."""
     first: dict[object, Value] = {}

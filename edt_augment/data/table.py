@@ -13,7 +13,7 @@ from edt_augment.algebra import Factor, Grid, name_key, row_ids
 from edt_augment.data.blanks import without_marks, without_minus_one
 from edt_augment.data.choosing import TrainingPart, choose_columns, generated_rows, guess_label
 from edt_augment.data.columns import EMPTY, Column, as_columns, find_column, split_option
-from edt_augment.data.factors import KindSpec, coded, lookalikes, make_factor, spelling_notes
+from edt_augment.data.factors import KindSpec, coded, gap_notes, lookalikes, make_factor, spelling_notes
 from edt_augment.data.incomplete import Incomplete, model_marks, usable_rows
 from edt_augment.data.labels import FEWEST_TAG_COLUMNS, Readings, read_known, read_named
 from edt_augment.data.roles import OBJECTS
@@ -250,6 +250,8 @@ def build_table(
     units = part.units(names, learned, pairing)
     notes = [*part.notes, *empty_notes, *spelling_notes(kept)]
     notes += [note for factor, _ in made for note in lookalikes(factor)]
+    for name in filter(readings.numbers.__contains__, learned):
+        notes += gap_notes(readings.factors[name], readings.numbers[name][part.rows])
     if units:
         notes.append(f"Images that share their {listing(units)} stay on one side of any held-out split.")
     return _table(

@@ -152,3 +152,11 @@ def test_a_new_tag_extends_the_label():
     factors = build_table({"y": LISTS, "camera": CAMERAS}, label="y").factors
     table = code_table({"y": ["dog;ant", "Fox"], "camera": ["a", "b"]}, factors, labels=["y"], extend=True)
     assert table.tags["y"].multi_hot(table.rows).tolist() == [[0, 1, 0, 1], [0, 0, 1, 0]]
+
+
+def test_a_stray_number_in_a_continuous_factor_gets_a_note():
+    def notes(numbers):
+        return " ".join(build_table({"stops": numbers}, factors=["stops:continuous"]).notes)
+
+    assert "between -999 and 0" in notes([-999, *range(100)])
+    assert not notes(list(range(100)))
