@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from edt_augment.algebra import Grid as Grid
     from edt_augment.augmenter import Augmenter as Augmenter
     from edt_augment.augmenter import load as load
+    from edt_augment.checking.check import check_model as check_model
+    from edt_augment.checking.picking import pick_to_label as pick_to_label
     from edt_augment.compositional import CompositionalHead as CompositionalHead
     from edt_augment.data import read_data as read_data
     from edt_augment.discovery.looks import discover as discover
@@ -31,10 +33,12 @@ _MODULES = {
     "GInvariantHead": "invariance",
     "Grid": "algebra",
     "Group": "invariance",
+    "check_model": "checking.check",
     "discover": "discovery.looks",
     "fit": "fitting.fit",
     "invariance_error": "invariance",
     "load": "augmenter",
+    "pick_to_label": "checking.picking",
     "read_data": "data",
     "select_invariance": "invariance",
 }

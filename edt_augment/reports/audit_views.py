@@ -1,25 +1,21 @@
 """An audit in words and maps, for the terminal and as a page."""
 
 import os
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from edt_augment.algebra import Factor
+from edt_augment._support.errors import listing
+from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.data.audit import Audit, Tie
 from edt_augment.data.links import describe_link
 from edt_augment.reports.cell_map import MOST_VALUES, CellMap, Tile, cell_map
-from edt_augment.reports.wording import counted, printable
+from edt_augment.reports.terminal import MOST_LINES, Terminal
+from edt_augment.reports.wording import counted
 
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
-
-_MOST_MAPS = 6
-_MOST_LINES = 20
-_WIDEST_VALUE = 16
+MOST_MAPS = 6
 _MARKS = {"fillable": ("+", "missing, can be filled"), "unreachable": ("x", "missing, cannot be filled")}
-_STYLES = {"seen": "", "fillable": "green", "unreachable": "red"}
+LEGEND = "   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.values())
 
 
 def verdict(audit: Audit) -> str:
@@ -45,8 +41,11 @@ def describe_tie(tie: Tie) -> str:
 def advice(audit: Audit) -> str:
     """What stands between the data and a full grid, if anything."""
     if audit.links:
+        unread = len(audit.table.incomplete) > len(audit.table.unlabelled)
         return (
-            "No data connects some values to the others, so their actions cannot be learned yet. "
+            "Some rows lack a domain. edt-fit reads those first, which may connect more. "
+            * unread
+            + "No data connects some values to the others, so their actions cannot be learned yet. "
             f"Images of {counted(len(audit.links), 'more cell')} would connect them "
             "(one each if it pairs exactly, and otherwise a few dozen):"
         )
@@ -61,95 +60,85 @@ def count_maps(audit: Audit) -> list[CellMap]:
     grid = audit.grid
     if len(grid.factors) == 1:
         counts = grid.counts / grid.counts.max()
-        images = Factor("", ("images",))
+        images = Factor("", (f"{audit.counted}s",))
         return [cell_map(images, grid.factors[0], lambda _, i: Tile(f"{grid.counts[i]:,}", shade=counts[i]))]
-    return [_count_map(audit, grid.axis(tie.label), grid.axis(tie.domain)) for tie in audit.ties[:_MOST_MAPS]]
+    pairs = [(grid.axis(tie.label), grid.axis(tie.domain)) for tie in audit.ties[:MOST_MAPS]]
+    return [
+        count_map(grid, audit.reach, pair, audit.counts(*pair, MOST_VALUES), audit.counted) for pair in pairs
+    ]
 
 
-def _count_map(audit: Audit, down: int, across: int) -> CellMap:
-    counts = audit.counts(down, across, MOST_VALUES)
+def count_map(
+    grid: Grid, reach: Reach, axes: tuple[int, int], counts: np.ndarray, unit: str = "image"
+) -> CellMap:
+    """`counts` are by the first values of the two `axes`."""
+    down, across = axes
     reachable = counts > 0
     if not reachable.all():
-        reachable[counts == 0] = audit.reach.has_codes(np.argwhere(counts == 0), [down, across])
+        reachable[counts == 0] = reach.has_codes(np.argwhere(counts == 0), [down, across])
     largest = counts.max()
 
     def tile(row: int, column: int) -> Tile:
         if count := counts[row, column]:
-            return Tile(f"{count:,}", "seen", count / largest, counted(count, "image"))
+            return Tile(f"{count:,}", "seen", count / largest, counted(count, unit))
         state: Literal["fillable", "unreachable"] = "fillable" if reachable[row, column] else "unreachable"
         mark, meaning = _MARKS[state]
         return Tile(mark, state, hint=meaning)
 
-    return cell_map(audit.grid.factors[down], audit.grid.factors[across], tile)
+    return cell_map(grid.factors[down], grid.factors[across], tile)
 
 
-def print_audit(audit: Audit, notes: list[str], console: "Console") -> None:
-    def say(text: str = "", style: str = "") -> None:
-        console.print(printable(text), style=style, soft_wrap=True)
+def describe_unlabelled(audit: Audit) -> list[str]:
+    """Where the unlabelled images come from."""
+    lines = []
+    for name, counts in audit.unlabelled.items():
+        values = [*audit.grid.factors[audit.grid.axis(name)].values, "unknown"]
+        held = [f"{value} {count:,}" for value, count in zip(values, counts, strict=True) if count]
+        if held:
+            rest = f", and {len(held) - MOST_LINES:,} more" if len(held) > MOST_LINES else ""
+            lines.append(f"Unlabelled images by {name}: {', '.join(held[:MOST_LINES])}{rest}.")
+        if sites := audit.new_sites.get(name):
+            lines.append(f"New in {name}, with only unlabelled images: {listing(sites)}.")
+    return lines
 
-    say(f"{counted(len(audit.table.rows), 'image')}, {counted(len(audit.table.factors), 'factor')}", "bold")
+
+def print_audit(audit: Audit, notes: list[str], terminal: Terminal) -> None:
+    say, sizes = terminal.say, [counted(len(audit.table.rows), "image")]
+    if audit.counted != "image":
+        sizes.append(counted(int(audit.grid.counts.sum()), audit.counted))
+    say(", ".join([*sizes, counted(len(audit.table.factors), "factor")]), "bold")
     for factor in audit.table.factors:
         say(f"  {factor.name}: {counted(len(factor), 'value')}, {factor.kind}, {audit.role(factor.name)}")
-    for note in notes:
-        say(f"  {note}", "yellow")
-    for whole in count_maps(audit):
-        shown = _fitted(whole, console.width)
-        say()
-        console.print(_terminal_table(shown))
-        if shown.omission:
-            say(shown.omission, "dim")
+    terminal.notes(notes)
+    for cells in count_maps(audit):
+        terminal.map(cells)
+    if audit.counted != "image":
+        say(f"Counts are of {audit.counted}s.", "dim")
     if len(audit.table.factors) > 2:
         say("Counts are summed over the other factors.", "dim")
     if audit.missing:
-        say("   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.values()), "dim")
+        say(LEGEND, "dim")
     say()
-    for tie in audit.ties[:_MOST_MAPS]:
+    for line in describe_unlabelled(audit):
+        say(line)
+    for tie in audit.ties[:MOST_MAPS]:
         say(describe_tie(tie))
     say(verdict(audit), "bold")
     if words := advice(audit):
         say(words)
-    for link in audit.links[:_MOST_LINES]:
+    for link in audit.links[:MOST_LINES]:
         say(f"  {describe_link(audit.table, link)}")
-    if len(audit.links) > _MOST_LINES:
-        say(f"  and {len(audit.links) - _MOST_LINES:,} more, listed by --json and --out")
-
-
-def _short(value: object) -> str:
-    text = printable(value).replace("\n", " ")
-    return text if len(text) <= _WIDEST_VALUE else text[: _WIDEST_VALUE - 3] + "..."
-
-
-def _corner(cells: CellMap) -> str:
-    return " \\ ".join(_short(factor.name) for factor in (cells.down, cells.across) if factor.name)
-
-
-def _fitted(cells: CellMap, width: int) -> CellMap:
-    """As much of a map as a terminal has room for."""
-    from rich.cells import cell_len
-
-    side = [_corner(cells), *(_short(value) for value, _ in cells.rows)]
-    columns = [
-        [_short(value), *(row[i].text for row in cells.tiles)] for i, value in enumerate(cells.columns)
-    ]
-    ends = np.cumsum([max(map(cell_len, texts)) + 2 for texts in [side, *columns]])
-    return cells.cropped(_MOST_LINES, max(int((ends[1:] <= width).sum()), 1))
-
-
-def _terminal_table(cells: CellMap) -> "Table":
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    table.add_column(Text(_corner(cells)), style="bold")
-    for value in cells.columns:
-        table.add_column(Text(_short(value)), justify="right")
-    for value, tiles in cells.rows:
-        table.add_row(Text(_short(value)), *(Text(tile.text, _STYLES[tile.state]) for tile in tiles))
-    return table
+    if len(audit.links) > MOST_LINES:
+        say(f"  and {len(audit.links) - MOST_LINES:,} more, listed by --json and --out")
 
 
 def write_audit_page(
-    path: str | os.PathLike[str], audit: Audit, name: str, notes: list[str], command: str
+    path: str | os.PathLike[str],
+    audit: Audit,
+    name: str,
+    notes: list[str],
+    command: str,
+    picks: object = None,
 ) -> None:
     from edt_augment.reports.pages import render, write_page
 
@@ -159,9 +148,11 @@ def write_audit_page(
         audit=audit,
         verdict=verdict(audit),
         advice=advice(audit),
-        ties=[(tie.cramers_v, describe_tie(tie)) for tie in audit.ties[:_MOST_LINES]],
+        ties=[(tie.cramers_v, describe_tie(tie)) for tie in audit.ties[:MOST_LINES]],
         maps=count_maps(audit),
         links=[describe_link(audit.table, link) for link in audit.links],
+        unlabelled=describe_unlabelled(audit),
+        picks=picks,
         notes=notes,
         command=command,
     )

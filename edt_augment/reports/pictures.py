@@ -1,7 +1,7 @@
-"""The fit report's pictures: real images, and what one factor's actions make of them."""
+"""Pictures for pages: real images, and what one factor's actions make of them."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -56,8 +56,7 @@ class Studio:
         self._augmenter, self._source, self._table = augmenter, source, table
         self._order = np.random.default_rng(0).permutation(len(table.rows))
         self.shape = small_shape(source, table.rows.tolist(), _SIDE)
-        brightest = float(self._load(self._order[:_STEPPED_IMAGES]).max())
-        self.gain = round(1 / brightest) if 0 < brightest < _TOO_DARK else 1
+        self.gain = brightening(float(self._load(self._order[:_STEPPED_IMAGES]).max()))
 
     def grid(self, name: str) -> CellMap | None:
         """A real or generated image for each pairing of the factor's values with a label's, or another's."""
@@ -120,10 +119,25 @@ class Studio:
         ]
 
     def _url(self, image: Tensor) -> str:
-        shown = image[:3].flip(0) if len(image) >= 3 else image[:1]
-        kind = "png" if max(image.shape[1:]) <= _LOSSLESS_SIDE else "jpeg"
-        encoded = cv2.imencode(f".{kind}", from_unit_tensor((shown * self.gain).clamp(0, 1), UINT8))[1]
-        return f"data:image/{kind};base64,{base64.b64encode(encoded.tobytes()).decode()}"
+        return data_url(image * self.gain)
+
+
+def brightening(brightest: float) -> int:
+    return round(1 / brightest) if 0 < brightest < _TOO_DARK else 1
+
+
+def data_url(image: Tensor) -> str:
+    """A (C, H, W) image in [0, 1], for a page. Of other than 1 or 3 bands, the first are shown."""
+    shown = image[:3].flip(0) if len(image) >= 3 else image[:1]
+    kind = "png" if max(image.shape[1:]) <= _LOSSLESS_SIDE else "jpeg"
+    encoded = cv2.imencode(f".{kind}", from_unit_tensor(shown.clamp(0, 1), UINT8))[1]
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.tobytes()).decode()}"
+
+
+def thumbnails(source: ImageSource, rows: Sequence[int] | np.ndarray) -> list[str]:
+    """Data URLs of small copies."""
+    images = load_small(source, rows, _SIDE)[0].float()
+    return list(map(data_url, images * brightening(float(images.max()))))
 
 
 def _some_values(factor: Factor, most: int) -> tuple[Factor, np.ndarray]:

@@ -132,6 +132,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
+        # Some modules act on a change of mode, as those do that merge weights or cache a bias.
+        model.train(modes[model])
         for module, mode in modes.items():
             module.training = mode
 
