@@ -8,9 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError, listing
+from edt_augment._support.locations import local_file
 from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.applying import Applier
 from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
+from edt_augment.applying.likeness import made_like
 from edt_augment.families import Family
 from edt_augment.model import storage
 from edt_augment.model.actions import Actions
@@ -94,12 +96,13 @@ class Augmenter:
     def apply(
         self,
         image: Image,
-        target: Mapping[str, Any],
+        target: Mapping[str, Any] | None = None,
         source: Mapping[str, Any] | None = None,
         *,
+        like: Any = None,
         channel_order: ChannelOrder = "rgb",
     ) -> Image:
-        """Give `image` the `target` values, deterministically.
+        """Give `image` the `target` values, or the domains and look of the image `like`; deterministically.
 
         Args:
             image: a PIL image, an HW or HWC array, or a (..., C, H, W) tensor; integers over their full
@@ -107,17 +110,25 @@ class Augmenter:
             target: the new value of each factor to change.
             source: present values. Those left out are read from the image. A factor that cannot be
                 read, or whose value is None, is left alone.
+            like: one image, of any size. Its domains are read, unless `target` has them.
             channel_order: "bgr" for images as `cv2.imread` gives them.
         """
+        if target is None and like is None:
+            raise EdtError("apply needs a target, as in {'lab': 'north'}, or another image as like=.")
+        target = target or {}
         target_codes = self._codes({self.learned_axis(name): value for name, value in target.items()})
         given = {self.grid.axis(name): value for name, value in (source or {}).items()}
         source_codes = {
             axis: UNKNOWN if value is None else self.factors[axis].exact_code(value)
             for axis, value in given.items()
         }
-        if is_bgr(channel_order, self.channels):
-            return swap_red_and_blue(self.applier.apply(swap_red_and_blue(image), target_codes, source_codes))
-        return self.applier.apply(image, target_codes, source_codes)
+        in_order = swap_red_and_blue if is_bgr(channel_order, self.channels) else lambda same: same
+        if like is None:
+            return in_order(self.applier.apply(in_order(image), target_codes, source_codes))
+        domains = list(map(self.grid.axis, self.domains))
+        return in_order(
+            made_like(self.applier, in_order(image), in_order(like), domains, target_codes, source_codes)
+        )
 
     def read(self, image: Any, *, channel_order: ChannelOrder = "rgb") -> dict[str, Any]:
         """The present value of each learned factor, None where it cannot tell; for a batch, in lists."""
@@ -160,8 +171,8 @@ def _values(factor: Factor, codes: Any) -> Any:
 
 
 def load(path: str | os.PathLike[str]) -> Augmenter:
-    """Open an `.edt` file, on the CPU. Nothing in the file is run."""
-    return Augmenter(*storage.read(path))
+    """Open an `.edt` file, or `hf://owner/repo[@revision]/file.edt`, on the CPU. Nothing in it is run."""
+    return Augmenter(*storage.read(local_file(path)))
 
 
 def as_augmenter(augmenter: Augmenter | str | os.PathLike[str]) -> Augmenter:

@@ -15,6 +15,7 @@ import torch
 import edt_augment as edt
 from edt_augment.demo import write_manifest
 from tests.benchmarks.kept import kept_figures
+from tests.benchmarks.library_rivals import AUGMENTATIONS, augmentation
 from tests.benchmarks.public_data import archive
 from training_hooks.compare.entries import parse_methods
 from training_hooks.examples import Examples
@@ -72,14 +73,20 @@ def accuracies(scores, training):
     return [100 * float(scores.by_cell[enough & half].mean()) for half in (~seen, seen)]
 
 
+def fine_tuning(name, steps=200):
+    return Recipe("resnet18.a1_in1k", pretrained=True, steps=steps, batch_size=48, crop=0.7, flip=SETS[name][1])
+
+
 def run(name, splits, split, method, frozen=False, cache=None):
     """The unseen and the seen accuracy by method. The head leaves training alone, so `edt` gives two."""
-    side, flip = SETS[name]
-    recipe = Recipe("resnet18.a1_in1k", pretrained=True, steps=200, batch_size=48, crop=0.7, flip=flip)
+    side, recipe = SETS[name][0], fine_tuning(name)
     if frozen:
         side, recipe = 126, Recipe("vit_small_patch14_dinov2.lvd142m", pretrained=True, freeze=True)
     roles = TRAINING + SPARE * (method == EVERY_CELL)
     training, examples, test = load(name, splits, split, side, TRAINING, roles, TEST)
+    if method in AUGMENTATIONS:
+        learner = train(training, augmentation(method, training.images, split), recipe, split)
+        return {method: accuracies(evaluate(learner, test), training)}
     (entry,) = parse_methods("erm" if method == EVERY_CELL else method).values()
     settings = dict(entry.settings) | ({"augmenter": fit(training, split)} if entry.method == "edt" else {})
     learner = train(examples, partial(METHODS[entry.method], **settings), recipe, split, cache=cache)
