@@ -7,15 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.formats import FLOAT32, blank_like, from_array, from_unit, to_array, to_unit, to_unit_tensor
 from edt_augment._support.errors import EdtError
+from edt_augment._support.formats import (
+    FLOAT32,
+    blank_like,
+    from_array,
+    from_unit,
+    to_array,
+    to_unit,
+    to_unit_tensor,
+)
+from edt_augment._support.precision import full_precision
 from edt_augment.applying.applier import Applier, Codes
+from edt_augment.applying.arrays import suits_loops
+from edt_augment.applying.batches import flat_batch, suits_arrays
 from edt_augment.families.base import Stage
 from edt_augment.families.look import LookFamily
 from edt_augment.kernels.compiled.base import copied
-from edt_augment._support.precision import full_precision
-from edt_augment.applying.arrays import suits_loops
-from edt_augment.applying.batches import flat_batch, suits_arrays
 from edt_augment.kernels.compiled.look import Relooking, measured
 from edt_augment.kernels.look import Relook, looks_of
 
@@ -30,7 +38,9 @@ def made_like(
         raise EdtError(f"like= takes one image, not a batch of shape {tuple(other.shape)}.")
     donor = to_array(other.detach().cpu().as_subclass(Tensor) if isinstance(other, Tensor) else other)
     read = applier.read(donor, domains)
-    image = applier.apply(image, {axis: code for axis, code in read.items() if code >= 0} | {**target}, source)
+    image = applier.apply(
+        image, {axis: code for axis, code in read.items() if code >= 0} | {**target}, source
+    )
     parts = [part for axis in domains for part in applier.actions.family(axis).parts]
     if parts and all(part.stage is Stage.POSE for part in parts):
         return image

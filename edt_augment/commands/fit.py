@@ -11,6 +11,8 @@ from edt_augment._support.processes import launched_as_main
 from edt_augment.commands.outputs import claim
 from edt_augment.commands.shell import (
     DATA_HELP,
+    DiscoverOption,
+    EncoderOption,
     FactorOption,
     ForceOption,
     IgnoreOption,
@@ -43,7 +45,11 @@ def fit(
     image_column: ImageColumnOption = None,
     root: RootOption = None,
     layout: LayoutOption = None,
-    family: Annotated[str, typer.Option(metavar="NAME", help="auto, colour, gain, warp or unet.")] = "auto",
+    discover: DiscoverOption = False,
+    encoder: EncoderOption = None,
+    family: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, colour, gain, warp, look, detail or unet.")
+    ] = "auto",
     unet: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A U-Net setting, such as steps=5000. Repeatable."),
@@ -66,6 +72,7 @@ def fit(
     page, checkpoints = Path(f"{out}.html"), Path(f"{out}.checkpoints")
 
     from edt_augment.data import build_table, open_images, read_data
+    from edt_augment.data.class_folders import class_layout
 
     if data is None:
         from edt_augment.demo import demo_data
@@ -73,12 +80,17 @@ def fit(
         images, columns = demo_data()
         source, label = open_images(images), label or ["shape"]
     else:
+        layout = layout or (class_layout(data, label) if discover else None)
         source, columns = read_data(
             data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
         )
     with claim(out, page, inputs=[data, source], force=force):
-        table = build_table(columns, label=label, factors=factor, pair_by=pair_by, split=split).real()
+        roles: dict[str, Any] = {"label": label, "factors": factor, "pair_by": pair_by, "split": split}
+        table = None if discover else build_table(columns, **roles)
 
+        from edt_augment.discovery.column import discover_in
+        from edt_augment.discovery.encoder import Encoder
+        from edt_augment.discovery.reading import read_domains
         from edt_augment.fitting.context import FitContext
         from edt_augment.fitting.fit import fit_table, usable_device
         from edt_augment.fitting.unet.checkpoints import remove_checkpoints
@@ -89,6 +101,9 @@ def fit(
         }
         with progress_bars() as progress:
             context = FitContext(seed, usable_device(device), progress, checkpoints, settings)
+            how: dict[str, Any] = {"encoder": Encoder(encoder, context.device), "seed": seed}
+            table = table or discover_in(source, columns, progress=progress, **roles, **how).required_table()
+            table = read_domains(source, table.real(), progress=progress, **how)
             result = fit_table(source, table, family=family, context=context)
         if not launched_as_main():
             return
@@ -100,6 +115,8 @@ def fit(
     else:
         print_summary(result.augmenter.summary)
         print(printable(f"Wrote {out}, and its pictures in {page}."))
+        for step in result.augmenter.summary["next"]:
+            console().print(printable(step))
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:
@@ -107,6 +124,8 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     from rich.table import Table
 
     rows = {
+        "shortcut left": ("shortcut_left", "{:.0%}"),
+        "class kept": ("class_kept", "{:.0%}"),
         "family": ("family", "{}"),
         "error": ("error", "{:.4f}"),
         "error of doing nothing": ("baseline_error", "{:.4f}"),

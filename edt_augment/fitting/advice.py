@@ -20,7 +20,9 @@ PLACES = {
 }
 
 
-def advise(table: Table, families: Iterable[Family], factors: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def advise(
+    table: Table, families: Iterable[Family], factors: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Any]:
     """The summary's `placement`, `advice`, `collect` and `next`, given its `factors`."""
     place = _place([part for family in families for part in family.parts])
     gaps = {name: _missing_cells(table, name) for name in factors if name not in table.labels}
@@ -38,13 +40,19 @@ def advise(table: Table, families: Iterable[Family], factors: Mapping[str, Mappi
     collect = gaps[worst] if advice == "collect" else []
     if collect:
         cells = "; ".join(", ".join(f"{name}={value}" for name, value in cell.items()) for cell in collect)
-        steps.append(f"Expect a gap to remain until you add real images of the missing cells, first of: {cells}.")
+        steps.append(
+            f"Expect a gap to remain until you add real images of the missing cells, first of: {cells}."
+        )
         steps[-1] += " Unlabelled ones help too." * has_classes
     if place and not advice:
         advice = "transform"
-        unsure = [name for name in left if factors[name]["shortcut_left"] is None and factors[name]["applied"]]
+        unsure = [
+            name for name in left if factors[name]["shortcut_left"] is None and factors[name]["applied"]
+        ]
         if unsure:
-            steps.append(f"No probe could tell how much of {listing(unsure)} is left. Check with edt-compare.")
+            steps.append(
+                f"No probe could tell how much of {listing(unsure)} is left. Check with edt-compare."
+            )
         elif left:
             steps.append("The transform should be enough. edt-compare shows whether it is.")
     return {"placement": place, "advice": advice, "collect": collect, "next": steps}

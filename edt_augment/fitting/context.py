@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from edt_augment._support.progress import Progress, silent
-from edt_augment.discovery.encoder import Encoder
 from edt_augment.families import Family
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.judge import Judge
@@ -26,7 +25,6 @@ class FitContext:
         unet: the user's settings for the U-Net family.
         fitted: the families already chosen for other factors, by factor name.
         judge: makes the judge of some held-out evidence.
-        encoder: reads the domains that rows lack; by default, built-in statistics.
         sample: images from all over the grid.
     """
 
@@ -37,5 +35,4 @@ class FitContext:
     unet: Mapping[str, Any] = field(default_factory=dict)
     fitted: Mapping[str, Family] = field(default_factory=dict)
     judge: Callable[[Evidence], Judge] = judge_for
-    encoder: Encoder | None = None
     sample: Sample | None = None

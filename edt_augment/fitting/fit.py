@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,20 @@ from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, SplitSpec, Table, build_table, check_targets, open_images
 from edt_augment.data.links import require_linked
+from edt_augment.discovery.encoder import Encoder, EncoderName
+from edt_augment.discovery.reading import read_domains
 from edt_augment.families import FAMILIES
 from edt_augment.fitting.appearance import fit_appearance
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.continuous import choose_all_families
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.measures import measure
+from edt_augment.fitting.provenance import provenance
 from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.summary import summarise
 from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting.unlabelled import with_unlabelled
 from edt_augment.model.actions import Actions
 
 
@@ -43,6 +47,7 @@ def fit(
     factors: Iterable[str] | Mapping[str, Any] | None = None,
     pair_by: str | None = None,
     split: SplitSpec = None,
+    encoder: EncoderName = None,
     family: str = "auto",
     seed: int = 0,
     device: str | torch.device = "cpu",
@@ -60,6 +65,7 @@ def fit(
             in order. By default, every column that is not a label or `pair_by`.
         pair_by: a column that is equal for images of the same thing, which are then compared pixel by pixel.
         split: the rows for training, as in "split=0" or {"fold": [1, 2]}. By default, those evidently so.
+        encoder: a pretrained timm model, or its folder, that reads empty domains. By default, statistics do.
         family: "auto", or the one family to use.
         seed: on a CPU, the same seed gives the same augmenter. Your own random streams are left alone.
         device: where networks train.
@@ -69,6 +75,8 @@ def fit(
     """
     source = open_images(images)
     built = build_table(table, label=label, factors=factors, pair_by=pair_by, split=split).real()
+    reader = Encoder(encoder, usable_device(device))
+    built = read_domains(source, built, encoder=reader, seed=seed, progress=progress)
     warn_of(built.notes)
     folder = None if checkpoints is None else Path(checkpoints)
     context = FitContext(seed, usable_device(device), progress, folder, unet or {})
@@ -102,7 +110,9 @@ def fit_table(
     source.check(context.progress)
     with seeded_training(context.seed, context.device):
         check_targets(source, table)
-        sample, evidence = draw_sample(source, table, context.seed, context.progress)
+        made = provenance(source, table, context.seed)
+        sample, evidence = draw_sample(source, with_unlabelled(table), context.seed, context.progress)
+        context = replace(context, sample=sample)
         ladders = choose_all_families(evidence, FAMILIES if family == "auto" else [family], context)
         families = {name: ladder.chosen for name, ladder in ladders.items() if ladder.chosen}
         by_axis = {table.grid.axis(name): fitted for name, fitted in families.items()}
@@ -111,8 +121,10 @@ def fit_table(
         held_out = {name: ladder.held_out or ladder.train for name, ladder in ladders.items()}
         figures = measure(actions, sample, {name: held_out[name] for name in families}, accuracy)
         appearance = fit_appearance(sample, by_axis) if by_axis else None
-    summary = summarise(table, ladders, figures)
+    summary = summarise(table, ladders, figures) | {"provenance": made}
     return FitResult(
-        Augmenter(table.grid, table.labels, actions, source.channels, source.alpha, summary, appearance),
+        Augmenter(
+            table.occurrences, table.labels, actions, source.channels, source.alpha, summary, appearance
+        ),
         held_out,
     )

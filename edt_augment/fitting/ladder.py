@@ -3,14 +3,21 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 
+import torch
+
 from edt_augment.families import FAMILIES, Family
-from edt_augment.fitting.chains import extended, refitted
+from edt_augment.families.base import Stage
+from edt_augment.fitting.chains import chained, extended, refitted
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import fitter_for
 from edt_augment.fitting.judge import Score
+from edt_augment.fitting.look import fit_looks
+from edt_augment.fitting.sampling import Sample
+from edt_augment.fitting.shortcut import LITTLE, TraceProbe, Traces
 
 # Families that cost this much get a round of their own, for the factors that the others explain poorly.
 SLOW = 60
@@ -27,6 +34,10 @@ def choose_families(
     """Each factor's finished search among the named families."""
     ladders = {factor: Ladder(part, context) for factor, part in evidence.items()}
     by_cost = sorted(names, key=lambda name: FAMILIES[name].cost)
+    # Beside other families, a look is not a rival for the typical image, but adds the spread around it.
+    adds_look = "look" in by_cost and len(by_cost) > 1
+    if adds_look:
+        by_cost.remove("look")
     for _, round_ in groupby(by_cost, lambda name: FAMILIES[name].cost >= SLOW):
         unsettled = {factor: ladder.train for factor, ladder in ladders.items() if ladder.wants_more}
         fitted = {
@@ -36,6 +47,8 @@ def choose_families(
         forms = {name: fitter.forms_by_factor(unsettled) for name, fitter in fitters.items()}
         for factor in unsettled:
             ladders[factor].climb({name: forms[name][factor] for name in forms})
+        for ladder in ladders.values():
+            ladder.weigh(adds_look)
     return ladders
 
 
@@ -52,6 +65,7 @@ class Ladder:
         attempts: everything tried so far, in order.
         best: the one to keep among them, if any.
         chosen: the family to apply, if any: `best`, after it has also learned from the held-out data.
+        traces: what `chosen` leaves of the source, and keeps of the class.
     """
 
     def __init__(self, evidence: Evidence, context: FitContext) -> None:
@@ -61,6 +75,8 @@ class Ladder:
         self.attempts: list[Attempt] = []
         self.best: Attempt | None = None
         self.chosen: Family | None = None
+        self.traces = Traces(None, None)
+        self._weighed: tuple[Family | None, Attempt | None] | None = None
         # Doing nothing fits nothing, so all the data may also say whether there is a change at all.
         judges = [self.judge, context.judge(evidence)] if self.judge.unbiased else [self.judge]
         self.changes_images = any(judge.sees_change() for judge in judges)
@@ -85,6 +101,41 @@ class Ladder:
         else:
             self.best = before or self.best
         self._report(left=0)
+
+    def weigh(self, adds_look: bool) -> None:
+        """Measure the shortcut that a new `chosen` leaves. Without pairs to go by, that decides what stays."""
+        if self.context.sample is None or (self._weighed and self._weighed[0] is self.chosen):
+            return
+        with torch.random.fork_rng(devices=[]):
+            traces = self._probe.traces(self.chosen)
+            if adds_look and self._may_need_look(traces):
+                traces = self._try_look(traces, self.context.sample)
+        if self._weighed and self._weighed[0] and not self.evidence.exact and self.traces.beats(traces):
+            self.chosen, self.best = self._weighed
+        else:
+            self._weighed, self.traces = (self.chosen, self.best), traces
+
+    @cached_property
+    def _probe(self) -> TraceProbe:
+        return TraceProbe(self.evidence, self.context.sample)  # type: ignore[arg-type]
+
+    def _may_need_look(self, traces: Traces) -> bool:
+        # With nothing to match images on, a difference in looks may be one of content.
+        is_real = self.chosen or (self.changes_images and len(self.evidence.factors) > 1)
+        suits = not (self.evidence.exact or self.evidence.factor.scale)
+        return bool(is_real and suits and (traces.shortcut_left or 0.0) > LITTLE)
+
+    def _try_look(self, without: Traces, sample: Sample) -> Traces:
+        evidence, parts = self.evidence, self.chosen.parts if self.chosen else ()
+        alone = not any(part.stage in (Stage.CONTENT, Stage.CAMERA) for part in parts)
+        look = fit_looks(evidence.factors, evidence.axis, sample.points, sample.cells, alone)
+        family = chained([*parts, look]).eval()
+        if not (traces := self._probe.traces(family)).beats(without):
+            return without
+        drawn = self.judge.score(lambda images, old, new: family(images, old, new, torch.rand(len(images))))
+        self.attempts.append(Attempt(family, drawn))
+        self.chosen, self.best = family, self.attempts[-1]
+        return traces
 
     @property
     def wants_more(self) -> bool:

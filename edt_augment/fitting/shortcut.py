@@ -4,21 +4,22 @@ Both come from one probe: kernel ridge regression on fixed features, scored on s
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edt_augment.algebra import row_ids
 from edt_augment.discovery.statistics import SIDE, look_statistics, shape_statistics
 from edt_augment.families import Family
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.judge import in_batches
 from edt_augment.fitting.sampling import Sample
 
 # Up to the first share of the shortcut, filling is enough. Above the second, the head leaves a gap too.
 LITTLE, MUCH = 0.25, 0.5
+LEAST_GAIN = 0.01
+# More variety always costs the probe a little of the class. Below this share, the class itself has suffered.
+SURVIVES = 0.75
 PAIRS, OTHERS = 160, 128
 TARGETS = 3
 FOLDS = 5
@@ -40,6 +41,11 @@ class Traces:
 
     shortcut_left: float | None
     class_kept: float | None
+
+    def beats(self, other: "Traces") -> bool:
+        """Whether it leaves less of the shortcut, while the class survives."""
+        gain = (other.shortcut_left or 0.0) - (self.shortcut_left or 0.0)
+        return gain > LEAST_GAIN and (self.class_kept or 0.0) >= SURVIVES * (other.class_kept or 0.0)
 
 
 class TraceProbe:
@@ -65,11 +71,15 @@ class TraceProbe:
         self.unit = (spread + 0.2 * spread.mean() + 1e-3) * real.shape[1] ** 0.5
         self.before = [question.success(real / self.unit) for question in self.questions]
 
-    def traces(self, family: Family) -> Traces:
+    def traces(self, family: Family | None) -> Traces:
+        if family is None:
+            return Traces(*(1.0 if was > UNREADABLE else None for was in self.before))
         after = torch.zeros(2)
         for target, noise in zip(self.targets, self.noise, strict=True):
             parts = zip(self.images.split(128), self.values.split(128), noise.split(128), strict=True)
-            moved = torch.cat([family(x.float(), old, target.expand(len(x)), drawn) for x, old, drawn in parts])
+            moved = torch.cat(
+                [family(x.float(), old, target.expand(len(x)), drawn) for x, old, drawn in parts]
+            )
             features = _features((moved * 255).round() / 255) / self.unit
             after += torch.tensor([question.success(features) for question in self.questions])
         shares = zip((after / len(self.targets)).tolist(), self.before, strict=True)

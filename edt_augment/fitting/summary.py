@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from edt_augment.data.table import Table
+from edt_augment.fitting.advice import advise
 from edt_augment.fitting.ladder import Ladder
 
 # The figures that only an applied factor has.
@@ -15,9 +16,10 @@ def summarise(
     table: Table, ladders: Mapping[str, Ladder], measures: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Any]:
     """`measures` has an entry for each factor that is applied."""
-    grid = table.grid
-    return {
+    grid = table.occurrences
+    summary: dict[str, Any] = {
         "images": len(table.rows),
+        "unlabelled": len(table.unlabelled),
         "labels": list(table.labels),
         "cells": {"total": grid.size, "seen": len(grid.seen), "fillable": grid.reach(list(measures)).unseen},
         "factors": {
@@ -29,6 +31,8 @@ def summarise(
         },
         "notes": list(table.notes),
     }
+    chosen = [ladder.chosen for ladder in ladders.values() if ladder.chosen]
+    return summary | advise(table, chosen, summary["factors"])
 
 
 def _search(ladder: Ladder, measures: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -41,6 +45,8 @@ def _search(ladder: Ladder, measures: Mapping[str, Any] | None) -> dict[str, Any
         "applied": applied,
         "family": family and "+".join(part.name for part in sorted(family.parts, key=lambda part: part.cost)),
         "form": family and family.form,
+        "shortcut_left": ladder.traces.shortcut_left,
+        "class_kept": ladder.traces.class_kept,
         "exact_pairs": ladder.evidence.exact,
         "held_out": ladder.held_out is not None,
         "metric": ladder.judge.metric,

@@ -20,7 +20,9 @@ def with_unlabelled(table: Table) -> Table:
     axes = [table.grid.axis(name) for name in table.labels]
     pool = table.unlabelled
     pool = pool.select((np.delete(pool.codes, axes, axis=1) != EMPTY).all(1))
-    new = {table.grid.axis(name): table.new_values(name) for name in table.learned if name not in table.labels}
+    new = {
+        table.grid.axis(name): table.new_values(name) for name in table.learned if name not in table.labels
+    }
     if not len(pool) or set(table.labels) & set(table.learned):
         _require_no_site(table, new)
         return table

@@ -6,7 +6,7 @@ from typing import Any
 
 from edt_augment.algebra import Grid
 
-HEADINGS = "Factor", "Role", "Values", "Action", "Error", "Doing nothing"
+HEADINGS = "Factor", "Role", "Values", "Action", "Shortcut left", "Error", "Doing nothing"
 
 
 def overview_html(
@@ -17,10 +17,12 @@ def overview_html(
     for factor in grid.factors:
         figures = summary.get("factors", {}).get(factor.name, {})
         errors = map(figures.get, ("error", "baseline_error"))
+        left = figures.get("shortcut_left")
         cells = [
             "label" if factor.name in labels else "domain",
             f"{len(factor):,}{' bins' * bool(factor.scale)}, {factor.kind}",
             forms.get(factor.name, "not applied" if figures else "kept as it is"),
+            "\N{EN DASH}" if left is None else f"{left:.0%}",
             *("\N{EN DASH}" if error is None else f"{error:.4f}" for error in errors),
         ]
         hint = escape(figures.get("verdict", ""))

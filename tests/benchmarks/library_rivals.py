@@ -39,7 +39,11 @@ def normalised(name, images, reference):
 
     def one(image):
         try:
-            return normaliser.normalize(image, stains=False)[0] if name == "macenko" else normaliser.normalize(image)
+            return (
+                normaliser.normalize(image, stains=False)[0]
+                if name == "macenko"
+                else normaliser.normalize(image)
+            )
         except (np.linalg.LinAlgError, IndexError):
             return image
 

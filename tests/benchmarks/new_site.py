@@ -34,7 +34,9 @@ def run(site, method):
     learner = Method
     if method in ("macenko", "reinhard"):
         reference = pool.images[torch.randperm(len(pool), generator=torch.Generator().manual_seed(0))[:16]]
-        training, test = (replace(it, images=normalised(method, it.images, reference)) for it in (training, test))
+        training, test = (
+            replace(it, images=normalised(method, it.images, reference)) for it in (training, test)
+        )
     elif method == "fda":
         learner = augmentation(method, pool.images, split)
     elif method == "edt":

@@ -74,7 +74,9 @@ def accuracies(scores, training):
 
 
 def fine_tuning(name, steps=200):
-    return Recipe("resnet18.a1_in1k", pretrained=True, steps=steps, batch_size=48, crop=0.7, flip=SETS[name][1])
+    return Recipe(
+        "resnet18.a1_in1k", pretrained=True, steps=steps, batch_size=48, crop=0.7, flip=SETS[name][1]
+    )
 
 
 def run(name, splits, split, method, frozen=False, cache=None):

@@ -166,10 +166,17 @@ def _recolour(channels, step):
     size = TONES * channels
 
     def loop(images, out, olds, news):
-        pixels, shifts, pixel = images.shape[1] * images.shape[2], stack(float32, size), stack(float32, channels)
+        pixels, shifts, pixel = (
+            images.shape[1] * images.shape[2],
+            stack(float32, size),
+            stack(float32, channels),
+        )
         for b in range(len(images)):
             image, result, old, new = item(images, b), item(out, b), item(olds, b), item(news, b)
-            gain, contrast = math.exp(clip(new[2] - old[2], -MOST_CHANGE, MOST_CHANGE)), math.exp(new[1] - old[1])
+            gain, contrast = (
+                math.exp(clip(new[2] - old[2], -MOST_CHANGE, MOST_CHANGE)),
+                math.exp(new[1] - old[1]),
+            )
             margin = (min(math.exp(new[1]), 1) - FAINTEST_SPAN) / 2
             base = clip(new[0], margin, 1 - margin) - contrast * old[0]
             # The first tone's shift, then the rise from each tone to the next, all in the result's units.
