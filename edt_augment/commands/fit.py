@@ -23,6 +23,7 @@ from edt_augment.commands.shell import (
     PairByOption,
     RootOption,
     SplitOption,
+    TableOption,
     as_main,
     console,
     print_json,
@@ -45,6 +46,7 @@ def fit(
     image_column: ImageColumnOption = None,
     root: RootOption = None,
     layout: LayoutOption = None,
+    side_table: TableOption = None,
     discover: DiscoverOption = False,
     encoder: EncoderOption = None,
     family: Annotated[
@@ -82,7 +84,7 @@ def fit(
     else:
         layout = layout or (class_layout(data, label) if discover else None)
         source, columns = read_data(
-            data, image_column=image_column, root=root, layout=layout, ignore=ignore or ()
+            data, image_column=image_column, root=root, layout=layout, ignore=ignore or (), table=side_table
         )
     with claim(out, page, inputs=[data, source], force=force):
         roles: dict[str, Any] = {"label": label, "factors": factor, "pair_by": pair_by, "split": split}
@@ -110,12 +112,14 @@ def fit(
         result.augmenter.save(out)
         remove_checkpoints(checkpoints)
         write_fit_page(page, result.augmenter, source, table, result.held_out)
+    # The source's notes hold file names, so they are shown and not stored.
+    summary = result.augmenter.summary | {"notes": [*source.notes, *result.augmenter.summary["notes"]]}
     if as_json:
-        print_json(result.augmenter.summary | {"out": str(out), "report": str(page)})
+        print_json(summary | {"out": str(out), "report": str(page)})
     else:
-        print_summary(result.augmenter.summary)
+        print_summary(summary)
         print(printable(f"Wrote {out}, and its pictures in {page}."))
-        for step in result.augmenter.summary["next"]:
+        for step in summary["next"]:
             console().print(printable(step))
 
 

@@ -13,7 +13,7 @@ from edt_augment.kernels.look import Recolour, Relook, look_size
 
 
 class LookFamily(Family):
-    """A random action draws a donor among the looks of the target's images. An image that stays is left alone.
+    """A random action takes the look of one of the target's images. An image that stays is left alone.
 
     Args:
         donors: how many looks each value has.

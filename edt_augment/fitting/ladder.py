@@ -103,7 +103,7 @@ class Ladder:
         self._report(left=0)
 
     def weigh(self, adds_look: bool) -> None:
-        """Measure the shortcut that a new `chosen` leaves. Without pairs to go by, that decides what stays."""
+        """Measure the shortcut that a new `chosen` leaves. Without exact pairs, that decides what stays."""
         if self.context.sample is None or (self._weighed and self._weighed[0] is self.chosen):
             return
         with torch.random.fork_rng(devices=[]):

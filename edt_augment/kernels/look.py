@@ -59,7 +59,7 @@ def _shares(levels: Tensor, middle: Tensor, span: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Recolour(Kernel):
-    """The map of colours from one (B, F) look to another. Brightness changes linearly, so no shape is lost."""
+    """The map of colours from one (B, F) look to another. Brightness changes linearly, so shapes stay."""
 
     old: Tensor
     new: Tensor

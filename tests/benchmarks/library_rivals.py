@@ -30,7 +30,7 @@ def augmentation(name, donors, seed):
 
 
 def normalised(name, images, reference):
-    """Images with the stain of the `reference` images. Those that the normaliser fails on stay as they are."""
+    """Images with the stain of the `reference` images. Those that it fails on stay as they are."""
     import torchstain
 
     kind = {"macenko": "MacenkoNormalizer", "reinhard": "ReinhardNormalizer"}[name]

@@ -11,7 +11,7 @@ from edt_augment.toolkit import CompositionalModel, Draw, domain_sizes
 from training_hooks.classifier import Classifier
 from training_hooks.equivariance import EquivarianceLoss
 from training_hooks.examples import Batch, Examples
-from training_hooks.methods.base import Method, Ranges, risk
+from training_hooks.methods.base import Method, Ranges
 
 
 class EDT(Method):
@@ -35,7 +35,7 @@ class EDT(Method):
         super().__init__(model, examples)
         self.label_axis, self.names = examples.label_axis, [factor.name for factor in augmenter.factors]
         label = augmenter.factors[self.label_axis]
-        if len(label) > model.head.out_features:
+        if examples.targets is None and len(label) > model.head.out_features:
             # The augmenter may know classes that the examples lack.
             model.head = nn.Linear(model.head.in_features, len(label))
         self.equivariance, self._draw = None, Draw({}, {}, {})
@@ -44,7 +44,7 @@ class EDT(Method):
                 augmenter, consistency=consistency, outputs=[label.name], p=p
             )
         domains = [name for name in domain_sizes(augmenter) if name != label.name]
-        if head and domains:
+        if head and domains and examples.targets is None:
             swapped = CompositionalHead.swap(model, augmenter, factors=domains)
             self.model = swapped  # type: ignore[assignment]
 
@@ -66,7 +66,7 @@ class EDT(Method):
         logits = self.model(batch.images)
         if isinstance(self.model, CompositionalModel):
             self.model.learn(logits, batch.labels, dict(zip(self.names, batch.cells.unbind(1), strict=True)))
-        loss = risk(logits, batch.labels).mean()
+        loss = self.risk(logits, batch.labels).mean()
         if self.equivariance is not None and self.equivariance.consistency:
             return loss + self.equivariance.inconsistency(logits, self._draw)
         return loss

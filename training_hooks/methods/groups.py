@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from edt_augment.toolkit import cell_loss, cell_totals, class_logits, full_precision, require_at_most
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
-from training_hooks.methods.base import Method, Ranges, group_means, risk
+from training_hooks.methods.base import Method, Ranges, group_means
 from training_hooks.precision import autocast
 
 MAX_CRM_CELLS = 1_000_000
@@ -30,7 +30,10 @@ class GroupDRO(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         groups = self.cell_ids[batch.rows]
-        risks, present = group_means(risk(self.model(batch.images), batch.labels), groups), groups.unique()
+        risks, present = (
+            group_means(self.risk(self.model(batch.images), batch.labels), groups),
+            groups.unique(),
+        )
         self.log_weights[present] += self.eta * risks.detach()
         return (self.log_weights[present].softmax(0) * risks).sum()
 
