@@ -13,6 +13,7 @@ from hypothesis import settings
 import edt_augment as edt
 from edt_augment.demo import demo_data, write_demo
 from tests.benchmarks.public_data import DATA
+from tests.data.scenes import write_demo_coco
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,8 +38,9 @@ def demo_augmenter():
 
 @pytest.fixture(scope="session")
 def demo_folder(demo_augmenter, tmp_path_factory):
-    """train.csv, test.csv, their images and colour.edt. Shared, so copy it before writing."""
+    """train.csv, test.csv, train.json, their images and colour.edt. Shared, so copy it before writing."""
     folder = tmp_path_factory.mktemp("demo")
     write_demo(folder)
+    write_demo_coco(folder)
     demo_augmenter.save(folder / "colour.edt")
     return folder

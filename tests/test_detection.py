@@ -246,7 +246,7 @@ def test_names_in_a_set_cannot_lead_out_of_the_output(tmp_path, capsys):
     folder = write_yolo(tmp_path / "deep/set")
     SCENES[1].save(tmp_path / "far")
     (folder / "list.txt").write_text(
-        "../../far/s1.png\n" + "".join(f"images/train/s{n}.png\n" for n in (0, 2, 6))
+        "".join(f"images/train/s{n}.png\n" for n in (0, 2, 6)) + "../../far/s1.png"
     )
     (folder / "data.yaml").write_text("train: list.txt\nnames: ['../../../x', '/tmp/y', '..']")
     before = files(tmp_path)

@@ -60,19 +60,17 @@ def read_file(file: File, at_least: int | None = None) -> Pixels:
         return _decoded(stream, at_least)
 
 
-def read_mask(file: File) -> tuple[np.ndarray, list[int] | None]:
-    """A mask's (H, W) values and its palette, if it has one; or the (H, W, 3) colours of a coloured mask."""
+def read_mask(file: File) -> np.ndarray:
+    """A mask's (H, W) values or places in its palette, or the (H, W, 3) colours of a coloured mask."""
     with opened(file) as stream:
         image = open_image(stream)
         # JPEG blurs values, and only black and white can be told apart again.
         if image.format == "JPEG":
-            return (np.asarray(image.convert("L")) > 127) * np.uint8(255), None
+            return (np.asarray(image.convert("L")) > 127) * np.uint8(255)
         mask = np.array(image.convert("RGB") if len(image.getbands()) > 1 else image)
         if mask.ndim == 3 and (mask[..., 1:] == mask[..., :1]).all():
             mask = mask[..., 0].copy()
-        return mask.astype(
-            {"1": np.uint8, "F": np.int32}.get(image.mode, mask.dtype), copy=False
-        ), image.getpalette()
+        return mask.astype({"1": np.uint8, "F": np.int32}.get(image.mode, mask.dtype), copy=False)
 
 
 def check_file(file: File) -> Header:

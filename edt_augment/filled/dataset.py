@@ -154,9 +154,9 @@ class FilledDataset(Dataset):
         # Cells too small to give their share are pooled.
         strata = np.where(np.bincount(cells)[cells] * share >= 2, cells + 1, 0)
         held = hold_out(tied(*ids), share, np.random.default_rng(abs(self.seed)), strata=strata)
-        if not (held & ~table.is_model_labelled).any():
+        if not (held & table.is_scorable).any():
             raise EdtError("Too few images are independent of the others to hold any out. Add more data.")
-        training, validation = self._part(~held), self._part(held & ~table.is_model_labelled)
+        training, validation = self._part(~held), self._part(held & table.is_scorable)
         validation.set_epoch(0)
         return training, validation
 

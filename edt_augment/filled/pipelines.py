@@ -32,13 +32,15 @@ def transformed_with(pipeline: Pipeline, image: Any, target: Target) -> tuple[An
             "This transform takes only an image, so boxes and masks could not follow it. "
             "Import it from torchvision.transforms.v2."
         )
-    if not isinstance(target, dict) or not isinstance(target.get("labels"), Tensor):
+    if not isinstance(target, dict):
         return pipeline(image, target)
-    count = len(target["labels"])
-    image, result = pipeline(image, target | {"labels": _Labels.of(target["labels"])})
+    followed = (
+        {"labels": _Labels.of(target["labels"])} if getattr(target.get("labels"), "ndim", 0) == 1 else {}
+    )
+    image, result = pipeline(image, target | followed)
     if isinstance(labels := result.get("labels"), _Labels):
         result["labels"] = labels.as_subclass(Tensor)
-        if len(labels) < count:
+        if len(labels) < (count := len(target["labels"])):
             result = with_objects(result, labels.places, count)
     return image, for_detectors(result)
 
@@ -51,7 +53,7 @@ class _Labels(Tensor):
 
     @classmethod
     def of(cls, labels: Tensor, places: Tensor | None = None) -> "_Labels":
-        result = labels.as_subclass(cls)
+        result = torch.as_tensor(labels).as_subclass(cls)
         result.places = torch.arange(len(labels)) if places is None else places
         return result
 

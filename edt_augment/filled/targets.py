@@ -58,7 +58,7 @@ def size_of(image: Any) -> Size:
 def read_target(annotations: Annotations, row: int, size: Size, placement: Placement | None) -> Target:
     """The target of an image in an annotated data set, once `placement` has moved it."""
     if isinstance(annotations, MaskFolder):
-        mask = annotations.read(row, size)[0]
+        mask = annotations.read(row, size)
         return _as_mask(mask if placement is None else placement.move_mask_array(mask))
     assert isinstance(annotations, Instances)
     records = annotations.records(row, size)
@@ -70,7 +70,7 @@ def read_target(annotations: Annotations, row: int, size: Size, placement: Place
     # torchvision's detectors refuse a box with no area.
     solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
     records = [record for record, keep in zip(records, solid, strict=True) if keep]
-    numbers = [(it["category_id"] + annotations.label_offset, it.get("iscrowd") is True) for it in records]
+    numbers = [(it["category_id"] + annotations.label_offset, bool(it.get("iscrowd"))) for it in records]
     labels, crowds = torch.from_numpy(np.array(numbers, np.int64).reshape(-1, 2).T.copy())
     target = {"boxes": _as_boxes(boxes[solid], size), "labels": labels, "iscrowd": crowds}
     if annotations.has_masks:

@@ -133,3 +133,19 @@ def write_masks(folder):
     (folder / "classes.txt").write_text("\n".join(["background", *NAMES]))
     write_cameras(folder / "metadata.csv")
     return folder
+
+
+def write_demo_coco(folder):
+    """`train.json`: some of the demo's training images, with a box round each shape."""
+    rows = [line.split(",") for line in (folder / "train.csv").read_text().splitlines()[1::20]]
+    shapes = sorted({shape for _, shape, _ in rows})
+    content = {"images": [], "annotations": []}
+    for number, (file, shape, colour) in enumerate(rows, 1):
+        left, top, right, bottom = PIL.Image.open(folder / file).getbbox()
+        box = {"category_id": shapes.index(shape) + 1, "bbox": [left, top, right - left, bottom - top]}
+        content["images"].append(
+            {"id": number, "file_name": file, "width": 32, "height": 32, "colour": colour}
+        )
+        content["annotations"].append({"id": number, "image_id": number, **box})
+    content["categories"] = [{"id": number, "name": shape} for number, shape in enumerate(shapes, 1)]
+    (folder / "train.json").write_text(json.dumps(content))

@@ -135,7 +135,7 @@ def test_a_yolo_set_keeps_its_split_and_its_images_without_labels(kind, tmp_path
 )
 def test_yolo_images_are_found_however_the_settings_name_them(entry, tmp_path):
     folder = write_yolo(tmp_path / "set")
-    (folder / "list.txt").write_text("".join(f"./images/train/{it.name}.png\r\n" for it in SCENES))
+    (folder / "list.txt").write_text("".join(f"data/images/train/{it.name}.png\r\n" for it in SCENES))
     (folder / "data.yaml").write_text(f"path: ../datasets/x\ntrain: {entry}\nnames:\n  0: x\n  1: y\n  2: 3")
     images, columns = read(folder / "data.yaml")
     assert columns["objects"][2] == ["3", "x"] and columns["camera"] == CAMERAS and not images.notes
@@ -198,6 +198,23 @@ def test_masks_may_be_binary_coloured_or_mark_pixels_to_ignore(values, suffix, e
         PIL.Image.fromarray(np.uint8(values)[scene.mask]).save(tmp_path / f"labels/{scene.name}.{suffix}")
     _, columns = read(tmp_path, table=write_cameras(tmp_path / "side.csv"))
     assert columns["objects"][2] == expected and columns["objects"][4] == []
+
+
+def test_a_mask_folder_keeps_its_images_for_validation_apart(tmp_path):
+    voc = write_masks(tmp_path / "voc")
+    for part in ("train", "val"):
+        for kind in ("images", "masks"):
+            shutil.copytree(voc / kind, tmp_path / f"parts/{part}_{kind}")
+    assert read(tmp_path / "parts")[1]["split"] == ["train_images"] * 8 + ["val_images"] * 8
+    (voc / "ImageSets/Segmentation").mkdir(parents=True)
+    (voc / "ImageSets/Segmentation/train.txt").write_text("s0\ns2\n")
+    assert read(voc)[1]["split"][:3] == ["train", "val", "train"]
+
+
+def test_smoothed_edges_are_no_classes(tmp_path):
+    (write_masks(tmp_path) / "classes.txt").write_text("polyp")
+    PIL.Image.linear_gradient("L").save(tmp_path / "masks/s0_mask.png")
+    assert read(tmp_path)[1]["objects"][:2] == [["polyp"], []]
 
 
 def test_a_manifest_may_name_masks(tmp_path):

@@ -15,7 +15,7 @@ from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import grouped
 from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, first_of
 from edt_augment.data.paths import PathList
-from edt_augment.data.roles import OBJECTS, name_words
+from edt_augment.data.roles import FILL_COLUMNS, OBJECTS, name_words
 from edt_augment.data.splits import means_training
 
 # The fields of an image that COCO itself defines. Any other may be a domain.
@@ -53,7 +53,7 @@ class _Object(msgspec.Struct, gc=False):
     bbox: list[float] | None = None
     segmentation: list[list[float] | float] | _RunLengths | None = None
     keypoints: list[float] | None = None
-    iscrowd: bool | None = None
+    iscrowd: int | bool | None = None
 
     def __post_init__(self) -> None:
         if self.bbox and len(self.bbox) != 4:
@@ -134,7 +134,11 @@ class CocoFile(Instances):
         # The checked fields replace the file's own, whose numbers may be written as text.
         return [
             msgspec.json.decode(piece)
-            | {key: value for key, value in msgspec.to_builtins(_decode_object(piece)).items() if value}
+            | {
+                key: value
+                for key, value in msgspec.to_builtins(_decode_object(piece)).items()
+                if value is not None
+            }
             for piece in self.pieces(row)
         ]
 
@@ -186,7 +190,7 @@ class CocoFile(Instances):
             rows[index], numbers[index] = row, found.category_id
             if found.bbox:
                 boxes[index] = found.bbox
-            if found.segmentation:
+            if found.segmentation and found.segmentation != [[]]:
                 self.has_masks = True
             if found.keypoints:
                 self.keypoints = max(self.keypoints, len(found.keypoints) // 3)
@@ -242,7 +246,7 @@ def coco_file_in(folder: Path) -> Path | None:
 def read_coco(path: Path, root: Path | None) -> Listing:
     import polars as pl
 
-    from edt_augment.data.image_column import images_in
+    from edt_augment.data.image_column import images_in, split_folders
 
     limits.require_at_most(limits.MAX_MANIFEST_BYTES, path.stat().st_size, path.name, "bytes", "Divide it.")
     parts = _parts(path)
@@ -260,6 +264,8 @@ def read_coco(path: Path, root: Path | None) -> Listing:
         limits.require_at_most(
             limits.MAX_IMAGE_FIELDS, len(columns), path.name, "image fields", "Keep fewer."
         )
+    if not means_training(path.stem) and columns.keys().isdisjoint({"split", FILL_COLUMNS[0]}):
+        columns |= split_folders(names)
     return Listing(paths, columns | {OBJECTS: objects}, coco, path.name, path.parent, ids, notes)
 
 

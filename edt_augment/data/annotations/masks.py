@@ -3,7 +3,9 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,7 @@ IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "leftimg8bit", 
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gtfine", "ann_dir", "gt")
 _NAME_ENDING = re.compile(r"(?i)[_-](mask|seg|segmentation|label|gt|leftImg8bit|gtFine_labelIds)$")
 _BACKGROUND = re.compile(r"(?i)_*(background|bg|void|unlabell?ed|none)_*")
-_IGNORED = 255
+_WHITE, _MOST_GREYS = 255, 200
 # Colours are numbered above every grey level.
 _FIRST_COLOUR = 2**32
 _MOST_SEARCHED_FOLDERS = 200
@@ -42,18 +44,21 @@ class MaskFolder(Annotations):
     def stored(self, row: int) -> bytes:
         return Path(self.files[row]).read_bytes()
 
-    def read(self, row: int, size: Size | None = None) -> tuple[np.ndarray, list[int] | None]:
+    def read(self, row: int, size: Size | None = None) -> np.ndarray:
         """As `read_mask`, for an image of this size."""
         try:
-            mask, palette = read_mask(self.files[row])
+            mask = read_mask(self.files[row])
         except EdtError as error:
             raise EdtError(f"The mask {self.files[row]!r}: {error}") from error.__cause__
-        if size is not None and mask.shape[:2] != size:
+        self.require_size(row, size or mask.shape[:2], mask.shape[:2])
+        return mask
+
+    def require_size(self, row: int, size: Size, own: Size) -> None:
+        if own != size:
             raise EdtError(
                 f"It is {size[1]} x {size[0]} pixels, but its mask {self.files[row]!r} is "
-                f"{mask.shape[1]} x {mask.shape[0]}. Make them equal."
+                f"{own[1]} x {own[0]}. Make them equal."
             )
-        return mask, palette
 
     def scan(self) -> object:
         """Read every mask. Returns each image's classes."""
@@ -61,13 +66,17 @@ class MaskFolder(Annotations):
         tasks = (rows[start : start + _MASKS_PER_TASK] for start in rows[::_MASKS_PER_TASK])
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             held = [it for part in pool.map(lambda task: list(map(self._values, task)), tasks) for it in part]
+        values = set().union(*held)
+        # No set has nearly every grey for a class. These are black and white, with smoothed edges.
+        if len(values) > _MOST_GREYS and max(values) == _WHITE:
+            held, values = [[_WHITE] * (max(found) > _WHITE // 2) for found in held], {0, _WHITE}
         names = read_class_names(self.class_file) if self.class_file else {}
-        self.classes = _classes(set().union(*held), names)
+        self.classes = _classes(values, names)
         held = [[value for value in found if value in self.classes] for found in held]
         return class_lists(list(map(len, held)), [value for found in held for value in found], self.classes)
 
     def _values(self, row: int) -> list[int]:
-        mask = self.read(row)[0]
+        mask = self.read(row)
         if mask.ndim == 3:
             mask = mask @ np.array([2**16, 2**8, 1])
             mask += (mask > 0) * _FIRST_COLOUR
@@ -83,8 +92,8 @@ def _classes(values: set[int], names: dict[int, str]) -> dict[int, str]:
     """The values that stand for a class, with their names. 0 is the background unless it has another name."""
     marked = sorted(values - {0})
     # White is the object in a mask of black and white, and otherwise marks pixels to be ignored.
-    if len(marked) > 1 and _IGNORED not in names:
-        marked = [value for value in marked if value != _IGNORED]
+    if len(marked) > 1 and _WHITE not in names:
+        marked = [value for value in marked if value != _WHITE]
     names = {value: name for value, name in names.items() if not _BACKGROUND.fullmatch(name)}
     # The list may leave out the background, and the values need not be consecutive.
     if len(names) == len(marked):
@@ -106,8 +115,6 @@ def listed_masks(files: PathList, manifest: Path, column: str) -> tuple[MaskFold
 
 def read_masks(folder: Path, layout: str | None) -> Listing | None:
     """A folder in which, or in whose subfolders, `images/` and `masks/` or the like lie side by side."""
-    from edt_augment.data.image_column import split_folders
-
     pairs = _paired_folders(folder, "")
     if not pairs:
         inner = [entry.name for entry in os.scandir(folder) if entry.is_dir() and entry.name[0] != "."]
@@ -134,28 +141,40 @@ def read_masks(folder: Path, layout: str | None) -> Listing | None:
         strays += [f"{mask_folder}/{name}" for name in files if name not in used and "_gtFine_" not in name]
     if not names:
         return None
+    from edt_augment.data.image_column import split_folders
+
     notes = []
     if unmasked:
         wording = "image has no mask, and is left out", "images have no mask, and are left out"
         notes.append(first_of(len(unmasked), repr(unmasked[0]), *wording))
     if strays:
         notes.append(first_of(len(strays), repr(strays[0]), "mask has no image", "masks have no image"))
-    searched = (folder,) if "/" in pairs[0][0] else tuple(folder / name for name in pairs[0])
+    searched = (folder,) if "/" in pairs[0][0] else tuple(folder / name for pair in pairs for name in pair)
     annotations = MaskFolder(PathList(masks, folder), searched, class_file_in(folder))
-    columns = split_folders(names) | {OBJECTS: annotations.scan()}
+    columns = split_folders(names) | _listed_split(folder, names) | {OBJECTS: annotations.scan()}
     return Listing(PathList(names, folder), columns, annotations, folder.resolve().name, folder, notes=notes)
 
 
 def _paired_folders(folder: Path, prefix: str) -> list[tuple[str, str]]:
-    spelled = {
-        entry.name.lower(): prefix + entry.name for entry in os.scandir(folder / prefix) if entry.is_dir()
-    }
-    images, masks = (
-        [spelled[name] for name in names if name in spelled] for names in (IMAGE_FOLDERS, MASK_FOLDERS)
-    )
-    # `labels` and `annotations` may hold text.
-    masks = [name for name in masks if images and any(image_files(folder / name))]
-    return [(images[0], masks[0])] if masks else []
+    """`images` with `masks`, and `train_images` with `train_masks`."""
+    spelled = {it.name.lower(): prefix + it.name for it in os.scandir(folder / prefix) if it.is_dir()}
+    candidates = sorted(name for name in spelled if name.endswith(IMAGE_FOLDERS))
+    pairs: dict[str, tuple[str, str]] = {}
+    for images, name, masks in product(IMAGE_FOLDERS, candidates, MASK_FOLDERS):
+        start = name.removesuffix(images)
+        beside = spelled.get(start + masks) if start != name and start not in pairs else None
+        # `labels` and `annotations` may hold text.
+        if beside and any(image_files(folder / beside)):
+            pairs[start] = spelled[name], beside
+    return list(pairs.values())
+
+
+def _listed_split(folder: Path, names: list[str]) -> dict[str, Any]:
+    """Pascal VOC keeps all images in one folder, and lists those for training."""
+    if not (file := folder / "ImageSets/Segmentation/train.txt").is_file():
+        return {}
+    training = set(os.fsdecode(file.read_bytes()).split())
+    return {"split": ["train" if Path(name).stem in training else "val" for name in names]}
 
 
 def _key(name: str) -> str:

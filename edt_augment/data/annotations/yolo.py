@@ -20,6 +20,7 @@ PARTS = ("train", "val", "test")
 # As a share of the image, whose size in pixels the labels do not give.
 _OVERSHOOT = 0.01
 _SURELY_PIXELS = 2
+_PROBED_IMAGES = 1000
 
 
 class _Settings(msgspec.Struct):
@@ -124,13 +125,9 @@ class YoloFolder(Instances):
     def _strays(self) -> list[str]:
         """A note on label files whose image is missing."""
         used = {label_file(self._images.joined(row)) for row in range(len(self._images))}
-        folders = (
-            Path(label_file(str(folder / "x.png"))).parent for folder in self.inputs if folder.is_dir()
-        )
-        found = (
-            str(file) for folder in folders if "labels" in folder.parts for file in folder.rglob("*.txt")
-        )
-        if not (strays := sorted(file for file in found if file not in used and "classes" not in file)):
+        folders = {file.rpartition("/")[0] for file in used if "/labels/" in file}
+        found = (file.as_posix() for folder in folders for file in Path(folder).glob("[!.]*.txt"))
+        if not (strays := sorted(it for it in found if it not in used and not it.endswith("/classes.txt"))):
             return []
         return [
             first_of(len(strays), repr(strays[0]), "label file has no image", "label files have no image")
@@ -203,7 +200,9 @@ def _read_bare(folder: Path, class_file: Path | None) -> Listing | None:
     classes = read_class_names(class_file) if class_file else {}
     images = PathList(names, folder)
     yolo = YoloFolder(images, classes, (folder, *filter(None, [class_file])), class_file=class_file)
-    if not any(Path(yolo.file(row)).is_file() for row in range(len(names))):
+    if not any(
+        Path(yolo.file(row)).is_file() for row in range(0, len(names), len(names) // _PROBED_IMAGES + 1)
+    ):
         return None
     objects, notes = yolo.scan()
     columns = split_folders(names) | {OBJECTS: objects}
@@ -291,5 +290,10 @@ def _images_at(place: Path) -> list[str]:
 
     if place.is_dir():
         return [f"{place.as_posix()}/{name}" for name in image_files(place)]
-    lines = filter(None, (line.strip().replace("\\", "/") for line in read_text(place).split("\n")))
-    return [Path(os.path.normpath(place.parent / line)).as_posix() for line in lines]
+    lines = list(filter(None, (line.strip().replace("\\", "/") for line in read_text(place).split("\n"))))
+    # Paths may start on another machine, or above the list's own folder.
+    starts = (
+        line[: end + 1] for line in lines[:1] for end in range(-1, len(line)) if end < 0 or line[end] == "/"
+    )
+    start = next((it for it in starts if (place.parent / lines[0].removeprefix(it)).is_file()), "")
+    return [Path(os.path.normpath(place.parent / line.removeprefix(start))).as_posix() for line in lines]

@@ -22,6 +22,7 @@ from edt_augment.data.annotations.base import Size
 from edt_augment.data.annotations.masks import IMAGE_FOLDERS, MaskFolder
 from edt_augment.data.annotations.yolo import YoloFolder
 from edt_augment.data.columns import named_column
+from edt_augment.data.files import open_image
 from edt_augment.data.roles import FILL_COLUMNS
 from edt_augment.data.splits import names_a_split
 from edt_augment.filled.moving import moved_records
@@ -223,14 +224,16 @@ class MaskOutput(FolderOutput):
 
     def companions(self, job: int, size: Size, placement: Placement | None) -> dict[str, bytes]:
         row = int(self.plan.source_rows[job])
-        name, (mask, palette) = self.companion_of(self.file(job), row), self._masks.read(row, size)
+        name, content = self.companion_of(self.file(job), row), self._masks.stored(row)
+        stored, stream = open_image(io.BytesIO(content)), io.BytesIO()
+        self._masks.require_size(row, size, stored.size[::-1])
         if placement is None:
-            return {name: self._masks.stored(row)}
-        picture, stream = PIL.Image.fromarray(placement.move_mask_array(mask)), io.BytesIO()
-        if palette:
-            picture.putpalette(palette)
-        kind = PIL.Image.registered_extensions()[Path(name).suffix.lower()]
-        picture.save(stream, kind, lossless=True, optimize=False)
+            return {name: content}
+        # In the file's own mode, so that the user's loader finds the values that it finds in the real masks.
+        moved = PIL.Image.fromarray(placement.move_mask_array(np.asarray(stored)))
+        if palette := stored.getpalette():
+            moved.putpalette(palette)
+        moved.save(stream, stored.format, lossless=True, optimize=False)
         return {name: stream.getvalue()}
 
     def descriptions(self) -> dict[str, bytes]:
