@@ -5,6 +5,9 @@ import PIL.Image
 import pytest
 import torch
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 from pycocotools.coco import COCO
 from torchvision import datasets, tv_tensors
 from torchvision.models import detection
@@ -17,6 +20,7 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.commands import audit, fill
 from edt_augment.demo import write_manifest
 from edt_augment.families.warp import WarpFamily
+from edt_augment.filled.drawing import encoded_mask, masks_of
 from edt_augment.kernels.affine import warp_maps
 from edt_augment.model.actions import Actions
 from tests.benchmarks.handmade import colour, reader
@@ -128,6 +132,15 @@ def test_without_a_warp_targets_are_torchvisions_own(tmp_path):
         assert all(
             torch.equal(target[key], torch.as_tensor(expected[key])) for key in expected.keys() - {"image_id"}
         )
+
+
+@given(
+    hnp.arrays(np.uint8, hnp.array_shapes(min_dims=2, max_dims=2, max_side=6), elements=st.integers(0, 1)),
+    st.integers(1, 40),
+)
+def test_run_lengths_give_back_their_mask(pattern, zoom):
+    mask = pattern.repeat(zoom, 0).repeat(zoom, 1)
+    assert np.array_equal(masks_of([encoded_mask(mask)], mask.shape)[0], mask)
 
 
 def test_a_mirror_swaps_left_and_right_keypoints(tmp_path):
@@ -288,20 +301,20 @@ def test_numbers_and_tags_come_back_unchanged(label, tmp_path, capsys):
     images, table = swatches()
     rows = np.arange(len(images))
     hot = np.column_stack([rows % 2, rows % 3 == 0, rows > 15]).astype(int)
-    given = {
+    typed = {
         "dose": [f"{row * 0.37 + 0.001:.4f}" for row in rows],
         **dict(zip("xyz", hot.T.tolist(), strict=True)),
     }
-    given["marks"] = [";".join(name for name, has in zip("xyz", row, strict=True) if has) for row in hot]
+    typed["marks"] = [";".join(name for name, has in zip("xyz", row, strict=True) if has) for row in hot]
     names = [label] if isinstance(label, str) else label
-    table = {"colour": table["colour"]} | {name: given[name] for name in names}
+    table = {"colour": table["colour"]} | {name: typed[name] for name in names}
     write_manifest(tmp_path, "train", images, table)
     recolouring(table, label).save(tmp_path / "colour.edt")
     dataset = edt.FilledDataset(images, tmp_path / "colour.edt", table)
     for image, target in dataset:
         row = read_swatch(image)[2]
         assert (
-            target == float(given["dose"][row]) if label == "dose" else target.tolist() == hot[row].tolist()
+            target == float(typed["dose"][row]) if label == "dose" else target.tolist() == hot[row].tolist()
         )
     own = edt.FilledDataset(
         [(image, -row / 2) for row, image in enumerate(images)], tmp_path / "colour.edt", table
@@ -315,7 +328,7 @@ def test_numbers_and_tags_come_back_unchanged(label, tmp_path, capsys):
         _, shade, row = read_swatch(image)
         assert [columns[name][place] or "" for name in table] == [
             shade,
-            *(str(given[name][row]) for name in names),
+            *(str(typed[name][row]) for name in names),
         ]
 
 

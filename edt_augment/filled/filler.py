@@ -35,11 +35,7 @@ class Filler:
     def __init__(self, augmenter: Augmenter, table: Table) -> None:
         self.augmenter, self.table = augmenter, table
         self.tag_axis = next(map(table.grid.axis, table.tags), None)
-        sources, cells = np.arange(len(table.rows)), table.codes
-        for tags in table.tags.values():
-            sources, codes, _ = tags.entries(table.rows)
-            cells = cells[sources]
-            cells[:, self.tag_axis] = codes
+        sources, cells = table.tag_cells
         self.grid = Grid(table.factors, cells) if table.tags else table.grid
         islands = {name: augmenter.grid.components(name) for name in augmenter.learned}
         self.reach = LinkedGrid(self.grid, islands).reach(augmenter.learned)

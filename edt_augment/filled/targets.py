@@ -17,8 +17,9 @@ from edt_augment.data.annotations.masks import MaskFolder
 from edt_augment.data.images import ImageSource, image_of
 from edt_augment.data.roles import OBJECTS
 from edt_augment.data.targets import target_of
+from edt_augment.filled.drawing import box_of, masks_of
 from edt_augment.filled.filler import Filler
-from edt_augment.filled.moving import box_of, mask_of, moved_records
+from edt_augment.filled.moving import moved_records
 from edt_augment.kernels.placement import Placement
 
 # A mask of classes, or a dict with `boxes`, `labels` and so on.
@@ -74,10 +75,7 @@ def read_target(annotations: Annotations, row: int, size: Size, placement: Place
     labels, crowds = torch.from_numpy(np.array(numbers, np.int64).reshape(-1, 2).T.copy())
     target = {"boxes": _as_boxes(boxes[solid], size), "labels": labels, "iscrowd": crowds}
     if annotations.has_masks:
-        masks = np.empty((len(records), *size), np.uint8)
-        for place, record in enumerate(records):
-            masks[place] = mask_of(record, size)
-        target["masks"] = tv_tensors.Mask(masks)
+        target["masks"] = tv_tensors.Mask(masks_of(records, size))
     if annotations.keypoints:
         points = np.zeros((len(records), annotations.keypoints * 3), np.float32)
         for place, values in enumerate(record.get("keypoints") or () for record in records):
