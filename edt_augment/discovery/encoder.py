@@ -71,7 +71,9 @@ class Encoder:
             deviation, mean = torch.std_mean(early, (2, 3))
             # In units of the layer's own activity, which differs between models.
             parts.append(torch.cat([mean, deviation], 1) / deviation.mean(1, keepdim=True).clamp(min=1e-6))
-        return torch.cat(parts, 1)
+        features = torch.cat(parts, 1)
+        # Distances then match those of the built-in statistics, whatever the model's width.
+        return features * (statistics.LOOK_FEATURES / features.shape[1]) ** 0.5
 
     def _content(self, images: Tensor) -> Tensor:
         if self._model is None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 SIDE = 64
+LOOK_FEATURES = 60
 # Where sorted values are cut into the slices that are averaged.
 _SLICES = np.array([0, 0.1, 0.35, 0.65, 0.9])
 # Brightness, red against green, and yellow against blue.
