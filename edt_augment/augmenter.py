@@ -73,7 +73,7 @@ class Augmenter:
 
     def reach(self) -> Reach:
         """The cells that are seen or can be filled."""
-        return self.grid.reach(self.learned)
+        return self.grid.reach(self.learned, fitted=True)
 
     def learned_axis(self, name: str) -> int:
         """The position of a factor that it can change."""

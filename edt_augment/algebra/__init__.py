@@ -4,7 +4,7 @@ from edt_augment.algebra.factor import KINDS, Factor, Kind, Value, name_key, val
 from edt_augment.algebra.grid import Grid
 from edt_augment.algebra.monoid import Action, ProductAction
 from edt_augment.algebra.reach import Reach
-from edt_augment.algebra.rows import grouped, linked_values, row_ids
+from edt_augment.algebra.rows import adopted, grouped, linked_values, row_ids
 from edt_augment.algebra.scale import Scale
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Reach",
     "Scale",
     "Value",
+    "adopted",
     "grouped",
     "linked_values",
     "name_key",

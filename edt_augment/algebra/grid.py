@@ -9,7 +9,7 @@ from edt_augment._support.errors import unknown
 from edt_augment.algebra.factor import Factor
 from edt_augment.algebra.monoid import ProductAction
 from edt_augment.algebra.reach import Reach
-from edt_augment.algebra.rows import find_row, linked_values, row_ids
+from edt_augment.algebra.rows import adopted, find_row, linked_values, row_ids
 
 
 class Grid:
@@ -68,9 +68,14 @@ class Grid:
         groups = row_ids(np.delete(self.seen, axis, axis=1))
         return linked_values(self.seen[:, axis], groups, len(self.factors[axis]))
 
-    def reach(self, movable: Collection[str]) -> Reach:
+    def fitted_components(self, name: str) -> np.ndarray:
+        """As `components`, after a fit: a value without a cell was learned from unlabelled images."""
+        islands = self.components(name)
+        return adopted(islands, np.setdiff1d(range(len(islands)), self.seen[:, self.axis(name)]))
+
+    def reach(self, movable: Collection[str], fitted: bool = False) -> Reach:
         """The cells that actions on the `movable` factors lead to from seen cells, those included."""
         islands = [np.arange(len(factor)) for factor in self.factors]
         for name in movable:
-            islands[self.axis(name)] = self.components(name)
+            islands[self.axis(name)] = self.fitted_components(name) if fitted else self.components(name)
         return Reach(self.factors, self.seen, islands)

@@ -28,6 +28,13 @@ def grouped(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(ids, kind="stable"), np.append(0, np.bincount(ids).cumsum())
 
 
+def adopted(islands: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The result of `linked_values`, with the `new` codes joined to the largest island of the others."""
+    joined = islands == np.bincount(np.delete(islands, new), minlength=1).argmax()
+    joined[new] = True
+    return np.where(joined, joined.argmax(), islands)
+
+
 def linked_values(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
     """For each of `size` codes, the smallest code that a chain of shared groups links it to."""
     component = np.arange(size)

@@ -21,10 +21,14 @@ def summarise(
         "images": len(table.rows),
         "unlabelled": len(table.unlabelled),
         "labels": list(table.labels),
-        "cells": {"total": grid.size, "seen": len(grid.seen), "fillable": grid.reach(list(measures)).unseen},
+        "cells": {
+            "total": grid.size,
+            "seen": len(grid.seen),
+            "fillable": grid.reach(list(measures), fitted=True).unseen,
+        },
         "factors": {
             name: _search(ladder, measures.get(name))
-            | {"fillable_cells": grid.reach([name]).unseen if name in measures else 0}
+            | {"fillable_cells": grid.reach([name], fitted=True).unseen if name in measures else 0}
             | dict.fromkeys(MEASURES)
             | dict(measures.get(name, {}))
             for name, ladder in ladders.items()

@@ -28,7 +28,7 @@ def overview_html(
         hint = escape(figures.get("verdict", ""))
         rows.append(f'<tr title="{hint}">{_tags("th", [factor.name])}{_tags("td", cells)}</tr>')
     missing = grid.size - len(grid.seen)
-    filled = f"It can fill {grid.reach(list(forms)).unseen:,} of {missing:,} missing cells."
+    filled = f"It can fill {grid.reach(list(forms), fitted=True).unseen:,} of {missing:,} missing cells."
     headline = f"This augmenter changes {', '.join(forms) or 'nothing'}. "
     headline += filled if missing else "No cell is missing."
     return (

@@ -143,3 +143,8 @@ def test_values_are_found_however_they_are_spelled():
     ]
     with pytest.raises(EdtError, match="Did you mean 'Red'"):
         factor.code("redd")
+
+
+def test_a_value_without_a_cell_is_reached_only_once_it_is_fitted():
+    grid = Grid([Factor("kind", (0, 1)), Factor("site", tuple("abc"))], np.array([[0, 1], [0, 2], [1, 2]]))
+    assert (grid.reach(["site"]).size, grid.reach(["site"], fitted=True).size) == (4, 6)
