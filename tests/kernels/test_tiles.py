@@ -32,7 +32,7 @@ def error_against_torch(augmenter, image=IMAGE, measure=np.max):
 
 
 @pytest.mark.parametrize(
-    "forms", [("mirrored warp", "gain and offset", "levelled"), ("object warp", "table")]
+    "forms", [("mirrored warp", "gain and offset", "levelled"), ("object warp", "table"), ("levelled",)]
 )
 def test_tiles_leave_no_seams(forms):
     assert error_against_torch(handmade(*forms)) < 1

@@ -62,9 +62,13 @@ class Tone(Step):
     def in_tiles(self, image: Tiled) -> Tiled:
         if self.levelling is None:
             return Step.in_tiles(self, image)
-        # The brightness is the whole image's, so a matrix scales every tile alike.
+        # The brightness is the whole image's, so every tile is scaled alike.
         (pull, level), channels = self.levelling[0].tolist(), image.like.shape[3]
         scale = math.exp(pull * (level - math.log(image.mean() + BLACK)))
+        if image.paint is None and image.like.dtype == UINT8:
+            # Bytes lie on the curves' knots, so the curves can do the scaling.
+            first = _through(self.first, np.tile(_RAMP * float32(scale), (1, channels, 1)))
+            return replace(self, first=first, levelling=None).in_tiles(image)
         scaled = Tone(weights=np.diag([scale] * channels + [1]).astype(float32)[None]).in_tiles(image)
         return replace(self, levelling=None).in_tiles(scaled)
 
