@@ -9,7 +9,7 @@ from torch import Tensor
 
 from edt_augment import Augmenter, EdtError
 from edt_augment.algebra import Value
-from edt_augment.toolkit import listing
+from edt_augment.toolkit import UNKNOWN, listing
 from training_hooks.scores import among
 
 # An assumed order is tried on this many training images. Looking at more would stall a GPU.
@@ -59,17 +59,19 @@ class ClassOrder:
         return self._codes
 
     def label_codes(self, labels: Any) -> Tensor:
-        if not _are_indices(labels):
+        if not are_indices(labels):
             raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
         codes = self.codes(labels.device)
-        if labels.is_cpu and not ((labels >= 0) & (labels < len(codes))).all():
-            raise EdtError(f"The batch's labels must be class indices from 0 to {len(codes) - 1}.")
-        return codes[labels.long()]
+        if labels.is_cpu and not ((labels >= UNKNOWN) & (labels < len(codes))).all():
+            raise EdtError(
+                f"The batch's labels must be class indices from 0 to {len(codes) - 1}, or -1 for no label."
+            )
+        return codes[labels.long()].where(labels >= 0, UNKNOWN)
 
     def try_on(self, labels: Any, sources: Mapping[int, Tensor]) -> None:
         """Note whether the label's own order puts these training images in cells that the fit saw."""
         settled = self.classes is not None or self._tried >= IMAGES_TRIED or torch.compiler.is_compiling()
-        if settled or len(self.augmenter.labels) != 1 or not _are_indices(labels):
+        if settled or len(self.augmenter.labels) != 1 or not are_indices(labels):
             return
         if all(self._own_order()):
             self._tried = self._fitting = IMAGES_TRIED
@@ -91,5 +93,5 @@ class ClassOrder:
         return names == [str(index) for index in range(len(names))], names == sorted(names)
 
 
-def _are_indices(labels: Any) -> bool:
+def are_indices(labels: Any) -> bool:
     return isinstance(labels, Tensor) and labels.ndim == 1 and not labels.is_floating_point()

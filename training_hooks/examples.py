@@ -43,6 +43,9 @@ class Batch:
             self.domains.argsort(stable=True).split(self.domains.unique(return_counts=True)[1].tolist())
         )
 
+    def joined(self, other: "Batch") -> "Batch":
+        return Batch(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
+
     def cropped(self, least_area: float, flip: bool) -> "Batch":
         """Each image randomly cropped, resized back and, with `flip`, mirrored half of the time."""
         if least_area == 1 and not flip:

@@ -22,11 +22,12 @@ from edt_augment.toolkit import (
 )
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
 from training_hooks.cg_penalty import CGPenalty
-from training_hooks.class_order import ClassOrder
+from training_hooks.class_order import ClassOrder, are_indices
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 from training_hooks.label_forms import LabelForm
 from training_hooks.meter import CellMeter
 from training_hooks.sources import Sources
+from training_hooks.unlabelled import Teacher, Unlabelled, guess_loss
 
 AnyBatch = TypeVar("AnyBatch")
 _READS_FILLED_IMAGES = (
@@ -48,6 +49,9 @@ class FillingHook:
     "pixel_values", "label" or "labels", and "factors". `values` maps factor names to the images' values; the
     domains that it lacks are read from the images. `labels` are class indices; or, if the augmenter was
     fitted on such a label, numbers or a 0 or 1 for each tag.
+
+    A class index of -1 marks an unlabelled image. `fill` changes it to the index that `cross_entropy` skips,
+    and `loss` trains on a guess at its class.
 
     Args:
         augmenter: an augmenter, or the path of its file.
@@ -91,6 +95,7 @@ class FillingHook:
         self._sources: Sources | None = None
         self._meter = CellMeter(self.augmenter)
         self._checked = False
+        self._unlabelled, self._teacher = Unlabelled(), Teacher(self.augmenter)
 
     @torch.no_grad()
     def fill(self, batch: AnyBatch) -> AnyBatch:
@@ -99,8 +104,10 @@ class FillingHook:
         images, values = parts[image_key], parts.get(values_key, {})
         unit = self._unnormalised(images)
         self._sources = sources = Sources(self.augmenter, unit, values, parts.get(label_key))
+        if self._classifies and are_indices(sources.labels):
+            sources.unlabelled = self._unlabelled.rows(sources.labels)
         if self.equivariance is None:
-            return batch
+            return close_batch(parts | sources.for_the_loss(label_key), batch)
         sampler = self.equivariance.sampler
         known = sampler.code_columns(values, len(images), images.device)
         changing = [name for name in sampler.names if name in self.augmenter.labels]
@@ -126,7 +133,7 @@ class FillingHook:
                 parts[values_key] = sampler.updated_columns(values, known, (len(images),))
             filled = join_batches(filled, parts, len(images))
         sources.labels, sources.found = filled.get(label_key), self._draw.source
-        return close_batch(filled, batch)
+        return close_batch(filled | sources.for_the_loss(label_key), batch)
 
     def _label_codes(self, labels: Any, count: int) -> Tensor:
         factor = self.augmenter.factors[self._order.axis]
@@ -144,10 +151,9 @@ class FillingHook:
     def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
         """What to add to the task's loss, given the outputs for the batch that `fill` last returned.
 
-        A `CompositionalHead` in `model` learns from that batch here.
+        A `CompositionalHead` in `model` learns from that batch here, and unlabelled images get their loss.
         """
-        self._teach_heads(model, outputs)
-        loss = torch.zeros(()) if self.cg is None else self.cg(model)
+        loss = self._teach(model, outputs) + (0 if self.cg is None else self.cg(model))
         if self.equivariance is None or not self.equivariance.consistency:
             return loss
         if self._draw is None:
@@ -192,10 +198,25 @@ class FillingHook:
         """
         return self._meter.report()
 
-    def _teach_heads(self, model: nn.Module, outputs: Outputs) -> None:
-        heads = [module for module in model.modules() if isinstance(module, CompositionalModel)]
-        if not heads or self._sources is None or not torch.is_grad_enabled():
-            return
+    def _teach(self, model: nn.Module, outputs: Outputs) -> Tensor:
+        """Teach the model's heads, and return the loss of the unlabelled images."""
+        sources, guesses = self._sources, None
+        if sources is None or not torch.is_grad_enabled():
+            return torch.zeros(())
+        if heads := [module for module in model.modules() if isinstance(module, CompositionalModel)]:
+            guesses = self._teach_heads(heads, outputs, sources)
+        if (rows := sources.unlabelled_rows) is None:
+            return torch.zeros(())
+        if not isinstance(outputs, Tensor) or outputs.shape[:1] != rows.shape:
+            raise EdtError(
+                "Unlabelled images need the model's logits. Give loss those, a row for each image."
+            )
+        logits = outputs.reshape(len(rows), -1)
+        return guess_loss(logits, self._teacher(logits, sources) if guesses is None else guesses, rows)
+
+    def _teach_heads(
+        self, heads: list[CompositionalModel], outputs: Outputs, sources: Sources
+    ) -> Tensor | None:
         if not self._classifies:
             raise EdtError(
                 f"CompositionalHead is for classes, and the label holds {self._form.task.predicts}. "
@@ -208,12 +229,10 @@ class FillingHook:
             )
         fills = self.equivariance is not None and self.equivariance.sampler.p > 0
         for module in waiting:
-            if (
-                not fills
-                and module.head.sizes.keys() & set(self.augmenter.learned) - self._sources.values.keys()
-            ):
+            if not fills and module.head.sizes.keys() & set(self.augmenter.learned) - sources.values.keys():
                 warn_of([_READS_FILLED_IMAGES])
-            module.learn(outputs, *self._sources.lesson(module.head.sizes))
+            guesses = module.learn(outputs, *sources.lesson(module.head.sizes), sources.unlabelled_rows)
+        return guesses
 
     def _unnormalised(self, images: Tensor) -> Tensor:
         if self._normalisation != Normalisation():

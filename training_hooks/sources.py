@@ -10,6 +10,9 @@ from torch import Tensor
 from edt_augment import Augmenter, EdtError
 from edt_augment.toolkit import UNKNOWN, code_column
 
+# What `cross_entropy` skips by default.
+IGNORED = -100
+
 
 @dataclass
 class Sources:
@@ -19,6 +22,7 @@ class Sources:
         values: the batch's values, by factor name.
         labels: the labels that the model trains on: B, or 2B if the originals follow the changed images.
         found: the codes that filling was given or has read, by axis.
+        unlabelled: (B,) whether an image has no label; None in a loop that has had no such image.
     """
 
     augmenter: Augmenter
@@ -26,6 +30,19 @@ class Sources:
     values: Mapping[str, Any]
     labels: Any = None
     found: Mapping[int, Tensor] = field(default_factory=dict)
+    unlabelled: Tensor | None = None
+
+    @property
+    def unlabelled_rows(self) -> Tensor | None:
+        """`unlabelled`, for each of the `labels`."""
+        return (
+            None if self.unlabelled is None else self.unlabelled.repeat(len(self.labels) // len(self.images))
+        )
+
+    def for_the_loss(self, key: Any) -> dict[Any, Tensor]:
+        """The labels under `key`, if any must change so that `cross_entropy` skips them."""
+        rows = self.unlabelled_rows
+        return {} if rows is None else {key: self.labels.masked_fill(rows, IGNORED)}
 
     def codes(self, axes: Iterable[int]) -> dict[int, Tensor]:
         """The (B,) codes in the grid of those of `axes` that are given or can be read."""
@@ -71,5 +88,7 @@ class Sources:
             # Only an image that is nearly whole has one class and one domain.
             share, indices = labels.max(1)
             indices = torch.where(share > 0.75, indices, UNKNOWN)
+        if self.unlabelled is not None:
+            indices = indices.masked_fill(self.unlabelled_rows, UNKNOWN)  # type: ignore[arg-type]
         repeats = len(labels) // len(self.images)
         return indices, {name: codes[axis].repeat(repeats) for name, axis in axes.items()}

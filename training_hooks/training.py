@@ -108,12 +108,18 @@ def train(
         learner = method(model.to(device), examples)
         learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.AdamW(learner.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        real = len(examples)
         if recipe.freeze:
             examples = encoded(examples, learner, model, device)
-        batches = BalancedBatches(examples, learner.balance, recipe.batch_size, seed)
+        # Unlabelled images take up to half of each batch's places, so that every method does the same work.
+        pool = examples.unlabelled if learner.uses_unlabelled and examples.targets is None else None
+        drawn = math.ceil(recipe.batch_size * min(len(pool) / (len(pool) + real), 0.5)) if pool else 0
+        batches = BalancedBatches(examples, learner.balance, recipe.batch_size - drawn, seed)
         for step in range(recipe.steps):
             optimiser.param_groups[0]["lr"] = recipe.peak_rate * rate_share(step, recipe.steps)
             batch = examples.batch(batches.draw(), device)
+            if pool:
+                batch = batch.joined(pool.batch(torch.randint(len(pool), (drawn,)), device))
             if not recipe.freeze:
                 batch = learner.augmented(batch.cropped(recipe.crop, recipe.flip))
             loss = learner.update(batch, optimiser, step / recipe.steps)

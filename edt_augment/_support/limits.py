@@ -15,6 +15,7 @@ MAX_VALUES = 100_000
 MAX_EDT_BYTES = 2**30
 MAX_FILLED_IMAGES = 2_000_000
 MAX_WEIGHTED_CELLS = 1_000_000
+MAX_HEAD_DOMAINS, MAX_HEAD_CELLS = 10_000, 4_000_000
 
 
 def require_at_most(limit: int, count: int, subject: str, unit: str, fix: str) -> None:

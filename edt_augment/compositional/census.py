@@ -46,9 +46,9 @@ class Census(nn.Module):
         # A feature that hardly varies would otherwise become loud noise.
         return (features - self.mean) / (deviation + 0.1 * deviation.mean() + FLOOR)
 
-    def prior(self) -> Tensor:
-        """(classes, domains) the log of each cell's share of the images."""
-        return (self.counts / self.counts.sum().clamp(min=1) + FLOOR).log()
+    def shares(self) -> Tensor:
+        """(classes, domains) each cell's share of the images."""
+        return self.counts / self.counts.sum().clamp(min=1)
 
     def count(self, labels: Tensor, domains: Tensor, known: Tensor) -> Tensor:
         """Add the images whose domain is `known`, and return the share of the running figures they get."""

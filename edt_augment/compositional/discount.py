@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edt_augment._support.limits import require_at_most
+from edt_augment._support.limits import MAX_HEAD_CELLS, MAX_HEAD_DOMAINS, require_at_most
 from edt_augment._support.precision import full_precision
 from edt_augment.compositional.census import Census
 from edt_augment.compositional.energies import FLOOR
+from edt_augment.compositional.pool import Pool
 from edt_augment.compositional.probe import Probe
 
-MAX_DOMAINS, MAX_CELLS = 10_000, 4_000_000
 # The probe comes in between these two levels of the census's temptation.
 HARMLESS, HARMFUL = 0.04, 0.08
 # The strengths that are tried on the training images, and the accuracy there that they may cost.
@@ -42,11 +42,12 @@ class Discount(nn.Module):
         super().__init__()
         self.width, self.classes, self.sizes = width, classes, dict(sizes)
         domains, fix = math.prod(sizes.values()), "Name fewer in factors=."
-        require_at_most(MAX_DOMAINS, domains, "The head", "combinations of domain factors", fix)
-        require_at_most(MAX_CELLS, classes * domains, "The head", "cells", fix)
+        require_at_most(MAX_HEAD_DOMAINS, domains, "The head", "combinations of domain factors", fix)
+        require_at_most(MAX_HEAD_CELLS, classes * domains, "The head", "cells", fix)
         codes = torch.unravel_index(torch.arange(domains), tuple(sizes.values()))
         values = torch.cat(list(map(functional.one_hot, codes, sizes.values())), 1).float()
         self.census, self.probe = Census(width, classes, values), Probe(width, classes, values)
+        self.pool = Pool(classes, domains)
         self.register_buffer("strength", values.new_zeros(()))
         self.register_buffer("costs", values.new_zeros(STRENGTHS))
         self.register_buffer("best_agreement", values.new_zeros(()))
@@ -57,27 +58,63 @@ class Discount(nn.Module):
             return (own + self.strength * (probed - own.log_softmax(1))).to(logits.dtype)
 
     @torch.no_grad()
-    def learn(self, logits: Tensor, features: Tensor, labels: Tensor, codes: Mapping[str, Tensor]) -> None:
+    def learn(
+        self,
+        logits: Tensor,
+        features: Tensor,
+        labels: Tensor,
+        codes: Mapping[str, Tensor],
+        unlabelled: Tensor | None = None,
+    ) -> Tensor | None:
         """Learn from a training batch, given each image's class index and the codes of its source domain.
 
-        An image with a negative code or label is skipped.
+        An image with a negative code is skipped, as is one with a negative label that is not `unlabelled`.
+
+        Returns:
+            With `unlabelled`, the guesses at those images' classes, as from `Pool.guess`.
         """
+        labels, codes = (
+            labels.to(logits.device, torch.long),
+            {k: v.to(logits.device) for k, v in codes.items()},
+        )
         with full_precision(logits.device):
-            domains, known = torch.zeros_like(labels), (labels >= 0) & (labels < self.classes)
-            for name, size in self.sizes.items():
-                domains, known = domains * size + codes[name], known & (codes[name] >= 0)
             # One overflow in half precision must not stay in the running figures.
-            known = known & features.isfinite().all(1) & logits.isfinite().all(1)
-            labels, domains = labels * known, domains * known
+            domains, usable = torch.zeros_like(labels), features.isfinite().all(1) & logits.isfinite().all(1)
+            for name, size in self.sizes.items():
+                domains, usable = domains * size + codes[name], usable & (codes[name] >= 0)
+            known = usable & (labels >= 0) & (labels < self.classes)
+            labels, domains = labels * known, domains * usable
             features, own = features.float().nan_to_num(0, 0, 0), logits.float().nan_to_num(0, 0, 0)
             own = own.log_softmax(1)
             weights, trust = self._credit(own, labels, known)
-
             rate = trust * self.census.count(labels, domains, known)
-            self.census.observe(features, labels, domains, weights, rate)
+
+            guesses, lesson, shares = None, labels, weights
+            if unlabelled is not None:
+                guesses = self._guess(features, domains, unlabelled.to(usable.device) & usable)
+                self.pool.count(guesses, domains, known.sum(), rate)
+                lesson = labels.where(known, torch.multinomial(guesses + FLOOR, 1)[:, 0])
+                shares = functional.normalize(weights * known.sum() + guesses.sum(1), p=1, dim=0)
+                rate = (rate * (1 + guesses.sum() / known.sum().clamp(min=1))).clamp(max=1)
+            self.census.observe(features, lesson, domains, shares, rate)
             features = self.census.standardised(features)
             self._choose_strength(own, self._probed(features), labels, weights, rate)
-            self.probe.learn(features, labels, domains, weights, self.census.prior(), rate, trust)
+            self.probe.learn(features, lesson, domains, shares, self._table(guesses is not None), rate, trust)
+            return guesses
+
+    def _guess(self, features: Tensor, domains: Tensor, rows: Tensor) -> Tensor:
+        scores = self.probe.within(self.census.standardised(features), domains)
+        return self.pool.guess(scores, domains, rows, self.census.counts, self.probe.steps)
+
+    def _table(self, with_guesses: bool) -> Tensor:
+        """(classes, domains) the log of each cell's share of training, less the bias of a missing cell."""
+        shares = self.census.shares()
+        if not with_guesses:
+            return (shares + FLOOR).log()
+        filled = (shares == 0) & (self.pool.used > 0)
+        return (
+            (shares + self.pool.used) / (1 + self.pool.used.sum()) + FLOOR
+        ).log() - self.probe.totals * filled
 
     def _credit(self, own: Tensor, labels: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's share of the batch, and how far the whole batch counts, from 0 to 1.

@@ -45,7 +45,12 @@ class CompositionalHead:
             raise EdtError("This model already has a CompositionalHead. Name all the factors in one swap.")
         if unwrapped(model) is not model:
             raise EdtError("Swap the model first, and then wrap it for DDP, an EMA or torch.compile.")
-        sizes = domain_sizes(as_augmenter(augmenter), factors)
+        augmenter = as_augmenter(augmenter)
+        if any(it.scale or it.kind == "tags" for it in augmenter.factors if it.name in augmenter.labels):
+            raise EdtError(
+                "CompositionalHead is for classes, not numbers or tags. Train the model without it."
+            )
+        sizes = domain_sizes(augmenter, factors)
         if not sizes:
             raise EdtError("The head needs a domain. Fit the augmenter with one, or name it in factors=.")
         backbone = deepcopy(model)

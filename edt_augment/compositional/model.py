@@ -86,13 +86,19 @@ class CompositionalModel(SwappedModel):
         """Whether the model has run in training mode since the head last learned."""
         return bool(self._waiting)
 
-    def learn(self, logits: Any, labels: Tensor, codes: Mapping[str, Tensor]) -> None:
+    def learn(
+        self, logits: Any, labels: Tensor, codes: Mapping[str, Tensor], unlabelled: Tensor | None = None
+    ) -> Tensor | None:
         """Teach the head a batch that the model ran in training mode. `FillingHook.loss` calls this.
 
         Args:
             logits: the model's output for it, which tells it from other passes in the same step.
             labels: (B,) class indices.
             codes: for each domain factor, the (B,) codes that the images had before filling; -1 if unknown.
+            unlabelled: (B,) whether an image's class is to be guessed.
+
+        Returns:
+            With `unlabelled`, (B, classes) probabilities for the images that it is sure of, and zeros.
         """
         passes, self._waiting = self._waiting, []
         if len(passes) > 1 and isinstance(logits, Tensor):
@@ -104,8 +110,7 @@ class CompositionalModel(SwappedModel):
                 "DistributedDataParallel."
             )
         own, features = passes[0]
-        on_device = {name: column.to(own.device) for name, column in codes.items()}
-        self.head.learn(_two_or_more(own), features, labels.to(own.device, torch.long), on_device)
+        return self.head.learn(two_or_more(own), features, labels, codes, unlabelled)
 
     def train(self, mode: bool = True) -> Self:
         if not mode and self._waiting and not self.head.census.counts.any():
@@ -141,11 +146,11 @@ class CompositionalModel(SwappedModel):
         if self.head.training:
             self._waiting = [*self._waiting[1 - MOST_PASSES :], (logits.detach(), features)]
             return logits
-        discounted = self.head(_two_or_more(logits), features)
+        discounted = self.head(two_or_more(logits), features)
         return discounted[:, 1:] - discounted[:, :1] if logits.shape[1] == 1 else discounted
 
 
-def _two_or_more(logits: Tensor) -> Tensor:
+def two_or_more(logits: Tensor) -> Tensor:
     """A single logit stands for the second of two classes."""
     return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 

@@ -43,6 +43,10 @@ class Probe(nn.Module):
         """(B, classes) logits, to which every cell adds, seen or not."""
         return class_logits(*self._scores(features, self.weight), -self.totals)
 
+    def within(self, features: Tensor, domains: Tensor) -> Tensor:
+        """(B, classes) logits for images whose domains are known."""
+        return self._scores(features, self.weight)[0] - self.totals.T[domains]
+
     def learn(
         self,
         features: Tensor,

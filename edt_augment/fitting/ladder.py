@@ -130,7 +130,10 @@ class Ladder:
         alone = not any(part.stage in (Stage.CONTENT, Stage.CAMERA) for part in parts)
         look = fit_looks(evidence.factors, evidence.axis, sample.points, sample.cells, alone)
         family = chained([*parts, look]).eval()
-        if not (traces := self._probe.traces(family)).beats(without):
+        traces = self._probe.traces(family)
+        # Where colours are known to differ, their spread is wanted unless it does harm.
+        harmless = traces.keeps_class(without) and not without.beats(traces)
+        if not (traces.beats(without) if alone else harmless):
             return without
         drawn = self.judge.score(lambda images, old, new: family(images, old, new, torch.rand(len(images))))
         self.attempts.append(Attempt(family, drawn))

@@ -17,7 +17,8 @@ from edt_augment.fitting.sampling import Sample
 
 # Up to the first share of the shortcut, filling is enough. Above the second, the head leaves a gap too.
 LITTLE, MUCH = 0.25, 0.5
-LEAST_GAIN = 0.01
+# The probe errs by less than this.
+CLEAR = 0.05
 # More variety always costs the probe a little of the class. Below this share, the class itself has suffered.
 SURVIVES = 0.75
 PAIRS, OTHERS = 160, 128
@@ -43,9 +44,11 @@ class Traces:
     class_kept: float | None
 
     def beats(self, other: "Traces") -> bool:
-        """Whether it leaves less of the shortcut, while the class survives."""
-        gain = (other.shortcut_left or 0.0) - (self.shortcut_left or 0.0)
-        return gain > LEAST_GAIN and (self.class_kept or 0.0) >= SURVIVES * (other.class_kept or 0.0)
+        """Whether it leaves clearly less of the shortcut, while the class survives."""
+        return (self.shortcut_left or 0.0) < (other.shortcut_left or 0.0) - CLEAR and self.keeps_class(other)
+
+    def keeps_class(self, other: "Traces") -> bool:
+        return (self.class_kept or 0.0) >= SURVIVES * (other.class_kept or 0.0)
 
 
 class TraceProbe:

@@ -12,7 +12,16 @@ import torch
 
 from tests.benchmarks.kept import kept_figures
 from tests.benchmarks.library_rivals import augmentation, normalised
-from tests.benchmarks.real import FEWEST_TEST_IMAGES, SPARE, TEST, TRAINING, fine_tuning, load
+from tests.benchmarks.real import (
+    FEWEST_TEST_IMAGES,
+    SPARE,
+    TEST,
+    TRAINING,
+    fine_tuning,
+    fit,
+    load,
+    unlabelled,
+)
 from training_hooks.examples import Examples
 from training_hooks.methods import EDT, Method
 from training_hooks.training import evaluate, train
@@ -40,8 +49,6 @@ def run(site, method):
     elif method == "fda":
         learner = augmentation(method, pool.images, split)
     elif method == "edt":
-        from tests.benchmarks.real import fit, unlabelled
-
         training = replace(training, unlabelled=unlabelled(pool))
         learner = partial(EDT, augmenter=fit(training, split))
     scores = evaluate(train(training, learner, fine_tuning("wbc_labs", STEPS), split), test)

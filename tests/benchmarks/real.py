@@ -62,9 +62,16 @@ def write_blood_cells(folder):
         write_manifest(folder, name, examples.images.movedim(1, -1).numpy(), table)
 
 
+def unlabelled(examples):
+    return Examples(examples.images, examples.cells * torch.tensor([0, 1]) - torch.tensor([1, 0]))
+
+
 def fit(examples, seed):
-    table = {"kind": examples.labels.tolist(), "domain": examples.cells[:, 1].tolist()}
-    return edt.fit(examples.images.movedim(1, -1).numpy(), table, label="kind", seed=seed)
+    parts = [examples, *[examples.unlabelled] * bool(examples.unlabelled)]
+    columns = torch.cat([part.cells for part in parts]).T.tolist()
+    kinds, domains = ([None if code < 0 else code for code in column] for column in columns)
+    images = torch.cat([part.images for part in parts]).movedim(1, -1).numpy()
+    return edt.fit(images, {"kind": kinds, "domain": domains}, label="kind", seed=seed)
 
 
 def accuracies(scores, training):
@@ -79,11 +86,16 @@ def fine_tuning(name, steps=200):
     )
 
 
+def setting(name, frozen):
+    """The side of the images, and the recipe."""
+    if frozen:
+        return 126, Recipe("vit_small_patch14_dinov2.lvd142m", pretrained=True, freeze=True)
+    return SETS[name][0], fine_tuning(name)
+
+
 def run(name, splits, split, method, frozen=False, cache=None):
     """The unseen and the seen accuracy by method. The head leaves training alone, so `edt` gives two."""
-    side, recipe = SETS[name][0], fine_tuning(name)
-    if frozen:
-        side, recipe = 126, Recipe("vit_small_patch14_dinov2.lvd142m", pretrained=True, freeze=True)
+    side, recipe = setting(name, frozen)
     roles = TRAINING + SPARE * (method == EVERY_CELL)
     training, examples, test = load(name, splits, split, side, TRAINING, roles, TEST)
     if method in AUGMENTATIONS:

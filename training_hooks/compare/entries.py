@@ -14,7 +14,7 @@ from training_hooks.methods import METHODS
 # A trial's learning rate is within this factor of the recipe's, for every method.
 RATE_RANGE = 3.0
 _LOWER_LIMITS = {"alpha": 1e-6, "learning_rate": 1e-9, "steps": 1}
-_UPPER_LIMITS = {"head": 1, "hue": 0.5, "p": 1, "pixels": 1, "share": 1, "warm_up": 1}
+_UPPER_LIMITS = {"head": 1, "hue": 0.5, "p": 1, "pixels": 1, "share": 1, "sure": 1, "warm_up": 1}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def parse_methods(
 def _obstacle(entry: Entry, freeze: bool, predicts: str) -> str | None:
     if freeze and (entry.method in ("coral", "dann", "mixstyle") or entry.settings.get("consistency")):
         return "trains the backbone. Leave it out, or leave out --freeze."
-    if predicts != "classes" and (entry.method in ("irm", "crm") or entry.settings.get("head")):
+    if predicts != "classes" and (
+        entry.method in ("irm", "crm", "selftraining") or entry.settings.get("head")
+    ):
         return f"is for classes, and the label holds {predicts}. Leave it out."
     return None
 

@@ -6,6 +6,7 @@ from training_hooks.methods.edt import EDT
 from training_hooks.methods.groups import CRM, GroupDRO
 from training_hooks.methods.invariance import CORAL, DANN, IRM, Fish
 from training_hooks.methods.mixing import MixStyle, Mixup
+from training_hooks.methods.self_training import SelfTraining
 
 METHODS: dict[str, type[Method]] = {
     "erm": Method,
@@ -20,6 +21,7 @@ METHODS: dict[str, type[Method]] = {
     "colorjitter": ColorJitter,
     "trivialaugment": TrivialAugment,
     "cyclegan": CycleGAN,
+    "selftraining": SelfTraining,
     "edt": EDT,
 }
 
@@ -37,5 +39,6 @@ __all__ = [
     "Method",
     "MixStyle",
     "Mixup",
+    "SelfTraining",
     "TrivialAugment",
 ]

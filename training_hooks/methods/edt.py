@@ -12,16 +12,18 @@ from training_hooks.classifier import Classifier
 from training_hooks.equivariance import EquivarianceLoss
 from training_hooks.examples import Batch, Examples
 from training_hooks.methods.base import Method, Ranges
+from training_hooks.unlabelled import guess_loss
 
 
 class EDT(Method):
     """Gives each image a random value of every learned factor, with probability `p`.
 
     The examples' cells must be in the augmenter's codes. `consistency` also trains on the originals, and
-    `head=0` leaves out the `CompositionalHead`.
+    `head=0` leaves out the `CompositionalHead`, though it still guesses the classes of unlabelled examples.
     """
 
     search: ClassVar[Ranges] = {"p": (0.5, 1)}
+    uses_unlabelled = True
 
     def __init__(
         self,
@@ -44,7 +46,8 @@ class EDT(Method):
                 augmenter, consistency=consistency, outputs=[label.name], p=p
             )
         domains = [name for name in domain_sizes(augmenter) if name != label.name]
-        if head and domains and examples.targets is None:
+        self.head, self.guesses = head, examples.unlabelled is not None
+        if (head or self.guesses) and domains and examples.targets is None:
             swapped = CompositionalHead.swap(model, augmenter, factors=domains)
             self.model = swapped  # type: ignore[assignment]
 
@@ -64,9 +67,19 @@ class EDT(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         logits = self.model(batch.images)
+        unlabelled = batch.labels < 0
+        if self.guesses and batch.labels.ndim == 1:
+            loss = self.risk(logits, batch.labels.clamp(min=0)) @ (~unlabelled / (~unlabelled).sum())
+        else:
+            loss = self.risk(logits, batch.labels).mean()
         if isinstance(self.model, CompositionalModel):
-            self.model.learn(logits, batch.labels, dict(zip(self.names, batch.cells.unbind(1), strict=True)))
-        loss = self.risk(logits, batch.labels).mean()
+            codes = dict(zip(self.names, batch.cells.unbind(1), strict=True))
+            guesses = self.model.learn(logits, batch.labels, codes, unlabelled if self.guesses else None)
+            loss = loss if guesses is None else loss + guess_loss(logits, guesses, unlabelled)
         if self.equivariance is not None and self.equivariance.consistency:
             return loss + self.equivariance.inconsistency(logits, self._draw)
         return loss
+
+    def finish(self, examples: Examples) -> None:
+        if isinstance(self.model, CompositionalModel):
+            self.model.head.strength.mul_(self.head)
