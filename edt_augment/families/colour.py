@@ -1,5 +1,7 @@
 """Actions that change each pixel's colour by itself: tint, camera, stain, exposure."""
 
+from typing import Self
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -67,6 +69,14 @@ class ColourFamily(Family):
     def form(self) -> str:
         parts = " and ".join(part for part in ("curves", "matrix", "table") if self.settings[part])
         return f"colour {parts}" + (", levelled" if self.levelled else "")
+
+    def blended(self, factor: Factor, weights: Tensor) -> Self:
+        """A spline can overshoot black and white."""
+        family = super().blended(factor, weights)
+        for name, tensor in family.state_dict().items():
+            if name.startswith(("curves", "table")):
+                tensor.clamp_(0, 1)
+        return family
 
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
         if self.table:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,16 +24,19 @@ def _edges(images: Tensor) -> Tensor:
 
 def best_shifts(moving: Tensor, fixed: Tensor) -> Tensor:
     """(B, 2) rows and columns by which to shift each of `moving` so that its edges meet those of `fixed`."""
-    height, width = fixed.shape[-2:]
-    padded, edges = F.pad(_edges(moving), (REACH,) * 4), _edges(fixed)
+    # With a margin round both, a shift is an offset into the flattened image, and needs no copy.
+    padded, edges = (F.pad(_edges(x.detach()), (REACH,) * 4).flatten(1) for x in (moving, fixed))
+    width = fixed.shape[-1] + 2 * REACH
+    margin = REACH * width + REACH
+    edges = edges[:, margin:-margin].numpy()
     shifts = torch.cartesian_prod(*[torch.arange(-REACH, REACH + 1)] * 2)
     # Nearest first, so that a tie leaves the image where it is.
     shifts = shifts[shifts.abs().sum(1).argsort(stable=True)]
     agreement = [
-        (padded[..., top : top + height, left : left + width] * edges).sum((1, 2, 3))
-        for top, left in (shifts + REACH).tolist()
+        np.einsum("bn,bn->b", padded[:, start : start + edges.shape[1]].numpy(), edges)
+        for start in (margin + shifts[:, 0] * width + shifts[:, 1]).tolist()
     ]
-    return shifts[torch.stack(agreement, 1).argmax(1)]
+    return shifts[np.argmax(agreement, 0)]
 
 
 def shifted(images: Tensor, shifts: Tensor) -> Tensor:
@@ -56,6 +60,11 @@ class Pairs:
     def aligned(cls, evidence: Evidence, view: Tensor) -> "Pairs":
         """Random pairs from `view`, the evidence's images or points."""
         first, second = evidence.draw_pairs(min(max(384, 24 * len(evidence.factor)), 1536))
+        return cls.between(evidence, view, first, second)
+
+    @classmethod
+    def between(cls, evidence: Evidence, view: Tensor, first: Tensor, second: Tensor) -> "Pairs":
+        """The pairs of these rows."""
         shifts = best_shifts(evidence.images[second].float(), evidence.images[first].float())
         return cls(
             view[first], shifted(view[second], shifts), evidence.values[first], evidence.values[second]
@@ -63,16 +72,14 @@ class Pairs:
 
     def share_edges(self) -> bool:
         """Whether most pairs have their edges in the same places, as two pictures of one view do."""
-        before, after = (_edges(x[:64].float()).flatten(1) for x in (self.before, self.after))
+        some = slice(None, None, len(self.source) // 64 + 1)
+        before, after = (_edges(x[some].float()).flatten(1) for x in (self.before, self.after))
         flat = before.norm(dim=1) * after.norm(dim=1) < 1e-6
         return bool((flat | (F.cosine_similarity(before, after) > SHARED_EDGES)).float().mean() > 0.5)
 
-    def draw(self, count: int, stride: int = 1, one_action: bool = False) -> "Pairs":
+    def draw(self, count: int, stride: int = 1) -> "Pairs":
         """A random float32 batch, of every `stride`-th row and column."""
         rows = torch.randint(len(self.source), (count,))
-        if one_action:
-            alike = ((self.source == self.source[rows[0]]) & (self.target == self.target[rows[0]])).nonzero()
-            rows = alike[torch.randint(len(alike), (count,)), 0]
         top, left = (int(torch.randint(min(stride, length), ())) for length in self.before.shape[2:])
         before, after = (x[:, :, top::stride, left::stride][rows].float() for x in (self.before, self.after))
         return Pairs(before, after, self.source[rows], self.target[rows])

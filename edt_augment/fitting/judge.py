@@ -17,12 +17,14 @@ class Score:
         influence: how far each held-out pair or image moves the value. Its norm is the standard error.
         spill: the part of the error that comes from changing regions which the factor leaves alone.
         grain: the error that the images' own noise would leave by itself.
+        erases: whether the action was refused for wiping out what images show. It then gains nothing.
     """
 
     value: float
     influence: Tensor
     spill: float = 0.0
     grain: float = 0.0
+    erases: bool = False
 
     @property
     def noise(self) -> float:

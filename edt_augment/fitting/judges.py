@@ -6,6 +6,7 @@ from torch import Tensor
 
 from edt_augment.families.base import Act
 from edt_augment.fitting.alignment import best_shifts, shifted
+from edt_augment.fitting.contrast import Erasure
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.grain import grain_of, most_grain
 from edt_augment.fitting.judge import Judge, Score, in_batches, unchanged
@@ -104,7 +105,8 @@ class CellJudge(Judge):
         self.matches = [(_some(bags[old], each), _some(bags[new], 256)) for old, new in matches.tolist()]
         self.hinges = hinges_through(evidence.points)
         self.real = self._describe(evidence.points, evidence.images)
-        self.baseline = self.score(unchanged, pointwise=True)
+        self.erasure = Erasure(evidence)
+        self.baseline = self._distance(unchanged, pointwise=True)
 
     def _describe(self, points: Tensor, images: Tensor) -> list[Tensor]:
         weight, bias = self.hinges
@@ -119,6 +121,10 @@ class CellJudge(Judge):
         return [torch.cat(colours), layouts / (layouts.mean(1, keepdim=True) + 0.02)]
 
     def score(self, act: Act, pointwise: bool = False) -> Score:
+        score = self._distance(act, pointwise)
+        return self.erasure.veto(act, score, self.baseline) if pointwise else score
+
+    def _distance(self, act: Act, pointwise: bool) -> Score:
         evidence, influence = self.evidence, torch.zeros(len(self.evidence))
         if not self.matches:
             return Score(0.0, influence)

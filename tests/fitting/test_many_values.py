@@ -2,11 +2,9 @@
 
 import cv2
 import numpy as np
-import torch
 
 import edt_augment as edt
-from edt_augment.fitting.colour.curves import RisingCurves
-from edt_augment.fitting.many_values import EVERY_VALUE, FEW_VALUES
+from edt_augment.fitting.many_values import FEW_VALUES
 
 
 def blotches(count):
@@ -34,14 +32,13 @@ def test_each_value_gets_its_own_light():
     assert errors.max() < 2 < np.abs(lit[4, 0] - lit[4].astype(float)).mean()
 
 
-def test_some_values_curves_are_those_that_they_have_among_all():
-    curves, rows = RisingCurves(30, 3), torch.tensor([2, 7, 19])
-    for parameter in curves.parameters():
-        parameter.data.normal_(std=0.3)
-    results = []
-    for tables in (torch.stack(curves(rows)), torch.stack(curves(EVERY_VALUE))[:, rows]):
-        results.append([tables, *torch.autograd.grad(tables.square().sum(), curves.parameters())])
-    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+def test_each_value_gets_its_own_colours():
+    count = FEW_VALUES + 20
+    tints = np.random.default_rng(1).uniform(0.5, 1, (count, 1, 1, 3))
+    tinted = (blotches(5)[:, None] * tints).round().astype(np.uint8)
+    augmenter = fit(tinted[:4].reshape(-1, 16, 16, 3), count, "colour")
+    made = np.stack([augmenter.apply(tinted[4, 0], {"value": value}, {"value": 0}) for value in range(count)])
+    assert np.abs(made - tinted[4].astype(float)).mean((1, 2, 3)).max() < 2
 
 
 def test_a_long_chain_of_chance_alignments_is_no_warp():

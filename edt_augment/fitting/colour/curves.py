@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edt_augment.fitting.many_values import Rows
 from edt_augment.kernels.colour import BLACK, LEVELS
 
 WAVES = 10
@@ -34,20 +33,14 @@ class RisingCurves(nn.Module):
         """How far the curves are from a gain and a gamma."""
         return self.shared[..., 2:].square().sum() + self.own[..., 1:].square().sum()
 
-    def forward(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Some values' (V, C, LEVELS) tables into a frame that all together span, and their inverses."""
+    def forward(self) -> tuple[Tensor, Tensor]:
+        """(V, C, LEVELS) tables into a frame that all together span, and their inverses."""
         weights = self.shared + 0.5 * self.own
-        curves = extremes = self._unscaled(weights[rows])
-        if len(curves) < len(weights):
-            with torch.no_grad():
-                ends = weights[..., -1].amin(1).argmin(), self._unscaled(weights)[..., -1].amax(1).argmax()
-            extremes = self._unscaled(weights[torch.stack(ends)])
-        curves = (curves - extremes.min()) / (extremes.max() - extremes.min())
+        slopes = (weights[..., :-1] @ self.basis).clamp(-20, 20).exp() / (LEVELS - 1)
+        curves = F.pad(slopes.cumsum(-1), (1, 0)) + 0.1 * weights[..., -1:]
+        low, high = curves[..., 0].min(), curves[..., -1].max()
+        curves = (curves - low) / (high - low)
         return curves, inverted(curves)
-
-    def _unscaled(self, weights: Tensor) -> Tensor:
-        slopes = (weights[..., :-1] @ self.basis).exp() / (LEVELS - 1)
-        return F.pad(slopes.cumsum(-1), (1, 0)) + 0.1 * weights[..., -1:]
 
 
 def inverted(curves: Tensor) -> Tensor:

@@ -1,26 +1,30 @@
 """Fitting the colour family's forms, each starting from a simpler one."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.func import functional_call
 
 from edt_augment.families.base import Act
 from edt_augment.families.colour import SPREAD_QUANTILES, TABLE_SIDE, ColourFamily, identity_table
 from edt_augment.fitting.colour.curves import RisingCurves
-from edt_augment.fitting.colour.objectives import MatchedClouds, Objective, PairedPixels
-from edt_augment.fitting.descent import descend
+from edt_augment.fitting.colour.links import reverse
+from edt_augment.fitting.colour.objectives import MatchedClouds, PairedPixels, objective_for
+from edt_augment.fitting.colour.rules import Rules
+from edt_augment.fitting.colour.settling import settle
+from edt_augment.fitting.colour.statistics import power
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import Fitter
-from edt_augment.fitting.many_values import EVERY_VALUE, Rows, acting_with, for_values_in_use
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
 
-LAW_WEIGHT = 0.3
-CURVE_PRIOR = 0.3
+CURVE_PRIOR = 0.25
 MATRIX_PRIOR = 1.0
+# The most steps in each round of a fit. The measure of the error adapts before each.
+ROUNDS = 15, 100
 # One form matches cells more closely than another if it gains this much, and leaves at most this share.
 NOTICEABLE = 0.3 / 255
 CLEARLY_CLOSER = 0.8
@@ -31,7 +35,7 @@ class ColourFitter(Fitter[ColourFamily]):
         forms = Forms(evidence)
         matrix, others = forms.matrix(), forms.with_curves()
         if isinstance(forms.objective, MatchedClouds):
-            yield from _closest_first(forms.objective, matrix, others)
+            yield from _closest_first(forms.error, matrix, others)
         else:
             yield matrix
             yield from others
@@ -46,16 +50,16 @@ class ColourFitter(Fitter[ColourFamily]):
 
 
 def _closest_first(
-    clouds: MatchedClouds, matrix: ColourFamily, others: Iterator[ColourFamily]
+    error: Callable[[Act], float], matrix: ColourFamily, others: Iterator[ColourFamily]
 ) -> Iterator[ColourFamily]:
     """The forms, led by the simplest that matches the fitted cells about as well as any.
 
     The judge keeps the first form unless another is clearly better, and a few dozen held-out images cannot
     tell a matrix from a gentle curve. So the order matters: the two differ widely on unseen colours.
     """
-    errors = {matrix: clouds.error(matrix)}
+    errors = {matrix: error(matrix)}
     if errors[matrix] > NOTICEABLE:
-        errors |= {form: clouds.error(form) for form in others}
+        errors |= {form: error(form) for form in others}
     least = min(errors.values())
     closest = next(form for form in errors if errors[form] <= max(least + NOTICEABLE, least / CLEARLY_CLOSER))
     yield closest
@@ -67,93 +71,151 @@ class Forms:
     """Fits each form to one body of evidence, sharing the first guesses between them."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self.objective: Objective = PairedPixels(evidence) if evidence.exact else MatchedClouds(evidence)
-        self.values = len(evidence.factor)
-        self.steps = min(240 + 10 * self.values, 1500)
+        self.evidence, self.values = evidence, len(evidence.factor)
+        self.objective = objective_for(evidence)
+        # Exact pairs show for themselves what becomes of an edge.
+        self.rules = Rules(evidence, keeps_edges=isinstance(self.objective, MatchedClouds))
         self._plain_curves: RisingCurves | None = None
 
     def _new(self, **parts: bool) -> ColourFamily:
         return ColourFamily(self.evidence.factor, self.evidence.channels, **parts)
 
-    def _loss(self, act: Act, lawful: bool = False) -> Tensor:
-        """The error, plus a penalty for not composing unless the form is `lawful` by construction."""
-        trial = self.objective.trial(act)
-        if lawful:
-            return trial.error
-        # Going on to a third value equals going there directly, and keeping a value changes nothing.
-        third = torch.randint(self.values, trial.source.shape)
-        onward, direct, kept = act(
-            torch.cat([trial.moved, trial.pixels, trial.pixels]),
-            torch.cat([trial.target, trial.source, trial.source]),
-            torch.cat([third, third, trial.source]),
-        ).chunk(3)
-        return trial.error + LAW_WEIGHT * (F.l1_loss(onward, direct) + 3 * F.l1_loss(kept, trial.pixels))
+    @torch.no_grad()
+    def error(self, act: Act) -> float:
+        """What `act` leaves on the fitted data."""
+        self.objective.adapt(act)
+        return float(self.objective.error(act) + self.rules.erasure(act))
+
+    def _minimise(
+        self,
+        parameters: Sequence[Tensor],
+        action: Callable[[], Act],
+        prior: Callable[[], Tensor],
+        lawful: bool = False,
+        rounds: Sequence[int] = ROUNDS,
+    ) -> None:
+        """Fit the parameters of `action()`. A `lawful` form composes by construction."""
+
+        def loss() -> Tensor:
+            act = action()
+            total = self.objective.error(act) + self.rules.erasure(act) + prior() / self.values
+            return total if lawful else total + self.rules.lawlessness(act)
+
+        for steps in rounds:
+            self.objective.adapt(action())
+            settle(parameters, loss, steps)
 
     @cached_property
-    def _guesses(self) -> tuple[Tensor, Tensor]:
-        """Matrices in and out, chained along shared groups from the value with the richest colours."""
-        channels, objective = self.evidence.channels, self.objective
-        richness = [objective.colours(code).cov().reshape(channels, -1).det() for code in range(self.values)]
-        into = torch.eye(channels, channels + 1).repeat(self.values, 1, 1)
-        out = into.clone()
-        for known, new in self.evidence.spanning_links(int(torch.stack(richness).argmax())):
-            into[new] = compose_affine(into[known], objective.first_guess(new, known))
-            out[new] = compose_affine(objective.first_guess(known, new), out[known])
-        return into, out
+    def _moments(self) -> Tensor:
+        """(V, C + 1, C + 1) second moments of each value's colours, with a constant 1."""
+        colours, source = F.pad(self.objective.colours, (0, 0, 0, 1), value=1.0), self.objective.links.source
+        moments = colours @ colours.mT / colours.shape[-1]
+        sums = moments.new_zeros(self.values, *moments.shape[1:]).index_add(0, source, moments)
+        return sums / sums[:, -1:, -1:].clamp_min(1)
+
+    @cached_property
+    def _guesses(self) -> Tensor:
+        return self._chained(self.objective.first_guesses())
+
+    def _chained(self, there: Tensor) -> Tensor:
+        """(2, V, C, C + 1) matrices in and out from the links' own, starting at the richest colours."""
+        links = self.objective.links
+        back, richness = reverse(there), (self._moments + 1e-5 * torch.eye(there.shape[-1])).logdet()
+        into, out = guesses = self._identities()
+        for link in links.tree(int(richness.argmax())):
+            known, new = links.source[link], links.target[link]
+            into[new] = compose_affine(into[known], back[link])
+            out[new] = compose_affine(there[link], out[known])
+        return guesses
+
+    def _identities(self) -> Tensor:
+        return torch.eye(self.evidence.channels, self.evidence.channels + 1).repeat(2, self.values, 1, 1)
+
+    def _step_shapes(self, into: Tensor) -> Tensor:
+        """(2, V, C + 1, C + 1) factors with which a step in any direction moves colours about as far."""
+        square = torch.cat([into, torch.eye(into.shape[-1])[-1].expand(self.values, 1, -1)], 1)
+        moments = torch.stack([self._moments, square @ self._moments @ square.mT])
+        return 0.1 * power(moments + 1e-3 * torch.eye(into.shape[-1]), -0.5)
 
     def matrix(self) -> ColourFamily:
-        family = self._new(matrix=True)
-        family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guesses)
-        descend(family.parameters(), lambda: self._loss(family), self.steps, rate=0.01)
+        start = self._guesses
+        if isinstance(self.objective, MatchedClouds):
+            # Means and covariances mislead where the cells show things in other shares.
+            starts = start, self._chained(self.objective.matching_extremes())
+            usual, other = (self._matrix_from(each, ROUNDS[:1]) for each in starts)
+            best = other if self.error(other) < CLEARLY_CLOSER * self.error(usual) else usual
+            start = torch.stack([best.matrix_in, best.matrix_out]).detach()
+        return self._matrix_from(start, ROUNDS[1:])
+
+    def _matrix_from(self, start: Tensor, rounds: Sequence[int] = ROUNDS) -> ColourFamily:
+        family, shapes = self._new(matrix=True), self._step_shapes(start[0])
+        steps = torch.zeros_like(start, requires_grad=True)
+
+        def state() -> dict[str, Tensor]:
+            return dict(zip(("matrix_in", "matrix_out"), start + steps @ shapes, strict=True))
+
+        def prior() -> Tensor:
+            return MATRIX_PRIOR * self.objective.noise * (steps @ shapes).square().sum()
+
+        self._minimise([steps], lambda: _acting(family, state()), prior, rounds=rounds)
+        family.load_state_dict(state())
         return family
 
     def _mixes_channels(self) -> bool:
         """Whether the matrices are too far from diagonal for descent from the identity to find them."""
-        linear = torch.cat(self._guesses)[..., :-1]
+        linear = self._guesses.flatten(0, 1)[..., :-1]
         return bool((linear.diagonal(dim1=1, dim2=2) < 0.5 * linear.abs().amax(-1)).any())
 
     def with_curves(self) -> Iterator[ColourFamily]:
         yield self.curves()
-        if self.evidence.exact:
+        if isinstance(self.objective, PairedPixels):
             yield self.curves(levelled=True)
         if self.evidence.channels > 1:
             yield self.curves(matrix=True)
 
     def curves(self, matrix: bool = False, levelled: bool = False) -> ColourFamily:
-        family = self._new(curves=True, matrix=matrix, levelled=levelled)
-        curves = RisingCurves(self.values, self.evidence.channels)
+        family, curves = (
+            self._new(curves=True, matrix=matrix),
+            RisingCurves(self.values, self.evidence.channels),
+        )
+        start = self._identities()
         if matrix and self._mixes_channels():
-            family.matrix_in.data, family.matrix_out.data = (guess.clone() for guess in self._guesses)
+            start = self._guesses
         elif self._plain_curves is not None:
             curves = copy.deepcopy(self._plain_curves)
-        start = {name: value.detach().clone() for name, value in family.named_parameters()}
-        # Matrices and levelling are far more sensitive than the curves, so they move in smaller steps.
-        changes = {name: torch.zeros_like(value, requires_grad=True) for name, value in start.items()}
+        shapes, steps = self._step_shapes(start[0]), torch.zeros_like(start, requires_grad=True)
+        changes, usual = torch.zeros(self.values, 2, requires_grad=True), torch.zeros(self.values, 2)
+        brightness = self.objective.brightness if isinstance(self.objective, PairedPixels) else None
+        if levelled and brightness is not None:
+            usual[self.objective.links.source, 1] = brightness.flatten(1).median(1).values
+
+        def state() -> dict[str, Tensor]:
+            tables = dict(zip(("curves_in", "curves_out"), curves(), strict=True))
+            if matrix:
+                tables["matrix_in"], tables["matrix_out"] = start + steps @ shapes
+            return tables
+
+        def action() -> Act:
+            act = _acting(family, state())
+            if not levelled or brightness is None:
+                return act
+            # A link's pixels come from many images, so the family cannot measure their brightness itself.
+            pull, level = (usual + changes)[self.objective.links.source].T[..., None, None]
+            exposure = (pull * (level - brightness)).exp()[:, :, None]
+            return lambda pixels, source, target: act(pixels * exposure, source, target)
+
+        def prior() -> Tensor:
+            others = (5 * steps @ shapes).square().sum() + changes.square().sum()
+            return (self.objective.noise + 1e-5) * (CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * others)
+
+        self._minimise([*curves.parameters(), steps, changes], action, prior, lawful=not matrix)
+        result = self._new(curves=True, matrix=matrix, levelled=levelled)
+        result.load_state_dict(state() | {"levelling": usual + changes}, strict=False)
         if levelled:
-            brightness = log_brightness(self.evidence.images.float())
-            start["levelling"][:, 1] = torch.stack(
-                [brightness[self.evidence.values == v].median() for v in range(self.values)]
-            )
-
-        def state(rows: Rows) -> dict[str, Tensor]:
-            tables = dict(zip(("curves_in", "curves_out"), curves(rows), strict=True))
-            return tables | {name: (start[name] + 0.2 * change)[rows] for name, change in changes.items()}
-
-        def loss() -> Tensor:
-            prior = CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * sum(
-                c.square().sum() for c in changes.values()
-            )
-            error = self._loss(acting_with(family, state), lawful=not matrix)
-            return error + (self.objective.noise + 1e-5) * prior / self.values
-
-        descend([*curves.parameters(), *changes.values()], loss, self.steps * (2 + matrix) // 2, rate=0.05)
-        family.load_state_dict(state(EVERY_VALUE), strict=False)
-        if levelled:
-            self._measure_spread(family)
+            self._measure_spread(result)
         elif not matrix:
             self._plain_curves = curves
-        return family
+        return result
 
     @torch.no_grad()
     def _measure_spread(self, family: ColourFamily) -> None:
@@ -182,23 +244,26 @@ class Forms:
             torch.zeros(self.values, 6, side, side, side, requires_grad=True) for side in (3, 5, TABLE_SIDE)
         ]
 
-        def state(rows: Rows) -> dict[str, Tensor]:
-            tables = start[rows] + sum(_at_table_nodes(change[rows]) for change in changes)
-            return dict(zip(("table_in", "table_out"), tables.clamp(0, 1).chunk(2, 1), strict=True))
+        def tables() -> tuple[Tensor, ...]:
+            return (start + sum(_at_table_nodes(change) for change in changes)).clamp(0, 1).chunk(2, 1)
 
-        def in_two_steps(rows: Rows) -> Act:
-            # A batch has fewer pixels than a folded table has nodes.
-            into, out = state(rows).values()
+        def in_two_steps() -> Act:
+            # A link has fewer pixels than a folded table has nodes.
+            into, out = tables()
             return lambda pixels, source, target: ColourTable(out[target])(ColourTable(into[source])(pixels))
 
-        def loss() -> Tensor:
-            prior = sum(change.square().sum() for change in changes) / self.values
-            error = self._loss(for_values_in_use(in_two_steps, self.values))
-            return error + (0.05 * self.objective.noise + 1e-5) * prior
+        def prior() -> Tensor:
+            return (0.05 * self.objective.noise + 1e-5) * torch.cat(
+                [c.flatten() for c in changes]
+            ).square().sum()
 
-        descend(changes, loss, self.steps, rate=0.01)
-        family.load_state_dict(state(EVERY_VALUE))
+        self._minimise(changes, in_two_steps, prior, rounds=(50,))
+        family.load_state_dict(dict(zip(("table_in", "table_out"), tables(), strict=True)))
         return family
+
+
+def _acting(family: ColourFamily, state: dict[str, Tensor]) -> Act:
+    return lambda *arguments: functional_call(family, state, arguments, tie_weights=False)
 
 
 def _at_table_nodes(grid: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
-"""What a colour map is fitted to: exact pairs pixel by pixel, or the colours of matched cells."""
+"""What a colour map is fitted to: exact pairs pixel by pixel, or the colours of matched cells.
+
+Both are small fixed samples, so that a fit can take few and large steps.
+"""
 
 import itertools
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
@@ -11,173 +13,213 @@ from torch import Tensor
 
 from edt_augment.families.base import Act
 from edt_augment.fitting.alignment import Pairs
+from edt_augment.fitting.colour.links import Links, reverse
+from edt_augment.fitting.colour.statistics import PATCHES, bent, covariance, hinges_for, power, spread_axes
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.kernels.colour import Matrix
+from edt_augment.kernels.colour import Matrix, log_brightness
 
-CLOUD = 8192
-QUANTILES = 512
-DIRECTIONS = 24
-# Colours that vary by less than about 3 of 255 say nothing about a matrix.
-NOISE_VARIANCE = 1e-4
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A batch's error, with some of its pixels (B, C, 1, n), their outcomes and their (B,) codes."""
-
-    error: Tensor
-    pixels: Tensor
-    moved: Tensor
-    source: Tensor
-    target: Tensor
+# What all links get together, and the least and the most that one gets.
+PAIRS = 256, 4, 256
+BLOCKS = 3072, 32, 1536
+PALETTE = 1536, 16, 128
+PIXELS_PER_COLOUR = 96
+# Brings an error in units of the images' spread to about the size of one in colour.
+TYPICAL_SPREAD = 0.1
 
 
-class Objective(Protocol):
-    # The error that sampling alone leaves, to which the pull towards plain maps is scaled.
-    noise: float
+def objective_for(evidence: Evidence) -> "Objective":
+    links = Links.of(evidence)
+    if evidence.exact:
+        rows = links.rows(_each(PAIRS, links))
+        first, second = (half.flatten() for half in rows.chunk(2))
+        pairs = Pairs.between(evidence, evidence.points, first, second)
+        # For unrelated pairs, a flat grey would give the least error per pixel.
+        if pairs.share_edges():
+            return PairedPixels(links, pairs)
+    return MatchedClouds(links)
 
-    def trial(self, act: Act) -> Trial: ...
 
-    def colours(self, value: int) -> Tensor:
-        """(C, n) pixels of a value."""
-
-    def first_guess(self, source: int, target: int) -> Tensor:
-        """A (C, C + 1) affine map between two values that share a group."""
+def _each(budget: tuple[int, int, int], links: Links) -> int:
+    total, least, most = budget
+    return min(max(total // len(links), least), most)
 
 
-class PairedPixels:
-    """The error between pairs, pixel by pixel; or between their pooled colours, if they are unrelated.
+def smooth_size(errors: Tensor, floor: float | Tensor = 0.5 / 255) -> Tensor:
+    """The absolute value, rounded off below `floor`."""
+    return (errors.square() + floor**2).sqrt() - floor
 
-    For unrelated pairs, a flat grey would give the least error per pixel.
+
+class Objective(ABC):
+    """
+    Attributes:
+        pixels: (L, C, n) colours for each link to move.
+        colours: (L, C, m) a fair sample of each link's source.
+        noise: the error that sampling alone leaves, to which the pull towards plain maps is scaled.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self.pairs = Pairs.aligned(evidence, evidence.points)
-        self.stride = max(1, round(max(evidence.points.shape[-2:]) / 24))
-        self.noise = 0.0
-        self.in_register = self.pairs.share_edges()
+    links: Links
+    pixels: Tensor
+    colours: Tensor
+    noise = 0.0
 
-    def trial(self, act: Act) -> Trial:
-        batch = self.pairs.draw(32, self.stride, one_action=not self.in_register)
-        moved = act(batch.before, batch.source, batch.target)
-        if self.in_register:
-            # Averaging first forgives what is left of any misalignment, and sensor noise.
-            error = F.avg_pool2d(moved - batch.after, 2, ceil_mode=True).abs().mean()
-        else:
-            directions = F.normalize(torch.randn(3, moved.shape[1]), dim=-1)
-            generated, real = (_quantiles(directions @ _pixels(x)) for x in (moved, batch.after))
-            error = F.l1_loss(generated, real)
-        some = torch.randint(moved[0, 0].numel(), (64,))
-        pixels, moved = (images.flatten(2)[:, :, None, some] for images in (batch.before, moved))
-        return Trial(error, pixels, moved, batch.source, batch.target)
+    @abstractmethod
+    def error(self, act: Act) -> Tensor:
+        """How far `act` leaves the `pixels` from their targets."""
 
-    def colours(self, value: int) -> Tensor:
-        return _pixels(self.evidence.points[self.evidence.values == value][:16])
+    @abstractmethod
+    def first_guesses(self) -> Tensor:
+        """An affine map for each link: (L, C, C + 1)."""
 
-    def first_guess(self, source: int, target: int) -> Tensor:
-        matches = self.evidence.matches_between(source, target)[:32]
-        before, after = (
-            _pixels(F.adaptive_avg_pool2d(self.evidence.images[rows].float(), 8))
-            for rows in self.evidence.draw_rows(matches).unbind(1)
+    def adapt(self, act: Act) -> None:  # noqa: B027
+        """Make `error` exact for actions near this one."""
+
+    def moved(self, act: Act, pixels: Tensor) -> Tensor:
+        return act(pixels[:, :, None], self.links.source, self.links.target)[:, :, 0]
+
+
+class PairedPixels(Objective):
+    """The absolute error between pairs, in the means of blocks of four pixels.
+
+    Averaging first forgives sensor noise, and what is left of any misalignment.
+
+    Attributes:
+        brightness: (L, 1, n) the `log_brightness` of each pixel's image.
+    """
+
+    def __init__(self, links: Links, pairs: Pairs) -> None:
+        self.links = links
+        half, blocks = len(links) // 2, _each(BLOCKS, links)
+        each, (height, width) = len(pairs.source) // half, pairs.before.shape[2:]
+        image = (torch.arange(half)[:, None] * each + torch.arange(blocks) % each)[:, None]
+        stride, corners = max(1, round(max(height, width) / 24)), torch.arange(4)[:, None]
+        rows, columns = (
+            (torch.randint(length, image.shape) + stride * offsets).clamp_max(length - 1).flatten(1)
+            for length, offsets in ((height, corners // 2), (width, corners % 2))
         )
-        if not self.in_register:
-            return _moment_maps(before, after)[0]
-        before = F.pad(before, (0, 0, 0, 1), value=1.0)
-        identity = torch.eye(len(after), len(before))
-        weights = torch.ones(before.shape[1])
+        image, sides = image.expand(-1, 4, -1).flatten(1), (pairs.before, pairs.after)
+        self.pixels = torch.cat([side[image, :, rows, columns] for side in sides]).float().mT.contiguous()
+        self.colours = self.pixels
+        self.brightness = torch.cat([log_brightness(side.float())[image] for side in sides])[:, None]
+        self.truth = reverse(_block_means(self.pixels))
+
+    def error(self, act: Act) -> Tensor:
+        return smooth_size(_block_means(self.moved(act, self.pixels)) - self.truth).mean()
+
+    def first_guesses(self) -> Tensor:
+        before = F.pad(reverse(self.truth), (0, 0, 0, 1), value=1.0)
+        identity = torch.eye(before.shape[1])
+        weights = torch.ones_like(before[:, :1])
         for _ in range(8):
             # Reweighted towards least absolute error, which mismatched pairs do not drag along.
-            weighted = before * weights / weights.sum()
-            gram = weighted @ before.T + 1e-5 * torch.eye(len(before))
-            guess = torch.linalg.solve(gram, weighted @ after.T + 1e-5 * identity.T).T
-            weights = 1 / ((guess @ before - after).norm(dim=0) + 0.01)
+            weighted = before * weights / weights.sum(-1, keepdim=True)
+            gram, moments = weighted @ before.mT, weighted @ self.truth.mT
+            guess = torch.linalg.solve(gram + 1e-5 * identity, moments + 1e-5 * identity[:, :-1]).mT
+            weights = 1 / ((guess @ before - self.truth).square().sum(1, keepdim=True).sqrt() + 0.01)
         return guess
 
 
-class MatchedClouds:
-    """The sliced Wasserstein distance between the pixels of matched cells."""
+def _block_means(pixels: Tensor) -> Tensor:
+    return pixels.unflatten(-1, (4, -1)).mean(-2)
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        size = max(QUANTILES, min(CLOUD, 2**21 // len(evidence.bags)))
-        points = evidence.points.flatten(2)
-        rows = evidence.draw_rows(torch.arange(len(evidence.bags))[:, None].expand(-1, size))
-        self.clouds = points[rows, :, torch.randint(points.shape[2], rows.shape)].float().mT.contiguous()
-        # Half-whitened directions: brightness varies far more than hue, and would be all that counts.
-        whitening = _power(torch.stack([_covariance(cloud) for cloud in self.clouds]), -0.25)
-        self.directions = F.normalize(torch.randn(DIRECTIONS, evidence.channels) @ whitening, dim=-1)
-        self.quantiles = _quantiles(self.directions @ self.clouds)
-        self.noise = float(self.clouds.std(2).mean()) / (len(evidence) / len(evidence.factor)) ** 0.5
 
-    def _distance(self, pixels: Tensor, bags: Tensor, directions: Tensor) -> Tensor:
-        chosen = bags[:, None], directions
-        return (_quantiles(self.directions[chosen] @ pixels) - self.quantiles[chosen]).abs().mean((1, 2))
+class MatchedClouds(Objective):
+    """The distance between the colours of matched cells, as `statistics` measures it.
 
-    def _some_of(self, bags: Tensor) -> Tensor:
-        start = int(torch.randint(self.clouds.shape[2] - QUANTILES + 1, ()))
-        return self.clouds[bags, :, start : start + QUANTILES]
+    It sums absolute differences over the axes, so the few on which content differs do not drag the others.
+    Each side of a link is reduced to a palette, with the mean and the covariance of its colours' shares.
+    """
 
-    def trial(self, act: Act) -> Trial:
-        first, second = self.evidence.draw_matches(24).unbind(1)
-        source, target = self.evidence.bag_values[first], self.evidence.bag_values[second]
-        pixels = self._some_of(first)[:, :, None]
-        moved = act(pixels, source, target)
-        error = self._distance(moved[:, :, 0], second, torch.randint(DIRECTIONS, (len(first), 4))).mean()
-        return Trial(error, pixels[..., :64], moved[..., :64], source, target)
+    def __init__(self, links: Links) -> None:
+        self.links = links
+        size, points = _each(PALETTE, links), links.evidence.points.flatten(2)
+        rows = links.rows(size * PIXELS_PER_COLOUR)
+        clouds = points[rows, :, torch.randint(points.shape[2], rows.shape)].float()
+        palettes = [_palette(*side, size) for side in zip(clouds, rows, strict=True)]
+        self.pixels, self.shares, self.spread, images = map(torch.stack, zip(*palettes, strict=True))
+        self.colours = clouds.mT.contiguous()
+        self.hinges = hinges_for(reverse(self.pixels))
+        real = bent(self.hinges, reverse(self.pixels))
+        self.real_spread = real @ reverse(self.spread) @ real.mT
+        self.real, self.aim = self._means(reverse(self.colours)), real @ reverse(self.shares)
+        self.axes = spread_axes(2 * self.real_spread)
+        self.floor = ((1 / images + 1 / reverse(images)) / 2).sqrt()[:, None, None]
+        self.weights = 1 / self.floor / (1 / self.floor).mean()
+        self.noise = TYPICAL_SPREAD * float((self.weights * self.floor).mean())
+
+    def _differences(self, moved: Tensor) -> Tensor:
+        return bent(self.hinges, moved) @ self.shares - self.aim
+
+    def gaps(self, act: Act) -> Tensor:
+        """(L, D, 1) differences that `act` leaves, in units of the images' spread, the widest axis last."""
+        return self.axes @ self._differences(self.moved(act, self.pixels))
+
+    def error(self, act: Act) -> Tensor:
+        sizes = smooth_size(self.gaps(act), self.floor)
+        return TYPICAL_SPREAD * (self.weights * sizes).mean()
+
+    def _means(self, colours: Tensor) -> Tensor:
+        # A few pixels at a time stay in the processor's cache.
+        parts = colours.split(max(2**12 // len(colours), 16), -1)
+        return (
+            torch.stack([bent(self.hinges, part).sum(-1, True) for part in parts]).sum(0) / colours.shape[-1]
+        )
 
     @torch.no_grad()
-    def error(self, act: Act) -> float:
-        """The distance that `act` leaves, on whole clouds and always the same matches."""
-        matches = self.evidence.matches
-        first, second = matches[:: len(matches) // 32 + 1].unbind(1)
-        values = self.evidence.bag_values
-        moved = act(self.clouds[first][:, :, None], values[first], values[second])[:, :, 0]
-        return float(self._distance(moved, second, torch.arange(DIRECTIONS)).mean())
+    def adapt(self, act: Act) -> None:
+        generated = bent(self.hinges, self.moved(act, self.pixels))
+        # What the palette gets wrong changes little with the action, so it is measured once and allowed for.
+        self.aim = self.real + generated @ self.shares - self._means(self.moved(act, self.colours))
+        # The source may hold something that the target's images never do.
+        self.axes = spread_axes(self.real_spread + generated @ self.spread @ generated.mT)
 
-    def colours(self, value: int) -> Tensor:
-        return _pixels(self.clouds[self.evidence.bag_values == value])
-
-    def first_guess(self, source: int, target: int) -> Tensor:
-        first, second = self.evidence.matches_between(source, target)[:16].unbind(1)
-        guesses = _moment_maps(_pixels(self.clouds[first]), _pixels(self.clouds[second]))
-        pixels = self._some_of(first)[:, :, None]
-        moved = (Matrix(guess.expand(len(first), -1, -1))(pixels)[:, :, 0] for guess in guesses)
-        distances = torch.stack([self._distance(x, second, torch.arange(DIRECTIONS)).mean() for x in moved])
+    def first_guesses(self) -> Tensor:
+        guesses = _moment_maps(self.colours, reverse(self.colours))
+        moved = (Matrix(guess)(self.pixels[:, :, None])[:, :, 0] for guess in guesses)
+        distances = torch.stack([self._differences(each).abs().mean((1, 2)) for each in moved])
         # The first guess moves colours least; one that turns the hue must be clearly better.
+        distances += (self.real_spread.diagonal(dim1=1, dim2=2).sqrt() * self.floor[:, 0]).mean(1)
         distances[0] *= 0.7
-        return guesses[distances.argmin()]
+        return guesses[(distances + reverse(distances.T).T).argmin(0), torch.arange(len(self.links))]
+
+    def matching_extremes(self) -> Tensor:
+        """For each link, a gain and an offset per channel that match the darkest and the brightest colours.
+
+        These do not depend on how much of each thing the images show.
+        """
+        low, high = self.colours[..., ::7].quantile(torch.tensor([0.02, 0.98]), dim=-1)
+        gains = (reverse(high - low) + 0.02) / (high - low + 0.02)
+        return torch.cat(
+            [gains.diag_embed(), (reverse(high + low) - gains * (high + low))[..., None] / 2], -1
+        )
 
 
-def _pixels(images: Tensor) -> Tensor:
-    return images.transpose(0, 1).flatten(1).float()
-
-
-def _quantiles(values: Tensor) -> Tensor:
-    ranks = (2 * np.arange(QUANTILES) + 1) * values.shape[-1] // (2 * QUANTILES)
-    # NumPy's vectorised sort is several times as fast as torch's.
-    return values.gather(-1, torch.from_numpy(np.argsort(values.detach().numpy())[..., ranks]))
-
-
-def _covariance(pixels: Tensor) -> Tensor:
-    return torch.atleast_2d(pixels.cov()) + NOISE_VARIANCE * torch.eye(len(pixels))
-
-
-def _power(symmetric: Tensor, exponent: float) -> Tensor:
-    values, vectors = torch.linalg.eigh(symmetric)
-    return vectors * values.clamp_min(1e-12)[..., None, :] ** exponent @ vectors.mT
+def _palette(cloud: Tensor, rows: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For (n, C) pixels from (n,) rows: (C, size) colours, their shares' mean and covariance, and the
+    number of images."""
+    # Seeds are drawn among distinct colours, or a flat background would take nearly all.
+    distinct = np.unique((cloud @ torch.rand(cloud.shape[1])).numpy(), return_index=True)[1]
+    seeds = cloud[distinct[(2 * np.arange(size) + 1) * len(distinct) // (2 * size)]]
+    # NumPy's vectorised search is several times as fast as torch's.
+    nearest = torch.from_numpy(torch.addmm(seeds.square().sum(1), cloud, seeds.T, alpha=-2).numpy().argmin(1))
+    images, image = rows.unique(return_inverse=True)
+    counts = (image * size + nearest).bincount(minlength=len(images) * size).view(-1, size).float()
+    colours = seeds.scatter_reduce(0, nearest[:, None].expand_as(cloud), cloud, "mean", include_self=False)
+    shares, of_image = counts.sum(0) / len(cloud), counts.sum(1, keepdim=True)
+    deviations = (counts / of_image - shares) * (of_image / len(cloud)).sqrt()
+    # A few images show only a few of the ways in which they vary.
+    chance = (shares.diag() - shares.outer(shares)) * (1 / PATCHES + 1 / len(images))
+    return colours.T, shares[:, None], deviations.T @ deviations + chance, torch.tensor(float(len(images)))
 
 
 def _moment_maps(before: Tensor, after: Tensor) -> Tensor:
-    """Affine maps that match mean and covariance: first the one that moves least, then axis to axis."""
-    old, new = _covariance(before), _covariance(after)
-    root, inverse_root = _power(old, 0.5), _power(old, -0.5)
-    maps = [inverse_root @ _power(root @ new @ root, 0.5) @ inverse_root]
+    """(G, L, C, C + 1) maps that match mean and covariance: first the least moving, then axis to axis."""
+    old, new = covariance(before), covariance(after)
+    root, inverse_root = power(old, 0.5), power(old, -0.5)
+    maps = [inverse_root @ power(root @ new @ root, 0.5) @ inverse_root]
     (old_spread, old_axes), (new_spread, new_axes) = torch.linalg.eigh(old), torch.linalg.eigh(new)
-    scales = (new_spread / old_spread).sqrt()
-    for signs in itertools.product((1.0, -1.0), repeat=min(len(old), 3)):
-        maps.append(
-            new_axes * scales * F.pad(torch.tensor(signs), (len(old) - len(signs), 0), value=1.0) @ old_axes.T
-        )
+    scales, channels = (new_spread / old_spread).sqrt()[:, None], before.shape[1]
+    for signs in itertools.product((1.0, -1.0), repeat=min(channels, 3)):
+        flips = F.pad(torch.tensor(signs), (channels - len(signs), 0), value=1.0)
+        maps.append(new_axes * scales * flips @ old_axes.mT)
     linear = torch.stack(maps)
-    return torch.cat([linear, (after.mean(1) - linear @ before.mean(1))[..., None]], -1)
+    return torch.cat([linear, after.mean(-1, keepdim=True) - linear @ before.mean(-1, keepdim=True)], -1)
