@@ -9,9 +9,9 @@ from edt_augment.families.base import Act
 from edt_augment.fitting.colour.forms import Forms
 from edt_augment.fitting.colour.links import Links, reverse
 from edt_augment.fitting.colour.objectives import MatchedClouds
+from edt_augment.fitting.contrast import Erasure
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.judge import Judge, Score, unchanged
-from edt_augment.fitting.contrast import Erasure
 from edt_augment.fitting.texture import separation, textures
 
 # The links whose textures are compared, the images from each side, and the risk of a false alarm.
@@ -36,7 +36,7 @@ class Content(Enum):
 def compare_content(evidence: Evidence) -> Content:
     if evidence.exact or not len(evidence.matches):
         return Content.ALIKE
-    unmatched = len(evidence.groups.unique()) == 1
+    unmatched = all(len(other) == 1 for other in evidence.factors if other is not evidence.factor)
     forms = Forms(evidence)
     clouds = forms.objective
     assert isinstance(clouds, MatchedClouds)

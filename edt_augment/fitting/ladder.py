@@ -11,6 +11,7 @@ import torch
 from edt_augment.families import FAMILIES, Family
 from edt_augment.families.base import Stage
 from edt_augment.fitting.chains import chained, extended, refitted
+from edt_augment.fitting.content import Content, SharedColourJudge, compare_content
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import fitter_for
@@ -32,8 +33,11 @@ def choose_families(
     evidence: Mapping[str, Evidence], names: Iterable[str], context: FitContext
 ) -> dict[str, "Ladder"]:
     """Each factor's finished search among the named families."""
-    ladders = {factor: Ladder(part, context) for factor, part in evidence.items()}
     by_cost = sorted(names, key=lambda name: FAMILIES[name].cost)
+    ladders = {
+        factor: Ladder(part, context, compare_content(part) if "colour" in by_cost else Content.ALIKE)
+        for factor, part in evidence.items()
+    }
     # Beside other families, a look is not a rival for the typical image, but adds the spread around it.
     adds_look = "look" in by_cost and len(by_cost) > 1
     if adds_look:
@@ -62,14 +66,17 @@ class Ladder:
     """One factor's search.
 
     Attributes:
+        content: whether matched cells show the same things. If not, only colour is tried, or nothing.
         attempts: everything tried so far, in order.
         best: the one to keep among them, if any.
         chosen: the family to apply, if any: `best`, after it has also learned from the held-out data.
         traces: what `chosen` leaves of the source, and keeps of the class.
     """
 
-    def __init__(self, evidence: Evidence, context: FitContext) -> None:
-        self.evidence, self.context = evidence, context
+    def __init__(self, evidence: Evidence, context: FitContext, content: Content = Content.ALIKE) -> None:
+        if content is Content.IN_OTHER_SHARES:
+            context = replace(context, judge=SharedColourJudge)
+        self.evidence, self.context, self.content = evidence, context, content
         self.train, self.held_out = evidence.split()
         self.judge = context.judge(self.held_out or self.train)
         self.attempts: list[Attempt] = []
@@ -84,6 +91,8 @@ class Ladder:
     def climb(self, searches: Mapping[str, Iterator[Family]]) -> None:
         """One round: try each named family's forms, then chains of those families."""
         before, earlier = self.best, len(self.attempts)
+        if self.content is not Content.ALIKE:
+            searches = {name: forms for name, forms in searches.items() if name == "colour"}
         for forms in searches.values():
             if self._leaves_something():
                 self._offer(self._best_form(forms))
@@ -123,6 +132,7 @@ class Ladder:
         # With nothing to match images on, a difference in looks may be one of content.
         is_real = self.chosen or (self.changes_images and len(self.evidence.factors) > 1)
         suits = not (self.evidence.exact or self.evidence.factor.scale)
+        suits = suits and self.content is Content.ALIKE
         return bool(is_real and suits and (traces.shortcut_left or 0.0) > LITTLE)
 
     def _try_look(self, without: Traces, sample: Sample) -> Traces:
@@ -144,7 +154,7 @@ class Ladder:
     def wants_more(self) -> bool:
         """Whether another round is worth its time."""
         if self.best is None:
-            return self.changes_images
+            return self.changes_images and self.content is not Content.UNLIKE
         spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
         poor = spills or self.unexplained() > self.judge.poor
         # Without held-out data, a good network cannot be told from one that has memorised its images.

@@ -5,6 +5,7 @@ from typing import Any
 
 from edt_augment.data.table import Table
 from edt_augment.fitting.advice import advise
+from edt_augment.fitting.content import Content
 from edt_augment.fitting.ladder import Ladder
 
 # The figures that only an applied factor has.
@@ -67,6 +68,13 @@ def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
             "Not applied: its values look alike, as far as these images can tell. Check the column, or add "
             "images; if the same things were photographed at several values, name them with --pair-by."
         )
+    if ladder.content is Content.UNLIKE:
+        return (
+            "Not applied: its values show different scenes, so a change of colour cannot be told from "
+            "content. Add a label to match images on, or name the same things with --pair-by."
+        )
+    if not measures and any(attempt.score.erases for attempt in ladder.attempts):
+        return "Not applied: what matches its colours wipes out the subject, and nothing else explains it."
     if not (measures and ladder.best):
         return (
             "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
@@ -74,6 +82,8 @@ def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
     explained = 1 - ladder.unexplained()
     data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
     advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
+    if ladder.content is Content.IN_OTHER_SHARES:
+        advice += " Its values also show things in different amounts, which is left as it is."
     if (accuracy := measures["reader_accuracy"]) < POOR_READER:
         advice += f" Only {accuracy:.0%} of new images are read rightly, so give the transform their values."
     return f"Applied: {ladder.best.family.form} explains {explained:.0%} of the change in {data}.{advice}"

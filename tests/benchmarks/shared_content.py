@@ -1,8 +1,8 @@
 """Simulated domains whose images show different things, with and without a known change of colour."""
 
 import argparse
-import time
 from functools import cache
+from itertools import product
 
 import cv2
 import numpy as np
@@ -94,3 +94,54 @@ def two_cameras(first, second, seed, change=None, count=200):
         sides.append(patches[rng.choice(half, count, replace=False, p=chances / chances.sum())] / 255)
     images = np.concatenate([sides[0], change(sides[1]) if change else sides[1]])
     return as_bytes(images), {"site": np.arange(2 * count) // count}
+
+
+def dimmer(image):
+    return 0.85 * image
+
+
+EVERY_CLASS = list(range(10))
+# Each camera's classes, and the change of colour between the two, if there is one.
+SCENES = {
+    "forest, houses": ([1], [7], None),
+    "crops, industry": ([0], [4], None),
+    "sea, grass": ([9], [5], None),
+    "five classes, the other five": (EVERY_CLASS[::2], EVERY_CLASS[1::2], None),
+    "overlapping": ([0, 1, 2, 3, 4, 5], [3, 4, 5, 6, 7, 8], None),
+    "three to one, one to three": ([1, 1, 1, 7], [1, 7, 7, 7], None),
+    "one mix, another camera": (EVERY_CLASS, EVERY_CLASS, camera),
+    "one mix, 15 % dimmer": (EVERY_CLASS, EVERY_CLASS, dimmer),
+}
+
+
+def shares(case, seed, labelled):
+    images, table = two_domains(case, seed)
+    label = "kind" if labelled else None
+    augmenter = edt.fit(images, table if label else {"site": table["site"]}, label=label, seed=seed)
+
+    def move(before, source, target):
+        return augmenter.apply(before, {"site": target}, {"site": source}) if augmenter.learned else before
+
+    fitted, nothing = errors(case, move)
+    return f"{augmenter}, {fitted:.1f} levels against {nothing:.1f}"
+
+
+def scenes(case, seed):
+    first, second, change = SCENES[case]
+    return edt.fit(*two_cameras(first, second, seed, change), seed=seed).summary["factors"]["site"]["verdict"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--only", nargs="+", default=[*CASES, *SCENES], choices=[*CASES, *SCENES])
+    options = parser.parse_args()
+    for case, seed in product(options.only, options.seeds):
+        if case in SCENES:
+            print(f"{case}, seed {seed}: {scenes(case, seed)}", flush=True)
+        for labelled in (False, True) if case in CASES else ():
+            print(f"{case}, seed {seed}, label {labelled}: {shares(case, seed, labelled)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -25,9 +25,9 @@ CURVE_PRIOR = 0.25
 MATRIX_PRIOR = 1.0
 # The most steps in each round of a fit. The measure of the error adapts before each.
 ROUNDS = 15, 100
-# One form matches cells more closely than another if it gains this much, and leaves at most this share.
-NOTICEABLE = 0.3 / 255
-CLEARLY_CLOSER = 0.8
+# One form matches cells more closely than another if it gains this share of the sampling noise, and leaves
+# at most this share of the other's error.
+NOTICEABLE, CLEARLY_CLOSER = 0.04, 0.75
 
 
 class ColourFitter(Fitter[ColourFamily]):
@@ -35,7 +35,7 @@ class ColourFitter(Fitter[ColourFamily]):
         forms = Forms(evidence)
         matrix, others = forms.matrix(), forms.with_curves()
         if isinstance(forms.objective, MatchedClouds):
-            yield from _closest_first(forms.error, matrix, others)
+            yield from _closest_first(forms, matrix, others)
         else:
             yield matrix
             yield from others
@@ -50,19 +50,17 @@ class ColourFitter(Fitter[ColourFamily]):
 
 
 def _closest_first(
-    error: Callable[[Act], float], matrix: ColourFamily, others: Iterator[ColourFamily]
+    forms: "Forms", matrix: ColourFamily, others: Iterator[ColourFamily]
 ) -> Iterator[ColourFamily]:
     """The forms, led by the simplest that matches the fitted cells about as well as any.
 
     The judge keeps the first form unless another is clearly better, and a few dozen held-out images cannot
     tell a matrix from a gentle curve. So the order matters: the two differ widely on unseen colours.
     """
-    errors = {matrix: error(matrix)}
-    if errors[matrix] > NOTICEABLE:
-        errors |= {form: error(form) for form in others}
-    least = min(errors.values())
-    closest = next(form for form in errors if errors[form] <= max(least + NOTICEABLE, least / CLEARLY_CLOSER))
-    yield closest
+    errors = {matrix: forms.error(matrix)}
+    if errors[matrix] > NOTICEABLE * forms.objective.noise:
+        errors |= {form: forms.error(form) for form in others}
+    yield (closest := forms.first_close(errors))
     yield from (form for form in errors if form is not closest)
     yield from others
 
@@ -85,6 +83,12 @@ class Forms:
         """What `act` leaves on the fitted data."""
         self.objective.adapt(act)
         return float(self.objective.error(act) + self.rules.erasure(act))
+
+    def first_close(self, errors: dict[ColourFamily, float]) -> ColourFamily:
+        """The first that no other clearly beats."""
+        least = min(errors.values())
+        enough = max(least + NOTICEABLE * self.objective.noise, least / CLEARLY_CLOSER)
+        return next(form for form, error in errors.items() if error <= enough)
 
     def _minimise(
         self,
@@ -142,8 +146,8 @@ class Forms:
         if isinstance(self.objective, MatchedClouds):
             # Means and covariances mislead where the cells show things in other shares.
             starts = start, self._chained(self.objective.matching_extremes())
-            usual, other = (self._matrix_from(each, ROUNDS[:1]) for each in starts)
-            best = other if self.error(other) < CLEARLY_CLOSER * self.error(usual) else usual
+            rough = (self._matrix_from(each, ROUNDS[:1]) for each in starts)
+            best = self.first_close({each: self.error(each) for each in rough})
             start = torch.stack([best.matrix_in, best.matrix_out]).detach()
         return self._matrix_from(start, ROUNDS[1:])
 
