@@ -1,6 +1,7 @@
 """An augmenter's actions and readers on (B, H, W, C) arrays, through the compiled kernels."""
 
-from functools import partial
+import math
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -9,8 +10,10 @@ from edt_augment._support.formats import FLOAT32
 from edt_augment._support.precision import full_precision
 from edt_augment.families import Family
 from edt_augment.kernels.compiled.base import InTorch, Step, Steps, copied, run_steps
+from edt_augment.kernels.compiled.detail import write_features
 from edt_augment.kernels.compiled.reading import GROUP, classifier, colour_features, object_features
 from edt_augment.kernels.compiled.subject import locate
+from edt_augment.kernels.detail import ZOOMS, zoom_of
 from edt_augment.model.actions import Actions
 from edt_augment.model.reader import Reader
 
@@ -49,11 +52,14 @@ class ArrayActions:
 
     def change(self, images: np.ndarray, out: np.ndarray, changes: list[Change]) -> None:
         """Make one or more changes, which are in the order of application."""
+        run_steps(self.steps(changes), images, out)
+
+    def steps(self, changes: list[Change]) -> list[Step]:
         steps = []
         for axis, source, target, noise in changes:
             for part in self._parts[axis]:
                 steps += part(source, target, noise)
-        run_steps(steps, images, out)
+        return steps
 
 
 def _in_torch(family: Family, *columns: np.ndarray | None) -> list[Step]:
@@ -64,7 +70,7 @@ def _in_torch(family: Family, *columns: np.ndarray | None) -> list[Step]:
 
 def suits_loops(height: int, width: int, channels: int) -> bool:
     """The loops interpolate between two rows and two columns, and count in 32 bits."""
-    return height > 1 and width > 1 and channels <= MOST_CHANNELS and height * width * channels < 1 << 29
+    return height > 1 and width > 1 and channels <= MOST_CHANNELS and height * width < 1 << 29
 
 
 class ArrayReader:
@@ -73,6 +79,7 @@ class ArrayReader:
     def __init__(self, reader: Reader) -> None:
         state = {name: copied(value) for name, value in reader.state_dict().items()}
         self._follows, self._glimpse = reader.follows, (reader.side, reader.averaged, reader.layout)
+        self._native = reader.native and tuple(reader.native)
         self._hinges = np.hstack([state["hinge_weight"], state["hinge_bias"]])
         self._count, width = reader.hidden.in_features, reader.hidden.out_features
         self._classify = classifier(self._count, width, state["centres"].shape[1])
@@ -96,12 +103,19 @@ class ArrayReader:
         else:
             room = np.empty((self._glimpse[0] ** 2 + images.shape[2]) * (images.shape[3] + 1), FLOAT32)
             colour_features(images, features, self._hinges, room, options=self._glimpse)
+        if self._native:
+            write_features(images, features, _log_zoom(images.shape[1], images.shape[2], self._native))
         return features
 
     def codes(self, features: np.ndarray, frames: int = 1) -> np.ndarray:
         codes = np.empty(len(features) // frames, np.int64)
         self._classify(features, codes, frames, *self._layers)
         return codes
+
+
+@lru_cache(256)
+def _log_zoom(height: int, width: int, native: tuple[float, ...]) -> float:
+    return math.log2(ZOOMS[zoom_of(height, width, native)])
 
 
 def _layer(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:

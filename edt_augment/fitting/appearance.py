@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.families import Family
+from edt_augment.fitting.chains import without_detail
 from edt_augment.fitting.examples import allowance, filled, split
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.appearance import Appearance, profile
@@ -23,6 +24,7 @@ COVERAGE = 0.98
 def fit_appearance(sample: Sample, families: Mapping[int, Family]) -> Appearance | None:
     """Generated images count too, since one transform may follow another. None if all are black."""
     seen, spare = split(sample, families)
+    families = without_detail(families)
     train, held_out = _profiles(sample, seen, families), _profiles(sample, spare, families)
     if not (len(train) and len(held_out)):
         return None

@@ -1,12 +1,13 @@
 """Fitting a chain. Its parts commute well enough that each can be fitted with the others undone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from edt_augment.families import Family
+from edt_augment.families.base import Stage
 from edt_augment.families.chain import Chain
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
@@ -18,6 +19,13 @@ def chained(parts: Iterable[Family]) -> Family:
     return Chain([first, *others]) if others else first
 
 
+def without_detail(families: Mapping[int, Family]) -> dict[int, Family]:
+    """What can be seen of these families in small copies of images."""
+    kept = {axis: [p for p in it.parts if p.stage is not Stage.DETAIL] for axis, it in families.items()}
+    whole = {axis: it for axis, it in families.items() if len(kept[axis]) == len(it.parts)}
+    return {axis: whole.get(axis) or chained(parts) for axis, parts in kept.items() if parts}
+
+
 def extended(fixed: Sequence[Family], name: str, evidence: Evidence, context: FitContext) -> Iterator[Family]:
     """Chains of the `fixed` parts and each form of the named family, fitted to what those leave."""
     for form in fitter_for(name, context).forms(_without(fixed, evidence)):
@@ -25,10 +33,13 @@ def extended(fixed: Sequence[Family], name: str, evidence: Evidence, context: Fi
 
 
 def refitted(family: Family, evidence: Evidence, context: FitContext) -> Family:
-    """A family or chain of the same form, each part fitted again in turn."""
+    """A family or chain of the same form, each part fitted again in turn. Detail stays as it is."""
     parts = list(family.parts)
     for place, part in enumerate(parts):
-        remainder = _without(parts[:place] + parts[place + 1 :], evidence)
+        if part.stage is Stage.DETAIL:
+            continue
+        others = [it for it in parts if it is not part and it.stage is not Stage.DETAIL]
+        remainder = _without(others, evidence)
         parts[place] = fitter_for(part.name, context).refit(part, remainder)
     return chained(parts).requires_grad_(False)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from edt_augment.algebra import Factor, grouped, row_ids
 from edt_augment.data.holding_out import hold_out, tied
+from edt_augment.data.patches import Patches
 
 HELD_OUT_SHARE = 0.25
 # Bounds the matches of a group with many values, which would otherwise grow with their square.
@@ -29,6 +30,7 @@ class Evidence:
         exact: whether the images of a group show the same thing, or are only alike as distributions.
         subjects: (N,) equal for images that are known to show one thing: a pair, copies, a patient.
         exact_cells: (N, F) as `cells`, but with the exact codes of continuous factors' numbers.
+        patches: the images' centres at their own resolution, if they can be read.
     """
 
     factors: tuple[Factor, ...]
@@ -40,6 +42,7 @@ class Evidence:
     exact: bool
     subjects: Tensor
     exact_cells: Tensor = None  # type: ignore[assignment]
+    patches: Patches | None = None
 
     def __post_init__(self) -> None:
         if self.exact_cells is None:
@@ -131,8 +134,9 @@ class Evidence:
     def select(self, rows: Tensor) -> "Evidence":
         images = self.images[rows]
         points = images if self.points is self.images else self.points[rows]
+        patches = self.patches and self.patches.select(rows)
         columns = {name: getattr(self, name)[rows] for name in ("cells", "groups", "subjects", "exact_cells")}
-        return replace(self, images=images, points=points, **columns)
+        return replace(self, images=images, points=points, patches=patches, **columns)
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""

@@ -1,5 +1,6 @@
 """Images as a transform will meet them: real or generated, whole or cropped."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from edt_augment.data.holding_out import hold_out
 from edt_augment.families import Family
 from edt_augment.fitting.sampling import Sample
+from edt_augment.kernels.detail import detail_features
 from edt_augment.model.actions import Actions
 from edt_augment.model.reader import Reader
 
@@ -18,6 +20,7 @@ from edt_augment.model.reader import Reader
 LEAST_AREA = 0.08
 PADDING = 0.125
 ENOUGH_TO_MEASURE = 32
+OTHER_SIZES = (0.25, 0.5, 0.7, 1.5, 2.0, 3.5)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,40 @@ class Examples:
         for batch in torch.randperm(len(images))[: round(share * len(images))].split(128):
             images[batch] = _crops(images[batch].float()).half()
         return Examples(images, self.cells)
+
+
+@dataclass(frozen=True)
+class PatchExamples(Examples):
+    """For a reader of detail. `fine` holds the end of each example's features, which no weight affects."""
+
+    fine: Tensor
+
+    @classmethod
+    def of(cls, examples: Examples, other_sizes: bool) -> "PatchExamples":
+        """With `other_sizes`, some stand for images that were resized, or cut at the same scale."""
+        rows, parts = torch.randperm(len(examples.images)), []
+        for number, batch in enumerate(rows.tensor_split(min(len(rows), 8 * len(OTHER_SIZES)))):
+            images, (turn, way) = examples.images[batch].float(), divmod(number, 8)
+            zoom = OTHER_SIZES[turn] if other_sizes and way < 2 else 1.0
+            images = resized(images, zoom) if other_sizes and way == 0 else images
+            parts.append(F.pad(detail_features(images), (0, 1), value=math.log2(zoom)))
+        return cls(examples.images[rows], examples.cells[rows], torch.cat(parts))
+
+    @torch.no_grad()
+    def features(self, reader: Reader) -> Tensor:
+        coarse = torch.cat([reader.coarse_features(batch.float()) for batch in self.images.split(256)])
+        return torch.cat([coarse, self.fine], 1)
+
+
+def resized(patches: Tensor, zoom: float) -> Tensor:
+    """As a pipeline would resize 8-bit images. Of an enlarged patch, only the middle is kept."""
+    height, width = (math.ceil(side / max(zoom, 1)) for side in patches.shape[2:])
+    top, left = (patches.shape[2] - height) // 2, (patches.shape[3] - width) // 2
+    size = [max(round(side * zoom), 1) for side in (height, width)]
+    middles = patches[..., top : top + height, left : left + width]
+    ways = zip(middles.tensor_split(2), ("bilinear", "bicubic"), strict=True)
+    parts = [F.interpolate(part, size, mode=mode, antialias=True) for part, mode in ways]
+    return (torch.cat(parts).clamp(0, 1) * 255).round() / 255
 
 
 def _crops(images: Tensor) -> Tensor:

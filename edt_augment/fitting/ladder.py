@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import islice
 
 import torch
 
@@ -13,6 +13,7 @@ from edt_augment.families.base import Stage
 from edt_augment.fitting.chains import chained, extended, refitted
 from edt_augment.fitting.content import Content, SharedColourJudge, compare_content
 from edt_augment.fitting.context import FitContext
+from edt_augment.fitting.detail import Finish, finished, most_forms
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import fitter_for
 from edt_augment.fitting.judge import Score
@@ -42,17 +43,29 @@ def choose_families(
     adds_look = "look" in by_cost and len(by_cost) > 1
     if adds_look:
         by_cost.remove("look")
-    for _, round_ in groupby(by_cost, lambda name: FAMILIES[name].cost >= SLOW):
+    cheap = [name for name in by_cost if FAMILIES[name].cost < SLOW and name != "detail"]
+    slow = [name for name in by_cost if FAMILIES[name].cost >= SLOW]
+
+    def one_round(names: list[str]) -> None:
         unsettled = {factor: ladder.train for factor, ladder in ladders.items() if ladder.wants_more}
         fitted = {
             factor: it.chosen for factor, it in ladders.items() if it.chosen and factor not in unsettled
         }
-        fitters = {name: fitter_for(name, replace(context, fitted=fitted)) for name in round_}
+        fitters = {name: fitter_for(name, replace(context, fitted=fitted)) for name in names}
         forms = {name: fitter.forms_by_factor(unsettled) for name, fitter in fitters.items()}
         for factor in unsettled:
-            ladders[factor].climb({name: forms[name][factor] for name in forms})
-        for ladder in ladders.values():
-            ladder.weigh(adds_look)
+            most = most_forms(evidence[factor]) if "detail" in by_cost and names and names is cheap else {}
+            tried = [name for name in forms if most.get(name) != 0]
+            ladders[factor].climb({name: islice(forms[name][factor], most.get(name)) for name in tried})
+
+    one_round(cheap)
+    for ladder in ladders.values():
+        if "detail" in by_cost:
+            ladder.add_detail()
+        ladder.weigh(adds_look)
+    one_round(slow)
+    for ladder in ladders.values():
+        ladder.weigh(adds_look)
     return ladders
 
 
@@ -71,6 +84,7 @@ class Ladder:
         best: the one to keep among them, if any.
         chosen: the family to apply, if any: `best`, after it has also learned from the held-out data.
         traces: what `chosen` leaves of the source, and keeps of the class.
+        finish: the figures of the detail that ends `chosen`, if any does.
     """
 
     def __init__(self, evidence: Evidence, context: FitContext, content: Content = Content.ALIKE) -> None:
@@ -84,6 +98,7 @@ class Ladder:
         self.chosen: Family | None = None
         self.traces = Traces(None, None)
         self._weighed: tuple[Family | None, Attempt | None] | None = None
+        self.finish: Finish | None = None
         # Doing nothing fits nothing, so all the data may also say whether there is a change at all.
         judges = [self.judge, context.judge(evidence)] if self.judge.unbiased else [self.judge]
         self.changes_images = any(judge.sees_change() for judge in judges)
@@ -106,7 +121,7 @@ class Ladder:
         if start and self.judge.remaining(start.score) < NO_START:
             self._extend(start, list(searches))
         if self.best and self.best is not before and self._really_helps(self.best):
-            self.chosen = self._final(self.best)
+            self.chosen, self.finish = self._final(self.best), None
         else:
             self.best = before or self.best
         self._report(left=0)
@@ -150,11 +165,20 @@ class Ladder:
         self.chosen, self.best = family, self.attempts[-1]
         return traces
 
+    def add_detail(self) -> None:
+        """End `chosen` with a change of sharpness and noise, if the values differ in those."""
+        self.finish = finished(self.chosen, self.evidence, self.train, self.held_out, self.judge)
+        if self.finish:
+            self.attempts.append(Attempt(self.finish.family, self.finish.score))
+            self.best, self.chosen, self.changes_images = self.attempts[-1], self.finish.family, True
+
     @property
     def wants_more(self) -> bool:
         """Whether another round is worth its time."""
         if self.best is None:
             return self.changes_images and self.content is not Content.UNLIKE
+        if self.finish and self.finish.settles:
+            return False
         spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
         poor = spills or self.unexplained() > self.judge.poor
         # Without held-out data, a good network cannot be told from one that has memorised its images.

@@ -9,8 +9,11 @@ from torch import Tensor
 
 from edt_augment._support.progress import Progress
 from edt_augment.families.base import Cue, Family, Stage
+from edt_augment.families.detail import DetailFamily
+from edt_augment.fitting.chains import without_detail
 from edt_augment.fitting.descent import descend
-from edt_augment.fitting.examples import Examples, allowance, filled, split
+from edt_augment.fitting.detail import on_patches
+from edt_augment.fitting.examples import Examples, PatchExamples, allowance, filled, split
 from edt_augment.fitting.places import binned, set_places
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.reader import DIRECTIONS, HINGES, Reader, hinges_through
@@ -38,6 +41,10 @@ COVERAGE, SLACK = 0.99, 1.25
 LEAST_SPREAD = 0.005
 # A value's own spread is blended with that of all values, which counts as this many examples.
 PRIOR = 4
+# A reader of detail learns from this many patches, moved into this many examples; more for many values.
+PATCHES, PATCH_EXAMPLES = 768, 1536
+# Logarithms of amplitudes that differ by less than the first are alike. The second is in standard deviations.
+LEAST_DETAIL, DETAIL_JITTER = 0.03, 0.5
 
 
 def train_reader(examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int) -> Reader:
@@ -50,13 +57,24 @@ def train_reader(examples: Examples, axis: int, values: int, settings: dict[str,
     if reader.follows:
         scale[:] = 0.5
     features, codes = (features - mean) / scale, examples.cells[:, axis]
+    if reader.native:
+        # Bands of detail rise and fall together, and what tells is how they differ.
+        variances, directions = torch.linalg.eigh(features[:, HINGES:].T.cov())
+        whitening = (directions * (variances + LEAST_DETAIL**2).rsqrt()) @ directions.T
+        features[:, HINGES:] = features[:, HINGES:] @ whitening
 
     def loss() -> Tensor:
         rows = torch.randint(len(codes), (128,))
-        return F.cross_entropy(reader.classify(features[rows]), codes[rows], label_smoothing=0.01)
+        batch = features[rows]
+        if reader.native:
+            # Few patches are read, and they are soon learned by heart.
+            batch = batch + DETAIL_JITTER * torch.randn_like(batch)
+        return F.cross_entropy(reader.classify(batch), codes[rows], label_smoothing=0.01)
 
     descend(reader.parameters(), loss, steps, rate=0.005 if reader.layout else 0.02)
     reader.requires_grad_(False)
+    if reader.native:
+        reader.hidden.weight[:, HINGES:] = reader.hidden.weight[:, HINGES:] @ whitening
     reader.hidden.weight.div_(scale)
     reader.hidden.bias.sub_(reader.hidden.weight @ mean)
     return reader
@@ -133,6 +151,46 @@ def train_readers(
 ) -> tuple[dict[int, Reader], dict[int, float]]:
     """A reader per family, and its accuracy on held-out images that are moved all over the grid."""
     seen, spare = split(sample, families)
+    readers, accuracy = _coarse_readers(sample, seen, spare, without_detail(families), progress)
+    for axis, family in families.items():
+        # Where colours tell the value, they do so however an image was resized.
+        if isinstance(family.parts[-1], DetailFamily) and accuracy.get(axis, 0) < GOOD_ENOUGH:
+            reader, share = _detail_reader(sample, seen, spare, families, axis)
+            if share > accuracy.get(axis, -1):
+                readers[axis], accuracy[axis] = reader, share
+    progress("Training readers", len(families), len(families))
+    return readers, accuracy
+
+
+def _detail_reader(
+    sample: Sample, seen: Tensor, spare: Tensor, families: Mapping[int, Family], axis: int
+) -> tuple[Reader, float]:
+    factor, values = families[axis].factor, len(families[axis].factor)
+    native = families[axis].parts[-1].settings["native"]
+    moving = {a: part for a, each in families.items() if (part := on_patches(each, sample.patches))}
+
+    def examples(rows: Tensor, share: float, real: float, other_sizes: bool = True) -> PatchExamples:
+        rows = rows[torch.randperm(len(rows))[: round(share * max(PATCHES, 16 * values))]]
+        count, view = round(share * max(PATCH_EXAMPLES, 32 * values)), sample.patches[rows].half()
+        drawn = filled(view, sample.exact_cells[rows], torch.arange(len(rows)), moving, count, real)
+        return PatchExamples.of(drawn, other_sizes)
+
+    train, held_out, usual = (
+        examples(seen, 1, 0.2),
+        examples(spare, 1 / 6, 0, False),
+        examples(spare, 1 / 4, 0.7),
+    )
+    lessons, checks, usual = (binned(each, axis, factor) for each in (train, held_out, usual))
+    reader, accuracy = best_reader(lessons, checks, axis, values, [COLOURS | {"native": native}])
+    set_regions(reader, axis, lessons, usual, SLACK * allowance(spare))
+    if factor.scale:
+        accuracy = set_places(reader, axis, factor, train, held_out)
+    return reader, accuracy
+
+
+def _coarse_readers(
+    sample: Sample, seen: Tensor, spare: Tensor, families: Mapping[int, Family], progress: Progress
+) -> tuple[dict[int, Reader], dict[int, float]]:
     readers: dict[int, Reader] = {}
     accuracy: dict[int, float] = {}
     for pointwise in {family.pointwise for family in families.values()}:
@@ -158,5 +216,4 @@ def train_readers(
                 accuracy[axis] = set_places(readers[axis], axis, family.factor, train, held_out)
             else:
                 set_margin(readers[axis], axis, family, usual)
-    progress("Training readers", len(families), len(families))
     return readers, accuracy

@@ -11,6 +11,7 @@ from edt_augment.algebra import linked_values, row_ids
 from edt_augment.data.exact import exact_cells
 from edt_augment.data.holding_out import copy_ids, tied
 from edt_augment.data.images import ImageSource
+from edt_augment.data.patches import Patches
 from edt_augment.data.sample import load_small
 from edt_augment.data.table import Table
 from edt_augment.fitting.evidence import Evidence
@@ -33,6 +34,7 @@ class Sample:
     cells: Tensor
     subjects: Tensor
     exact_cells: Tensor
+    patches: Patches
 
 
 def draw_sample(
@@ -59,7 +61,7 @@ def draw_sample(
     subjects = torch.from_numpy(tied(copies, *(ids[rows] for ids in table.subject_ids)))
     cells = torch.from_numpy(table.codes[rows])
     numbers = torch.from_numpy(exact_cells(table, rows))
-    evidence = {}
+    patches, evidence = Patches(source, table.rows[rows]), {}
     for name, (chosen, groups, exact) in plans.items():
         places = np.unique(firsts[repeats[np.searchsorted(rows, chosen)]])
         if len(places) < len(chosen):
@@ -67,9 +69,10 @@ def draw_sample(
         whole = Evidence(
             table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact, subjects
         )
-        evidence[name] = replace(whole, exact_cells=numbers).select(torch.from_numpy(places))
+        evidence[name] = replace(whole, exact_cells=numbers, patches=patches).select(torch.from_numpy(places))
     kept = slice(None) if len(firsts) == len(rows) else torch.from_numpy(np.sort(firsts))
-    return Sample(images[kept], points[kept], cells[kept], subjects[kept], numbers[kept]), evidence
+    patches = patches.select(torch.arange(len(rows))[kept])
+    return Sample(images[kept], points[kept], cells[kept], subjects[kept], numbers[kept], patches), evidence
 
 
 def _are_pairs(bags: np.ndarray) -> bool:

@@ -57,6 +57,8 @@ def _search(ladder: Ladder, measures: Mapping[str, Any] | None) -> dict[str, Any
         "metric": ladder.judge.metric,
         "error": best and max(best.score.value, 0.0),
         "baseline_error": max(ladder.judge.baseline.value, 0.0),
+        "detail_error": ladder.finish and ladder.finish.error,
+        "detail_baseline_error": ladder.finish and ladder.finish.baseline,
         "tried": [{"form": a.family.form, "error": max(a.score.value, 0.0)} for a in ladder.attempts],
         "verdict": _verdict(ladder, measures),
     }
@@ -80,10 +82,13 @@ def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
             "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
         )
     explained = 1 - ladder.unexplained()
+    change = "the change"
+    if (finish := ladder.finish) and len(finish.family.parts) == 1:
+        explained, change = 1 - finish.error / finish.baseline, "the change of detail"
     data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
     advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
     if ladder.content is Content.IN_OTHER_SHARES:
         advice += " Its values also show things in different amounts, which is left as it is."
     if (accuracy := measures["reader_accuracy"]) < POOR_READER:
         advice += f" Only {accuracy:.0%} of new images are read rightly, so give the transform their values."
-    return f"Applied: {ladder.best.family.form} explains {explained:.0%} of the change in {data}.{advice}"
+    return f"Applied: {ladder.best.family.form} explains {explained:.0%} of {change} in {data}.{advice}"

@@ -1,5 +1,7 @@
 """Telling an image's present value of one factor from a glimpse of it."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment.algebra.scale import TICK_BITS
+from edt_augment.kernels.detail import ZOOMS, detail_features, feature_count, zoom_of
 from edt_augment.kernels.subject import POSE_FEATURES, describe
 
 HINGES = 32
@@ -31,6 +34,7 @@ class Reader(nn.Module):
         numbers: the values are bins, and `places` regresses how far an image is from its bin's middle.
         layout: also look at where things are.
         follows: look instead at the one object on a plain background: its place, its size and its shape.
+        native: also look at fine detail, allowing for an image whose size is not among these. See `zoom_of`.
     """
 
     hinge_weight: Tensor
@@ -51,6 +55,7 @@ class Reader(nn.Module):
         width: int,
         numbers: bool = False,
         follows: bool = False,
+        native: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         if not (1 <= side <= LARGEST_SIDE and width >= 1):
@@ -63,9 +68,13 @@ class Reader(nn.Module):
             "width": width,
             "follows": follows,
         }
+        self.native = native
+        if native is not None:
+            self.settings["native"] = native
         self.register_buffer("hinge_weight", torch.zeros(HINGES, channels))
         self.register_buffer("hinge_bias", torch.zeros(HINGES, 1))
         features = POSE_FEATURES + side * side if follows else HINGES + layout * channels * side * side
+        features += 0 if native is None else feature_count(channels) + 1
         self.hidden = nn.Linear(features, width)
         self.output = nn.Linear(width, values)
         for name, shape in zip(_DOUBTS, [(values, DIRECTIONS, width), (values, DIRECTIONS), ()], strict=True):
@@ -79,6 +88,13 @@ class Reader(nn.Module):
         return F.interpolate(images, self.side, mode="area" if self.averaged else "nearest-exact").flatten(2)
 
     def features(self, images: Tensor) -> Tensor:
+        coarse = self.coarse_features(images)
+        if self.native is None:
+            return coarse
+        zoom = math.log2(ZOOMS[zoom_of(images.shape[2], images.shape[3], self.native)])
+        return torch.cat([coarse, F.pad(detail_features(images), (0, 1), value=zoom)], 1)
+
+    def coarse_features(self, images: Tensor) -> Tensor:
         if self.follows:
             return describe(images, self.side).to(images.dtype)
         glimpses = self.glimpse(images)
