@@ -130,7 +130,7 @@ class Conversion:
         target = {axis: code for axis, code in self.target.items() if source[axis] not in (UNKNOWN, code)}
         outcome = Outcome(bool(target), sum(1 << axis for axis, code in source.items() if code == UNKNOWN))
         if target:
-            layers.change(target, source)
+            layers.change(target, source, self.out)
         array = layers.joined() if target else None
         del layers
         with self._record.adding(origin, self.path(image), outcome.number) as stream:

@@ -1,6 +1,8 @@
 """Acting on a file's pixels, whose channels need not be those of the fit."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import cv2
 import numpy as np
@@ -10,7 +12,9 @@ from edt_augment._support.formats import full_scale, to_array
 from edt_augment.applying import Applier
 from edt_augment.applying.arrays import suits_loops
 from edt_augment.data.files import Pixels
+from edt_augment.kernels.compiled.base import tiled
 from edt_augment.kernels.compiled.warp import moved_alpha
+from edt_augment.kernels.tiles import is_large
 
 _ROWS_AT_ONCE = 256
 
@@ -18,7 +22,7 @@ _ROWS_AT_ONCE = 256
 class Layers:
     """An image as colours with the augmenter's channels, and what it takes to put the image together again.
 
-    Each step replaces the colours, so that a very large image is held twice at most.
+    Each step replaces the colours, so that no earlier form of a very large image stays in memory.
     """
 
     def __init__(self, pixels: Pixels, applier: Applier) -> None:
@@ -47,12 +51,23 @@ class Layers:
                 colours[rows] = self._colours[rows] * (self._alpha[rows] / white)
         return self._applier.read(colours, axes) if axes else {}
 
-    def change(self, target: Mapping[int, int], source: Mapping[int, int]) -> None:
-        arrays, alpha = self._applier.arrays, self._alpha
-        if alpha is not None and not arrays.warps.isdisjoint(target) and suits_loops(*self._colours.shape):
+    def change(self, target: Mapping[int, int], source: Mapping[int, int], scratch: Path) -> None:
+        """A very large result waits in the folder `scratch` until its original is out of memory."""
+        arrays, shape, dtype = self._applier.arrays, self._colours.shape, self._colours.dtype
+        moves_alpha = self._alpha is not None and not arrays.warps.isdisjoint(target)
+        large = is_large(self._colours[None])
+        if (moves_alpha or large) and suits_loops(*shape):
             axes = filter(target.__contains__, self._applier.actions.axes)
             steps = arrays.steps([(a, np.array([source[a]]), np.array([target[a]]), None) for a in axes])
-            self._alpha = moved_alpha(steps, self._colours[None], alpha[None])[0]
+            if self._alpha is not None:
+                self._alpha = moved_alpha(steps, self._colours[None], self._alpha[None])[0]
+            if large:
+                with TemporaryFile(dir=scratch) as stream:
+                    tiled(steps, self._colours[None]).dump(stream)
+                    del self._colours
+                    stream.seek(0)
+                    self._colours = np.fromfile(stream, dtype).reshape(shape)
+                return
         self._colours = self._applier.apply(self._colours, target, source)
 
     def joined(self) -> np.ndarray:

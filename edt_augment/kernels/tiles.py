@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -61,6 +62,13 @@ class Tiled:
             if _in_planes(out):
                 out[:, rows] = part
         return out
+
+    def dump(self, stream: BinaryIO) -> None:
+        """Write the rows at the stored depth, with each pixel's channels together."""
+        assert self.paint is not None
+        for rows in self.tiles():
+            self.paint(rows, part := blank_like(self.like[:, rows], self.like.dtype))
+            stream.write(np.ascontiguousarray(part).data)
 
     def whole(self, dtype: np.dtype | None = None) -> np.ndarray:
         """For a step that takes pixels from anywhere. By default at the stored depth, to save memory."""

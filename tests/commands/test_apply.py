@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from edt_augment.commands.apply import main
 from edt_augment.data.files import read_file
+from edt_augment.kernels import tiles
 from tests.commands.running import run, run_json
 from tests.transforms.pictures import handmade, noise
 
@@ -162,7 +163,12 @@ def test_tiffs_keep_their_place_on_earth_and_multiplied_alpha(capsys):
         assert difference(pixels(f"out/{name}"), changed(pixels(f"in/{name}"))) < 1.5
 
 
-def test_alpha_moves_with_a_warp(capsys):
+@pytest.mark.parametrize("large", [False, True])
+def test_alpha_moves_with_a_warp(large, capsys, monkeypatch):
+    if large:
+        monkeypatch.setattr(tiles, "LARGE_PIXELS", 100)
+        monkeypatch.setattr(tiles, "TILE_PIXELS", 100)
+        monkeypatch.setattr(tiles, "_FEWEST_ROWS", 5)
     augmenter = handmade("mirrored warp", alpha=True)
     augmenter.save("a.edt")
     Image.fromarray(RGBA).save("in/a.png")

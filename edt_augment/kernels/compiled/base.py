@@ -101,16 +101,21 @@ def _paint_in_torch(made: Callable[[slice], Tensor], rows: slice, out: np.ndarra
 def run_steps(steps: list[Step], images: np.ndarray, out: np.ndarray) -> None:
     """Floats lie between the steps, since a steep curve would enlarge the rounding to 8 bits."""
     if is_large(images):
-        image = Tiled(images)
-        for step in folded(steps):
-            image = step.in_tiles(image)
-        image.write(out)
+        tiled(steps, images).write(out)
         return
     if len(steps) > 1:
         steps = folded(steps)
         for step in steps[:-1]:
             images = step.floats(images)
     steps[-1](images, out)
+
+
+def tiled(steps: list[Step], images: np.ndarray) -> Tiled:
+    """The result for one very large image, still to be made."""
+    image = Tiled(images)
+    for step in folded(steps):
+        image = step.in_tiles(image)
+    return image
 
 
 def copied(parameter: Tensor) -> np.ndarray:
