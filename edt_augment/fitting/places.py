@@ -13,6 +13,8 @@ from edt_augment.model.reader import Reader
 
 # The pull of each bin's regression towards the bin's middle, as a number of examples.
 RIDGE = 1.0
+# In bins. Images from further away are left out, or one that may be dawn or dusk would be read as noon.
+REACH = 1.5
 
 
 def binned(examples: Examples, axis: int, factor: Factor) -> Examples:
@@ -28,7 +30,8 @@ def set_places(reader: Reader, axis: int, factor: Factor, train: Examples, held_
     hidden, bins, offsets = _readings(reader, axis, factor, train)
     weights = torch.zeros(len(factor), hidden.shape[1], dtype=torch.float64)
     for code in range(len(factor)):
-        inputs, wanted = hidden[bins == code].double(), offsets[bins == code].double()
+        rows = (bins == code) & (offsets.abs() <= REACH)
+        inputs, wanted = hidden[rows].double(), offsets[rows].double()
         weights[code] = torch.linalg.solve(
             inputs.T @ inputs + RIDGE * torch.eye(inputs.shape[1]), wanted @ inputs
         )

@@ -60,10 +60,13 @@ def draw(rng, count, span, stretches, inside=False):
     return values[within == inside][:count]
 
 
-def errors(augmenter, name, scenes, old, new):
+def errors(augmenter, name, scenes, old, new, given=True):
     """The mean absolute error in levels of 255, of the action and of doing nothing."""
     before, truth = (_lit(scenes, FACTORS[name][2](values)) for values in (old, new))
-    moved = [augmenter.apply(x, {name: b}, {name: a}) for x, a, b in zip(before, old, new, strict=True)]
+    moved = [
+        augmenter.apply(x, {name: b}, {name: a} if given else None)
+        for x, a, b in zip(before, old, new, strict=True)
+    ]
     return [np.abs(np.asarray(each, float) - truth).mean() for each in (moved, before)]
 
 
@@ -102,6 +105,7 @@ def run(images, classes, name, paired, seed, count=VALUES):
     for key, new in targets.items():
         figures[key], figures[f"{key} nothing"] = errors(augmenter, name, test, old, new)
         figures[f"{key} floor"] = unavoidable(name, test, old, new)
+    figures["read"], _ = errors(augmenter, name, test, old, targets["unseen"], given=False)
     return augmenter, figures
 
 
