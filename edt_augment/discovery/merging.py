@@ -152,14 +152,15 @@ def _joinable(groups: Groups, plain: bool) -> Iterator[list[int]]:
     between_looks = distances[sharing & spanning & spanning[:, None]].min(initial=np.inf)
     weak = small if plain else small | (~spanning & (distances.min(1) <= between_looks))
     island = connected_components(sharing, directed=False)[1]
-    order = groups.look_distances()
+    # Looks with no class in common may differ in a way that no class shows, so distance counts a little.
+    order = (1 + groups.look_distances()) * np.sqrt(distances)
     pairs = sorted(map(list, combinations(range(len(groups)), 2)), key=lambda pair: order[*pair])
 
     # These come first, since they would pass off a class's ways as a look's.
     yield from (pair for pair in pairs if distances[*pair] < _STRIKING and not groups.are_clear(pair))
     for pair in pairs:
         cut_off = classes[pair].all() and island[pair[0]] != island[pair[1]]
-        by_class = not sharing[*pair] and distances[*pair] < max(map(groups.class_distance, pair))
+        by_class = not sharing[*pair] and distances[*pair] < min(map(groups.class_distance, pair))
         alike = groups.are_near(pair) and (plain or not is_tied(groups.cells[:, pair]))
         if weak[pair].any() or cut_off or by_class or alike:
             yield pair
