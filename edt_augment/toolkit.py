@@ -15,7 +15,6 @@ from edt_augment.applying import Draw, where_active
 from edt_augment.applying.values import code_column, value_column
 from edt_augment.augmenter import as_augmenter
 from edt_augment.compositional import CompositionalModel
-from edt_augment.compositional.discount import Discount
 from edt_augment.compositional.energies import cell_loss, cell_totals, class_logits
 from edt_augment.compositional.head import domain_sizes
 from edt_augment.compositional.model import two_or_more

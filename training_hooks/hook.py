@@ -27,7 +27,7 @@ from training_hooks.equivariance import EquivarianceLoss, Outputs
 from training_hooks.label_forms import LabelForm
 from training_hooks.meter import CellMeter
 from training_hooks.sources import Sources
-from training_hooks.unlabelled import Teacher, Unlabelled, guess_loss
+from training_hooks.unlabelled import Unlabelled, guess_loss
 
 AnyBatch = TypeVar("AnyBatch")
 _READS_FILLED_IMAGES = (
@@ -51,7 +51,7 @@ class FillingHook:
     fitted on such a label, numbers or a 0 or 1 for each tag.
 
     A class index of -1 marks an unlabelled image. `fill` changes it to the index that `cross_entropy` skips,
-    and `loss` trains on a guess at its class.
+    and `loss` trains on a `CompositionalHead`'s guess at its class.
 
     Args:
         augmenter: an augmenter, or the path of its file.
@@ -95,7 +95,7 @@ class FillingHook:
         self._sources: Sources | None = None
         self._meter = CellMeter(self.augmenter)
         self._checked = False
-        self._unlabelled, self._teacher = Unlabelled(), Teacher(self.augmenter)
+        self._unlabelled = Unlabelled()
 
     @torch.no_grad()
     def fill(self, batch: AnyBatch) -> AnyBatch:
@@ -207,12 +207,13 @@ class FillingHook:
             guesses = self._teach_heads(heads, outputs, sources)
         if (rows := sources.unlabelled_rows) is None:
             return torch.zeros(())
-        if not isinstance(outputs, Tensor) or outputs.shape[:1] != rows.shape:
+        if guesses is None or not isinstance(outputs, Tensor):
             raise EdtError(
-                "Unlabelled images need the model's logits. Give loss those, a row for each image."
+                "The batch has unlabelled images (a label of -1), whose classes a CompositionalHead must "
+                "guess. Add model = edt_augment.CompositionalHead.swap(model, augmenter), and give loss the "
+                "model's logits."
             )
-        logits = outputs.reshape(len(rows), -1)
-        return guess_loss(logits, self._teacher(logits, sources) if guesses is None else guesses, rows)
+        return guess_loss(outputs.reshape(len(rows), -1), guesses, rows)
 
     def _teach_heads(
         self, heads: list[CompositionalModel], outputs: Outputs, sources: Sources

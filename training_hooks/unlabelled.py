@@ -4,9 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edt_augment import Augmenter
-from edt_augment.toolkit import UNKNOWN, Discount, domain_sizes, two_or_more
-from training_hooks.sources import Sources
+from edt_augment.toolkit import UNKNOWN, two_or_more
 
 # Looking at labels that are on a GPU stalls it, so only this many batches of them are looked at.
 BATCHES_LOOKED_AT = 100
@@ -23,21 +21,6 @@ class Unlabelled:
         if not self._occurs and (labels.is_cpu or self._looks_left) and not torch.compiler.is_compiling():
             self._occurs, self._looks_left = bool((labels == UNKNOWN).any()), max(self._looks_left - 1, 0)
         return labels == UNKNOWN if self._occurs else None
-
-
-class Teacher:
-    """Guesses classes for a model with no `CompositionalHead`. It has only the logits to go by."""
-
-    def __init__(self, augmenter: Augmenter) -> None:
-        self._sizes = domain_sizes(augmenter)
-        self._head: Discount | None = None
-
-    def __call__(self, logits: Tensor, sources: Sources) -> Tensor:
-        logits = two_or_more(logits.detach())
-        if self._head is None:
-            self._head = Discount(logits.shape[1], logits.shape[1], self._sizes).to(logits.device)
-        labels, codes = sources.lesson(self._sizes)
-        return self._head.learn(logits, logits, labels, codes, sources.unlabelled_rows)  # type: ignore[return-value]
 
 
 def guess_loss(logits: Tensor, guesses: Tensor, unlabelled: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ LISTENS_FROM, TRUSTED_FROM = 15, 25
 # A guess that is less sure is not used. An image of no class seldom gets further.
 SURE = 0.65
 SHARPNESS = 1.5
+LEAN = 1.0
 
 
 class Pool(nn.Module):
@@ -43,7 +44,7 @@ class Pool(nn.Module):
         seen = counts.T[domains] > 0
         missing = ~seen & counts.any(1)
         share = self.missing_share[domains, None]
-        prior = missing * share / missing.sum(1, True).clamp(min=1)
+        prior = LEAN * missing * share / missing.sum(1, True).clamp(min=1)
         prior += seen * (1 - share) / seen.sum(1, True).clamp(min=1)
         logits = scores + (prior + FLOOR).log()
         chances = logits.softmax(1)

@@ -156,11 +156,14 @@ class Ladder:
         look = fit_looks(evidence.factors, evidence.axis, sample.points, sample.cells, alone)
         family = chained([*parts, look]).eval()
         traces = self._probe.traces(family)
-        # Where colours are known to differ, their spread is wanted unless it does harm.
-        harmless = traces.keeps_class(without) and not without.beats(traces)
-        if not (traces.beats(without) if alone else harmless):
+        judge, so_far = self.judge, self.best.score if self.chosen and self.best else self.judge.baseline
+        drawn = judge.score(lambda x, old, new: family(x, old, new, torch.rand(len(x))), family.pointwise)
+        if drawn.erases or without.beats(traces) or not traces.keeps_class(without):
             return without
-        drawn = self.judge.score(lambda images, old, new: family(images, old, new, torch.rand(len(images))))
+        # Where a colour map was found, the spread around it is wanted. Without one, the look must help.
+        is_closer = drawn.value < judge.family_gain * so_far.value and judge.is_clear(so_far - drawn)
+        if alone and not (traces.beats(without) or is_closer):
+            return without
         self.attempts.append(Attempt(family, drawn))
         self.chosen, self.best = family, self.attempts[-1]
         return traces
@@ -177,7 +180,7 @@ class Ladder:
         """Whether another round is worth its time."""
         if self.best is None:
             return self.changes_images and self.content is not Content.UNLIKE
-        if self.finish and self.finish.settles:
+        if (self.finish and self.finish.settles) or (self.traces.suffice and not self.evidence.exact):
             return False
         spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
         poor = spills or self.unexplained() > self.judge.poor

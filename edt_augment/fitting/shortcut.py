@@ -43,6 +43,12 @@ class Traces:
     shortcut_left: float | None
     class_kept: float | None
 
+    @property
+    def suffice(self) -> bool:
+        """Whether filling with such images leaves a model little to go wrong by."""
+        kept = self.class_kept is None or self.class_kept >= SURVIVES
+        return kept and self.shortcut_left is not None and self.shortcut_left <= LITTLE
+
     def beats(self, other: "Traces") -> bool:
         """Whether it leaves clearly less of the shortcut, while the class survives."""
         return (self.shortcut_left or 0.0) < (other.shortcut_left or 0.0) - CLEAR and self.keeps_class(other)

@@ -7,6 +7,7 @@ from edt_augment.data.table import Table
 from edt_augment.fitting.advice import advise
 from edt_augment.fitting.content import Content
 from edt_augment.fitting.ladder import Ladder
+from edt_augment.fitting.shortcut import LITTLE, SURVIVES
 
 # The figures that only an applied factor has.
 MEASURES = ("composition_error", "commutation_error", "leakage", "leakage_by_factor", "reader_accuracy")
@@ -81,14 +82,32 @@ def _verdict(ladder: Ladder, measures: Mapping[str, Any] | None) -> str:
         return (
             "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
         )
-    explained = 1 - ladder.unexplained()
-    change = "the change"
-    if (finish := ladder.finish) and len(finish.family.parts) == 1:
-        explained, change = 1 - finish.error / finish.baseline, "the change of detail"
+    left, kept = ladder.traces.shortcut_left, ladder.traces.class_kept
     data = "held-out images" if ladder.held_out else "the images it was fitted on, as none could be spared"
-    advice = " Look at the pictures before you rely on it." if explained < 0.65 else ""
+    explained, shows_source = 1 - ladder.unexplained(), left is not None and left > LITTLE
+    sentences = [f"Applied: {ladder.best.family.form}."]
+    if left is not None:
+        sentences.append(
+            f"It leaves {left:.0%} of the shortcut"
+            + ": generated images still show their source" * shows_source
+            + "."
+        )
+    # Without pairs, the judge sees little but colour, and would flatter what the probe sees through.
+    shares = [f"{explained:.0%} of the change"]
+    if finish := ladder.finish:
+        detail = 1 - finish.error / finish.baseline
+        shares.append(f"{detail:.0%} of the change of detail")
+        explained, shares = (detail, shares[1:]) if len(finish.family.parts) == 1 else (explained, shares)
+    if ladder.evidence.exact or not shows_source:
+        sentences.append(f"It explains {' and '.join(shares)} in {data}.")
+    if kept is not None and kept < SURVIVES:
+        sentences.append(f"Only {kept:.0%} of what tells the classes and other factors apart survives it.")
+    if explained < 0.65 or (kept is not None and kept < SURVIVES):
+        sentences.append("Look at the pictures before you rely on it.")
     if ladder.content is Content.IN_OTHER_SHARES:
-        advice += " Its values also show things in different amounts, which is left as it is."
+        sentences.append("Its values also show things in different amounts, which is left as it is.")
     if (accuracy := measures["reader_accuracy"]) < POOR_READER:
-        advice += f" Only {accuracy:.0%} of new images are read rightly, so give the transform their values."
-    return f"Applied: {ladder.best.family.form} explains {explained:.0%} of {change} in {data}.{advice}"
+        sentences.append(
+            f"Only {accuracy:.0%} of new images are read rightly, so give the transform their values."
+        )
+    return " ".join(sentences)

@@ -6,12 +6,15 @@ import torch
 from edt_augment._support.formats import to_unit
 from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
+from edt_augment.families.chain import Chain
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.gain import GainFamily
+from edt_augment.families.look import LookFamily
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.warp import WarpFamily
 from edt_augment.fitting.readers import COLOURS
 from edt_augment.kernels.affine import warp_maps
+from edt_augment.kernels.look import looks_of
 from edt_augment.model.actions import Actions
 from edt_augment.model.reader import Reader
 
@@ -68,6 +71,18 @@ def warp(factor, channels, border, about_object=False):
     return family.set_maps(warp_maps(turn * zoom[:, None, None], shift, 0.0 if about_object else None))
 
 
+def look(factor, channels, alone=True):
+    """Its donors are the looks of tinted ramps."""
+    family = LookFamily(factor, channels, donors=64, alone=alone)
+    low, high = torch.rand(2, len(factor) * 64, channels, 1, 1) * 0.3
+    ramps = torch.lerp(low, 1 - high, torch.rand(len(low), 1, 8, 8)) + 0.02 * torch.randn(
+        len(low), channels, 8, 8
+    )
+    family.looks.copy_(looks_of(ramps).view_as(family.looks))
+    family.keep.normal_(std=0.02)
+    return family
+
+
 def network(factor, channels):
     """Its heads start at zero, where it would change nothing."""
     result = UNetFamily(factor, channels).requires_grad_(False)
@@ -79,6 +94,10 @@ def network(factor, channels):
 def family(form, factor, channels):
     if form == "network":
         return network(factor, channels)
+    if form == "look":
+        return look(factor, channels)
+    if form == "matrix and look":
+        return Chain([colour(factor, channels, matrix=True), look(factor, channels, alone=False)])
     if form in COLOUR_FORMS:
         return colour(factor, channels, **COLOUR_FORMS[form])
     if form in WARP_FORMS:
