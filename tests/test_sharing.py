@@ -8,10 +8,13 @@ import pytest
 from huggingface_hub import constants
 
 import edt_augment as edt
+from edt_augment import albumentations, torchvision
 from edt_augment._support.locations import local_file
+from edt_augment.commands import audit
 from edt_augment.data import build_table, open_images
 from edt_augment.demo import demo_data, write_manifest
 from edt_augment.fitting import provenance
+from tests.commands.running import run_json
 
 
 def data_hash(images, columns):
@@ -74,3 +77,12 @@ def test_a_wrong_address_is_named(hub, address):
     hub(__file__, "a.edt")
     with pytest.raises(edt.EdtError, match=address):
         local_file(address)
+
+
+def test_every_place_that_takes_a_path_takes_an_address(hub, demo_folder, demo_augmenter, capsys):
+    hub(demo_folder / "colour.edt", "colour.edt")
+    address = "hf://ada/stains/colour.edt"
+    assert edt.load(address).summary == demo_augmenter.summary
+    for transform in (albumentations.RandomFactorAction, torchvision.RandomFactorAction):
+        assert transform(address).augmenter.learned == ("colour",)
+    assert run_json(audit.main, capsys, address)["learned"] == ["colour"]

@@ -43,3 +43,9 @@ def beats_chance(right: np.ndarray, classes: np.ndarray, outputs: int) -> bool:
     count = len(np.unique(classes))
     chance = 1 / (count if count > 1 else outputs)
     return class_accuracy(right, classes) > chance + 0.15 * (1 - chance)
+
+
+def less_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(N, F) `values`, each row less the mean of its group."""
+    sums = np.stack([np.bincount(groups, column) for column in values.T], 1)
+    return values - (sums / np.maximum(np.bincount(groups), 1)[:, None])[groups]

@@ -11,7 +11,7 @@ from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.progress import Progress, silent
 from edt_augment.algebra import row_ids
-from edt_augment.checking.cells import RARE, cell_counts, even_sample, presence
+from edt_augment.checking.cells import RARE, cell_counts, even_sample, less_group_means, presence
 from edt_augment.checking.held_out import only_label
 from edt_augment.data import EMPTY, SplitSpec, Table, build_table, open_images
 from edt_augment.data.table import FactorSpecs, Names
@@ -23,6 +23,8 @@ Describe = Callable[[np.ndarray], np.ndarray]
 MOST_CANDIDATES, MOST_LABELLED, LARGEST_BUDGET = 4_000, 2_000, 2_000
 _NEIGHBOURS = 10
 _DIRECTIONS = 64
+# A larger reach spreads the picks further apart. A label helps less in other domains than in its own.
+_REACH, _ACROSS_DOMAINS = 1.6, 0.5
 
 
 def pick_to_label(
@@ -94,47 +96,35 @@ def pick(table: Table, budget: int, describe: Describe) -> tuple[list[int], list
         table.codes[:, label], ids[: len(table.rows)], (len(table.factors[label]), ids.max() + 1)
     )
     features = describe(np.concatenate([labelled.rows, pool.rows]))
-    chosen = choose(
-        features, labelled.codes[:, label], ids[len(table.rows) :], presence(counts) < RARE, budget
-    )
+    chosen = choose(features, ids[len(table.rows) :], len(labelled.rows), presence(counts) < RARE, budget)
     return pool.rows[chosen].tolist(), notes
 
 
 def choose(
-    features: np.ndarray, classes: np.ndarray, domains: np.ndarray, missing: np.ndarray, budget: int
+    features: np.ndarray, domains: np.ndarray, count: int, missing: np.ndarray, budget: int
 ) -> list[int]:
     """Greedily, the candidates whose labels would put right the most others of the missing cells.
 
     Args:
-        features, domains: of the labelled images and then of the candidates, whose domain may be -1.
-        classes: of the labelled images.
+        features, domains: of `count` labelled images and then of the candidates, whose domain may be -1.
         missing: (classes, domains) the cells that need images.
     """
-    count = len(classes)
     spread = features.std(0)
     features = ((features - features.mean(0)) / (spread + 0.05 * spread.mean() + 1e-12)).astype(np.float32)
     places = _main_directions(features)
     domains = _with_gaps_filled(domains, places)
     novelty, own = _novelty(places, domains, count), domains[count:]
 
-    scores, sway = _linear_probe(features[:count], classes, features[count:], missing)
-    absent = missing.T[own]
-    lead = np.where(absent, -1, scores).max(1) - np.where(absent, scores, -1).max(1)
-    # An image of a missing cell needs no help if the probe does not mistake it for a class of its domain.
-    mistaken = (1 + np.tanh(5 * lead)) / 2
     # Each domain gets weight for its missing cells, however many candidates it has.
-    mass = np.maximum(np.bincount(own, novelty**3), 0.25 * np.bincount(own))[own]
-    need = (novelty**3 * mistaken * (absent.sum(1) + 0.1) / mass).astype(np.float32)
+    mass = np.maximum(np.bincount(own, novelty**2), 0.25 * np.bincount(own))[own]
+    need = (novelty**2 * (missing.sum(0)[own] + 0.1) / mass).astype(np.float32)
 
     # helps[i, j]: how surely a label on candidate j would put candidate i right.
-    means = (
-        np.stack([np.bincount(own, column) for column in places[count:].T], 1)[own]
-        / np.bincount(own)[own, None]
-    )
-    apart = _unit(places[count:] - means.astype(np.float32))
-    helps = sway
-    helps *= (apart @ apart.T).clip(0)
-    helps *= 1.6 * novelty
+    helps = _sway(features[:count], features[count:], int((~missing).sum()))
+    contents = _unit(less_group_means(places[count:], own)).astype(np.float32)
+    helps *= (contents @ contents.T).clip(0)
+    helps *= _REACH * novelty
+    helps[own[:, None] != own] *= _ACROSS_DOMAINS
     helps.clip(max=0.99, out=helps)
     chosen: list[int] = []
     for _ in range(budget):
@@ -165,35 +155,29 @@ def _with_gaps_filled(domains: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _novelty(places: np.ndarray, domains: np.ndarray, count: int) -> np.ndarray:
-    """The share of each candidate's neighbours in its domain that are unlabelled: 1 in a missing cell."""
+    """For each candidate, from 0 in a seen cell to 1 where no neighbour in its domain has a label."""
     novelty = np.ones(len(places) - count, np.float32)
     for domain in np.intersect1d(domains[:count], domains[count:]):
-        labelled, members = (
-            places[:count][domains[:count] == domain],
-            np.flatnonzero(domains[count:] == domain),
-        )
-        # Too many unlabelled neighbours would crowd out the labelled ones, even in a seen cell.
-        rivals = np.random.default_rng(0).permutation(members)[: 2 * len(labelled)]
-        near = places[count:][members] @ np.concatenate([places[count:][rivals], labelled]).T
-        near[:, : len(rivals)][members[:, None] == rivals] = -np.inf
-        nearest = np.argsort(-near, 1)[:, : min(_NEIGHBOURS, len(labelled))]
-        novelty[members] = (nearest < len(rivals)).mean(1)
-    return (novelty / (novelty.max() + 1e-6)).clip(0.01)
+        members = np.flatnonzero(domains == domain)
+        is_labelled = members < count
+        # Where labels are scarce, it takes more neighbours to meet one even in a seen cell.
+        wanted = min(max(_NEIGHBOURS, round(3 / is_labelled.mean())), len(members) // 2)
+        likeness = places[members] @ places[members].T
+        np.fill_diagonal(likeness, -np.inf)
+        nearest = np.argpartition(-likeness, wanted - 1, 1)[:, :wanted]
+        # The neighbours' neighbours count too, or chance would make some images of seen cells look new.
+        company = is_labelled[nearest].mean(1)
+        company = (company + company[nearest].mean(1)) / 2
+        usual = company[is_labelled].mean() + 1e-6
+        novelty[members[~is_labelled] - count] = 1 - company[~is_labelled] / usual
+    return (novelty / max(novelty.max(), 0.01)).clip(0.01)
 
 
-def _linear_probe(
-    labelled: np.ndarray, classes: np.ndarray, candidates: np.ndarray, missing: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A ridge probe's class scores for the candidates, and from 0 to 1 how far labelling each sways each."""
+def _sway(labelled: np.ndarray, candidates: np.ndarray, seen_cells: int) -> np.ndarray:
+    """From 0 to 1, how far labelling candidate j would move a ridge probe's answer for candidate i."""
     normal = labelled.T @ labelled / len(labelled) + np.eye(labelled.shape[1], dtype=np.float32)
-    whitened = np.linalg.solve(normal, candidates.T).T
-    sums = np.zeros((len(missing), labelled.shape[1]), np.float32)
-    np.add.at(sums, classes, labelled - labelled.mean(0))
-    scores = (
-        whitened @ (sums / np.bincount(classes, minlength=len(missing)).clip(1)[:, None]).T / len(missing)
-    )
-    sway = whitened @ candidates.T
+    sway = candidates @ np.linalg.solve(normal, candidates.T)
     # A new label counts as much as one of the seen cells.
-    sway /= sway.diagonal() + int((~missing).sum())
+    sway /= sway.diagonal() + seen_cells
     sway /= max(float(np.quantile(sway[:: len(sway) // 200 + 1], 0.98)), 1e-12)
-    return scores, sway.clip(0, 1, out=sway)
+    return sway.clip(0, 1, out=sway)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edt_augment.algebra import row_ids
+from edt_augment.checking.cells import less_group_means
 
 # A cell with fewer images says too little of its own spread.
 FEWEST_IMAGES = 4
@@ -56,9 +57,9 @@ def pull(outputs: Outputs, presence: np.ndarray) -> Estimate | None:
     # A model is surer in some domains than in others, which is no sign of a shortcut.
     spread = scores.std(1, keepdims=True)
     scores = scores / (spread + spread.mean() + 1e-12)
-    lead = scores.max(1).mean() * len(presence) / (len(presence) - 1)
+    lead = float(scores.max(1).mean()) * len(presence) / (len(presence) - 1)
     held = (presence - presence.mean(0)).T[domains]
-    scores, held = (_less_group_means(each, classes) for each in (scores, held))
+    scores, held = (less_group_means(each, classes) for each in (scores, held))
     slope = _slope((scores * held).sum(1), (held * held).sum(1))
     return slope and Estimate(slope.value / (lead + 1e-12), slope.error / (lead + 1e-12))
 
@@ -102,12 +103,7 @@ def _interaction(values: np.ndarray, outputs: Outputs) -> np.ndarray:
     """What is left of each image's value after a part for its class and a part for its domain."""
     left = values[:, None].astype(float)
     for _ in range(_SWEEPS):
-        before, left = left, _less_group_means(_less_group_means(left, outputs.classes), outputs.domains)
+        before, left = left, less_group_means(less_group_means(left, outputs.classes), outputs.domains)
         if np.abs(left - before).max() < 1e-6:
             break
     return left[:, 0]
-
-
-def _less_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sums = np.stack([np.bincount(groups, column) for column in values.T], 1)
-    return values - (sums / np.maximum(np.bincount(groups), 1)[:, None])[groups]
