@@ -7,7 +7,7 @@ import typer
 
 from edt_augment._support.errors import EdtError
 from edt_augment._support.locations import hub_address
-from edt_augment.commands import checks, shell
+from edt_augment.commands import checks, looks, shell
 from edt_augment.commands.outputs import claim
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ def audit(
     root: shell.RootOption = None,
     layout: shell.LayoutOption = None,
     side_table: shell.TableOption = None,
+    discover: shell.DiscoverOption = False,
+    save_looks: shell.SaveLooksOption = None,
     encoder: shell.EncoderOption = None,
     budget: checks.BudgetOption = None,
     model: checks.ModelOption = None,
@@ -48,35 +50,47 @@ def audit(
 ) -> None:
     """Count the images in each combination of factors, and say which missing ones can be filled.
 
-    With --model, say whether a trained model leans on the domain. With --budget, list the unlabelled images
-    that are most worth labelling.
+    With --discover, find the domains from the images. With --model, say whether a trained model leans on the
+    domain. With --budget, list the unlabelled images that are most worth labelling.
     """
     from edt_augment.data import build_table
     from edt_augment.data.audit import Audit
+    from edt_augment.data.class_folders import class_layout
     from edt_augment.data.reading import read_listing
     from edt_augment.reports.audit_views import print_audit, write_audit_page
     from edt_augment.reports.terminal import Terminal
 
     if out is not None:
         shell.require_page(out)
+    if save_looks is not None and not discover:
+        raise EdtError("--save-looks writes what --discover finds. Give both.")
     request = checks.ModelRequest.of(model, checkpoint, augmenter, classes, size, mean, std, device)
     if hub_address(data) or (data.suffix.lower() == ".edt" and not data.is_dir()):
-        if request or budget:
+        if request or budget or discover:
             raise EdtError(f"{data.name} is an augmenter. Give the images first, and it as --augmenter.")
         _audit_file(data, out, json, force)
         return
 
+    layout = layout or (class_layout(data, label) if discover and not side_table else None)
     reading: dict[str, Any] = {"image_column": image_column, "root": root, "layout": layout}
     source, columns = read_listing(data, **reading, table=side_table, ignore=ignore)
-    with claim(out, inputs=[data, source, checkpoint, augmenter], force=force):
+    with claim(out, save_looks, inputs=[data, side_table, source, checkpoint, augmenter], force=force):
         roles: dict[str, Any] = {"label": label, "factors": factor, "pair_by": pair_by, "split": split}
+        found = looks.discovered(source, columns, encoder, device, save_looks, **roles) if discover else None
+        if found and found.table is None and not request:
+            looks.report_none_found(found, data.resolve().name, out, json)
+            return
+        if found:
+            columns, roles["factors"] = found.columns, found.factors
+            roles["label"] = label or found.required_table().labels
         if request:
             checks.audit_model(
                 request, source, columns, roles, budget, encoder, data.resolve().name, out, json
             )
             return
         # An audit changes no image, so it can show the columns to someone who has yet to name the label.
-        table = build_table(columns, ask_for_label=False, **roles)
+        table = found.required_table() if found else build_table(columns, ask_for_label=False, **roles)
+        table = looks.with_read_domains(source, table, encoder, device)
         del columns
         picks, pick_notes = checks.picked(source, table, budget, encoder, device)
         notes = [*table.notes, *_image_notes(source), *pick_notes]
@@ -86,15 +100,17 @@ def audit(
             label = ["COLUMN"]
         repeated = {"--label": label, "--factor": factor, "--split": split, "--ignore": ignore}
         single = {"--pair-by": pair_by, "--image-column": image_column, "--root": root, "--layout": layout}
-        single |= {"--table": side_table}
-        options = [(flag, value) for flag, values in repeated.items() for value in values or ()]
+        single |= {"--table": side_table, "--encoder": encoder}
+        options: list[tuple[str, ...]] = [("--discover",)] if found and found.looks else []
+        options += [(flag, value) for flag, values in repeated.items() for value in values or ()]
         options += [(flag, str(value)) for flag, value in single.items() if value is not None]
         command = _fit_command(data, options, table.learned)
         if out is not None:
-            write_audit_page(out, result, data.resolve().name, notes, command, picks)
+            sheets = looks.sheets(source, found)
+            write_audit_page(out, result, data.resolve().name, notes, command, picks, sheets)
     if json:
         more = {"to_label": picks and picks.entries, "notes": notes, "command": command}
-        shell.print_json(result.as_json() | more)
+        shell.print_json(result.as_json() | more | {"discovery": found and found.as_json()})
         return
     terminal = Terminal(shell.console())
     print_audit(result, notes, terminal)
@@ -104,8 +120,8 @@ def audit(
         terminal.say(
             "A few labels in the missing cells help a great deal. --budget 20 lists images to label."
         )
-    if out is not None:
-        print(shell.printable(f"Wrote {out}"))
+    for path in filter(None, [out, save_looks if found and found.added else None]):
+        print(shell.printable(f"Wrote {path}"))
     print("\nOnce those images are added, run:" if result.links else "\nNext, run:")
     print(f"  {command}")
 
@@ -138,7 +154,7 @@ def _image_notes(source: "ImageSource | None") -> list[str]:
     return notes
 
 
-def _fit_command(data: Path, options: list[tuple[str, str]], learned: tuple[str, ...]) -> str:
+def _fit_command(data: Path, options: list[tuple[str, ...]], learned: tuple[str, ...]) -> str:
     from edt_augment.data.paths import safe_name
 
     name = safe_name(learned[0]) if len(learned) == 1 else "augmenter"

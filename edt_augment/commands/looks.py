@@ -11,20 +11,26 @@ from edt_augment.commands import shell
 if TYPE_CHECKING:
     from edt_augment.data import ImageSource, Table
     from edt_augment.discovery.column import Discovery
+    from edt_augment.discovery.encoder import Encoder
+    from edt_augment.reports.look_sheets import PictureSheet
 
 
 def discovered(
-    source: "ImageSource | None", columns: Any, encoder: str | None, save: Path | None, **roles: Any
+    source: "ImageSource | None",
+    columns: Any,
+    encoder: str | None,
+    device: str,
+    save: Path | None,
+    **roles: Any,
 ) -> "Discovery":
     """`discover_in` with these `roles`. What it finds is written to `save`, which the caller has claimed."""
     from edt_augment.discovery.column import discover_in
-    from edt_augment.discovery.encoder import Encoder
     from edt_augment.discovery.saving import require_savable, save_looks
 
     if save is not None:
         require_savable(save, source)
     with shell.progress_bars() as progress:
-        found = discover_in(source, columns, encoder=Encoder(encoder), progress=progress, **roles)
+        found = discover_in(source, columns, encoder=_loaded(encoder, device), progress=progress, **roles)
     if save is not None and source is not None:
         if found.added:
             save_looks(save, source, found)
@@ -33,20 +39,36 @@ def discovered(
     return found
 
 
-def with_read_domains(source: "ImageSource | None", table: "Table", encoder: str | None) -> "Table":
+def with_read_domains(
+    source: "ImageSource | None", table: "Table", encoder: str | None, device: str
+) -> "Table":
     """`read_domains`, but a table whose images cannot be opened is still audited."""
     axes = [table.grid.axis(name) for name in table.learned]
     if source is None or (table.incomplete.codes[:, axes] >= 0).all():
         return table
-    from edt_augment.discovery.encoder import Encoder
     from edt_augment.discovery.reading import read_domains
 
-    loaded = Encoder(encoder)
+    loaded = _loaded(encoder, device)
     try:
         with shell.progress_bars() as progress:
             return read_domains(source, table, encoder=loaded, progress=progress)
     except EdtError as error:
         return replace(table, notes=(*table.notes, f"The empty domains were not read. {error}"))
+
+
+def _loaded(encoder: str | None, device: str) -> "Encoder":
+    from edt_augment.discovery.encoder import Encoder
+    from edt_augment.fitting import usable_device
+
+    return Encoder(encoder, usable_device(device))
+
+
+def sheets(source: "ImageSource | None", found: "Discovery | None") -> "list[PictureSheet]":
+    if source is None or found is None:
+        return []
+    from edt_augment.reports.look_sheets import look_sheets
+
+    return look_sheets(source, found)
 
 
 def report_none_found(found: "Discovery", name: str, page: Path | None, as_json: bool) -> None:

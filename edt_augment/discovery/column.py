@@ -11,7 +11,9 @@ import numpy as np
 from edt_augment._support.errors import EdtError, listing
 from edt_augment._support.progress import Progress, silent
 from edt_augment.algebra import name_key
-from edt_augment.data import EMPTY, ImageSource, SplitSpec, Table, as_columns, build_table
+from edt_augment.data import EMPTY, MODEL_MARK, ImageSource, SplitSpec, Table, as_columns, build_table
+from edt_augment.data.columns import as_list
+from edt_augment.data.roles import is_model_mark
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.looks import Looks
 from edt_augment.discovery.merging import tie
@@ -37,6 +39,7 @@ class Sheet:
 class Discovery:
     """
     Attributes:
+        given: the user's own columns.
         columns, factors: for `build_table`; as given, but with the column of looks if that is of use.
         table: built from them, with `notes`; None if there is no domain, named or found.
         looks: what reads the column of looks, if one was added.
@@ -44,6 +47,7 @@ class Discovery:
         learned_from: the rows that the looks were found in.
     """
 
+    given: dict[str, Any]
     columns: dict[str, Any]
     factors: Any
     table: Table | None
@@ -86,7 +90,8 @@ def discover_in(
     """
     if source is None:
         raise EdtError("--discover opens the images, and no column holds their paths. Use --image-column.")
-    columns, encoder = dict(as_columns(table)), encoder or Encoder()
+    columns = given = dict(as_columns(table))
+    encoder = encoder or Encoder()
     build = partial(build_table, label=label, pair_by=pair_by, split=split, ask_for_label=False)
     name = free_name(LOOK, columns)
     # A table needs a domain, so random values stand in for the looks while rows and columns are chosen.
@@ -110,7 +115,7 @@ def discover_in(
         others = np.setdiff1d(np.arange(len(source)), rows)
         found[rows], found[others] = looks.codes, looks.read(source, others, progress=progress)
         added = {name: [looks.names[code] for code in found.tolist()]}
-        columns, factors = columns | added, _with(factors, name) or [*named, name]
+        columns, factors = with_marked(given, added), _with(factors, name) or [*named, name]
         sheets, notes = list(_sheets(looks.names, looks.codes, rows, classes)), [looks.verdict]
     else:
         added, sheets = {}, []
@@ -129,7 +134,17 @@ def discover_in(
     if named or name in added:
         built = build(columns, label=label or plan.labels, factors=factors)
         built = replace(built, notes=(*built.notes, *notes))
-    return Discovery(columns, factors, built, looks if name in added else None, added, sheets, notes, rows)
+    return Discovery(
+        given, columns, factors, built, looks if name in added else None, added, sheets, notes, rows
+    )
+
+
+def with_marked(columns: Mapping[str, Any], added: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """`columns` and `added`, with the mark that a model gave the latter."""
+    mark = next(filter(is_model_mark, columns), MODEL_MARK)
+    earlier = as_list(columns[mark]) if mark in columns else [None] * len(next(iter(added.values())))
+    marks = [";".join([*[str(old)] * (old not in (None, "")), *added]) for old in earlier]
+    return {**columns, **added, mark: marks}
 
 
 def free_name(wanted: str, columns: Mapping[str, Any]) -> str:

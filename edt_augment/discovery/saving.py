@@ -5,11 +5,11 @@ from pathlib import Path
 
 from edt_augment._support.atomic import atomic_path
 from edt_augment._support.errors import EdtError
-from edt_augment.data import MODEL_MARK, ImageSource
+from edt_augment.data import ImageSource
 from edt_augment.data.columns import as_list
-from edt_augment.data.roles import OBJECTS, is_model_mark
+from edt_augment.data.roles import OBJECTS
 from edt_augment.data.writing import cell_text, relative_files
-from edt_augment.discovery.column import Discovery, free_name
+from edt_augment.discovery.column import Discovery, free_name, with_marked
 
 
 def require_savable(path: Path, source: ImageSource | None) -> None:
@@ -24,12 +24,9 @@ def require_savable(path: Path, source: ImageSource | None) -> None:
 
 def save_looks(path: Path, source: ImageSource, found: Discovery) -> None:
     """Every row, with its own columns, the discovered ones, and the mark that a model gave those."""
-    columns = {name: as_list(cells) for name, cells in (found.columns | found.added).items()}
+    columns = {name: as_list(cells) for name, cells in with_marked(found.given, found.added).items()}
     if source.annotations:
         columns.pop(OBJECTS, None)
-    mark = next(filter(is_model_mark, columns), MODEL_MARK)
-    earlier = map(cell_text, columns.pop(mark, [None] * len(source)))
-    columns[mark] = [";".join(filter(None, [old, *found.added])) for old in earlier]
     files = relative_files(map(source.items.__getitem__, range(len(source))), path.parent)
     with (
         atomic_path(path) as temporary,

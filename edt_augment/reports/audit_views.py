@@ -139,6 +139,7 @@ def write_audit_page(
     notes: list[str],
     command: str,
     picks: object = None,
+    sheets: object = None,
 ) -> None:
     from edt_augment.reports.pages import render, write_page
 
@@ -153,6 +154,7 @@ def write_audit_page(
         links=[describe_link(audit.table, link) for link in audit.links],
         unlabelled=describe_unlabelled(audit),
         picks=picks,
+        sheets=sheets,
         notes=notes,
         command=command,
     )

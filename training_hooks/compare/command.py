@@ -73,6 +73,7 @@ def compare(
     root: shell.RootOption = None,
     layout: shell.LayoutOption = None,
     side_table: shell.TableOption = None,
+    discover: shell.DiscoverOption = False,
     encoder: shell.EncoderOption = None,
     device: Annotated[str, Option(metavar="NAME", help="Where to train, such as cuda.")] = "cpu",
     runs: Annotated[Path, Option(metavar="FOLDER", help="Keeps finished runs, to resume from.")] = Path(
@@ -87,7 +88,7 @@ def compare(
 ) -> None:
     """Train one model per method, and report its score on the combinations that training lacked."""
     from edt_augment.data import read_data
-    from edt_augment.toolkit import launched_as_main
+    from edt_augment.toolkit import class_layout, launched_as_main
     from training_hooks.compare.comparison import compare_methods
     from training_hooks.compare.fingerprint import fingerprint
     from training_hooks.compare.lines import winner_lines
@@ -97,6 +98,8 @@ def compare(
     if out is not None:
         shell.require_page(out)
     recipe = Recipe(model, pretrained, steps, batch_size, learning_rate, device, crop, flip, freeze)
+    if discover and not (layout or side_table) and (layout := class_layout(data, label)):
+        label = label or ["label"]
     read = partial(read_data, image_column=image_column, root=root, layout=layout, table=side_table)
     training, testing = read(data, ignore=ignore), None if test is None else read(test)
     inputs = [data, test, side_table, augmenter, training[0], testing and testing[0]]
@@ -116,6 +119,7 @@ def compare(
             split=split,
             family=family,
             augmenter=augmenter,
+            discover=discover,
             encoder=encoder,
             runs=runs,
             progress=progress,

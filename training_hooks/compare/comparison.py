@@ -18,11 +18,13 @@ from edt_augment.toolkit import (
     Processes,
     Progress,
     as_augmenter,
+    discover_in,
     make_writable_folder,
     read_domains,
     silent,
     warn_of,
 )
+from training_hooks.compare.domains import plan_with_looks
 from training_hooks.compare.entries import Entry, parse_methods
 from training_hooks.compare.results import Comparison
 from training_hooks.compare.runs import Run, Runner
@@ -49,6 +51,7 @@ def compare_methods(
     family: str = "auto",
     unet: Mapping[str, Any] | None = None,
     augmenter: Augmenter | str | os.PathLike[str] | None = None,
+    discover: bool = False,
     encoder: str | os.PathLike[str] | None = None,
     runs: str | os.PathLike[str] | None = None,
     progress: Progress = silent,
@@ -66,7 +69,8 @@ def compare_methods(
         seeds, seed: how many runs each method gets, and the first one's seed.
         trials: how many settings each method tries on validation data, its defaults included.
         augmenter: a fitted one for EDT to use. It must not have seen any cell that is scored as unseen.
-        encoder: a pretrained timm model or its folder, by which empty domains are read.
+        discover: find looks in the training images, as `edt_augment.discover` does, and use them as a domain.
+        encoder: a pretrained timm model or its folder, by which domains are read or found.
         runs: a folder in which finished runs are kept, and looked for.
     """
     methods = methods if isinstance(methods, str) else list(methods)
@@ -78,6 +82,8 @@ def compare_methods(
             "A given augmenter has seen the images that would be held out. Give test images and one trial, "
             "or leave it out, and it is fitted on the training part."
         )
+    if augmenter is not None and discover:
+        raise EdtError("A given augmenter has its domains already. Leave out either it or --discover.")
     check_family(family)
     UNetSettings.parse(unet or {})
     processes = Processes.join(usable_device(recipe.device))
@@ -92,9 +98,15 @@ def compare_methods(
         )
     if not label:
         raise EdtError("Name the column to predict with --label.")
-    read = partial(read_domains, source, encoder=Encoder(encoder), seed=seed, progress=progress)
-    test_table = test and test[1]
-    training, testing = plan_tables(table, test_table, label, factors, pair_by, given, seed, split, read)
+    how: dict[str, Any] = {"encoder": Encoder(encoder, processes.device), "seed": seed, "progress": progress}
+    roles: dict[str, Any] = {"label": label, "factors": factors, "pair_by": pair_by, "split": split}
+    read = partial(read_domains, source, **how)
+    plan = partial(plan_tables, **roles, augmenter=given, seed=seed, read_domains=read)
+    if discover:
+        search = partial(discover_in, source, table, **roles, **how)
+        training, testing = plan_with_looks(search, plan, test and (test_source, test[1]), seed)
+    else:
+        training, testing = plan(table, test and test[1])
     entries = parse_methods(methods, recipe.freeze, task_for(training).predicts)
     training.require_images(len(source))
     testing.require_images(len(test_source))

@@ -24,6 +24,7 @@ from edt_augment.data import (
     find_column,
 )
 from edt_augment.toolkit import Progress, listing
+from training_hooks.compare.domains import read_again
 from training_hooks.compare.fingerprint import fingerprint
 from training_hooks.compare.holding_out import hold_out_cells, hold_out_validation, seen_cells
 from training_hooks.compare.loading import load_images, training_shape
@@ -91,9 +92,11 @@ def plan_tables(
             f"Give it as --label {classes.name}:continuous alone, or use FillingHook in your own loop."
         )
     learned = augmenter.domains if augmenter else training.learned
+    unread = training
     training = replace(read_domains(replace(training, learned=learned)), learned=training.learned)
     if test_columns is None:
         training, testing = _split_in_two(columns, training, split, seed)
+        training = read_again(unread, training, testing, read_domains)
     else:
         try:
             testing = code_table(test_columns, training.factors, labels=training.labels, extend=True)
