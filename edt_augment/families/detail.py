@@ -41,6 +41,9 @@ LEAST_NOISE = 0.2
 MEAN_SLOPE = 0.7
 # Frequencies below this place in a spectrum are coarse: a period of over eight pixels.
 COARSE = 4
+# What an action takes away is noise if flat parts lose this share of what all parts do. It then changes no
+# pixel by more than so many times the usual change there.
+EVEN, NOISE_REACH, NO_LIMIT = 0.4, 2.5, 100.0
 KEPT_FILTERS = 1 << 14
 
 
@@ -61,6 +64,7 @@ class DetailFamily(Family):
         spectra_in, spectra_out: what a source's and a target's add up to is the log of the target's spectra
             over those of the image that comes in, after the chain's earlier parts.
         typical_in, typical_out: (V, C, F, F), whose product is the gain of the typical filter.
+        means: (V, C) each plane's mean, about which the typical filter may also change the contrast.
         response: (V, 3) coefficients of the quadratic in a channel's level that a value's noise follows.
         resized: (V, 2, features + 1) weights and a bias. An image of a source that is smaller, or larger,
             than the fitted ones was resized if its `detail_features` score above zero. If not, it is another
@@ -73,6 +77,7 @@ class DetailFamily(Family):
     cue = Cue.COLOURS
     most_steps = 8
     spectra: Tensor
+    means: Tensor
     response: Tensor
     resized: Tensor
     basis: Tensor
@@ -100,6 +105,7 @@ class DetailFamily(Family):
         if paired:
             self.typical_in = nn.Parameter(torch.ones(values, *spectrum))
             self.typical_out = nn.Parameter(torch.ones(values, *spectrum))
+        self.register_buffer("means", torch.zeros(values, channels))
         self.register_buffer("response", torch.eye(1, 3).repeat(values, 1))
         self.register_buffer("resized", torch.zeros(values, 2, feature_count(channels) + 1))
         self.register_buffer("basis", plane_basis(channels), persistent=False)
@@ -135,25 +141,35 @@ class DetailFamily(Family):
         power = ((whole - noise) / had).minimum(2 * lens.clamp_min(1)).clamp_min(1e-8)
         # Without pairs, the least squared error takes away more of a noisy source than a draw does.
         gains = power.sqrt() if drawn else typical if self.paired else power.minimum(lens) / lens.sqrt()
-        return gains.masked_fill(rings == 0, 1), noise
+        return gains if self.paired and not drawn else gains.masked_fill(rings == 0, 1), noise
 
     def filters(self, source: Tensor, target: Tensor, drawn: bool, zoom: int) -> tuple[Tensor, ...]:
-        """`Detail.taps` for images that were resized by `ZOOMS[zoom]`; with noise, `grain` and `response`."""
+        """`Detail.taps` and `tone` for images resized by `ZOOMS[zoom]`; with noise, those of its `Grain`."""
         gains, noise = self.gains(source, target, drawn)
         to_taps = self.tap_maps[zoom, 0, : radius_at(self.radius, ZOOMS[zoom]) + 1]
         taps, changes = to_taps @ gains @ to_taps.T, (source != target)[:, None, None, None]
         taps = taps.where(changes, F.pad(torch.ones_like(taps[..., :1, :1]), (0, len(to_taps) - 1) * 2))
+        offsets = self.means[target] * (1 - gains[:, :, 0, 0]) * changes[..., 0, 0]
+        tone = torch.stack([self._limits(source, target, gains), offsets], 2)
         if not (drawn and self.noisy):
-            return (taps,)
+            return taps, tone
         to_taps = self.tap_maps[zoom, 1, : radius_at(NOISE_RADIUS, ZOOMS[zoom]) + 1]
         grain = to_taps @ noise.clamp_min(1e-20).sqrt() @ to_taps.T * (ZOOMS[zoom] * changes)
         even, by_slope = self._shares(source, target, gains, noise)
-        return taps, grain, torch.cat([even * self.response[target], by_slope * ZOOMS[zoom]], 1)
+        return taps, tone, grain, torch.cat([even * self.response[target], by_slope * ZOOMS[zoom]], 1)
 
     def _powers(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The spectra of the target's images, and of those that come in."""
         wanted = self.spectra[target]
         return wanted.exp(), (wanted - self.spectra_in[source] - self.spectra_out[target]).exp()
+
+    def _limits(self, source: Tensor, target: Tensor, gains: Tensor) -> Tensor:
+        """(B, C) the most that the filter may change a pixel. One that takes noise away must spare edges."""
+        wanted, had = self._powers(source, target)
+        lost, lost_in_flat = ((had - wanted) * _finely(gains.device)).mean((3, 4)).unbind(1)
+        removed = ((1 - gains).square() * had[:, 1]).mean((2, 3)).sqrt()
+        is_noise = (lost > 0) & (lost_in_flat > EVEN * lost) & (gains[:, :, 0, 0] > 0.99)
+        return torch.where(is_noise, NOISE_REACH * removed, NO_LIMIT)
 
     def _shares(self, source: Tensor, target: Tensor, gains: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 1) each: the strength of noise everywhere, and what the image's slope adds to that.
@@ -162,8 +178,7 @@ class DetailFamily(Family):
         """
         wanted, had = self._powers(source, target)
         angles = torch.linspace(0, torch.pi, FREQUENCIES, device=gains.device)
-        fine, slope = (1 - angles.cos()), 4 * angles.sin().square()
-        fine, slope = (along[:, None] + along for along in (fine, slope))
+        fine, slope = _finely(gains.device), 4 * (angles.sin().square()[:, None] + angles.sin().square())
         in_flat = (wanted[:, 1] - gains.square() * had[:, 1]).clamp_min(0) * (noise > 0)
         kept = (
             (in_flat * fine).mean((1, 2, 3)) / (noise * fine).mean((1, 2, 3)).clamp_min(1e-20) + 1e-8
@@ -215,9 +230,15 @@ class _AtScale(Kernel):
             weights = family.resized[self.source, int(zoom > NATIVE)]
             resized = (detail_features(images.detach()) * weights[:, :-1]).sum(1) + weights[:, -1] > 0
             parts = tuple(map(partial(_either, resized), family.filters(*move, zoom), parts))
-        taps, *rest = parts
+        taps, tone, *rest = parts
         noise = Grain(*rest, (self.noise * SEEDS).long(), family.white) if rest else None  # type: ignore
-        return Detail(family.basis, taps, noise)(images)
+        return Detail(family.basis, taps, tone, noise)(images)
+
+
+def _finely(device: torch.device) -> Tensor:
+    """(F, F) weights that stress fine detail: the power of the differences between neighbours."""
+    along = 1 - torch.linspace(0, torch.pi, FREQUENCIES, device=device).cos()
+    return along[:, None] + along
 
 
 def _either(chosen: Tensor, first: Tensor, second: Tensor) -> Tensor:

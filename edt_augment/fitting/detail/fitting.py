@@ -11,7 +11,7 @@ from torch import Tensor
 from edt_augment.families import Family
 from edt_augment.families.detail import DetailFamily
 from edt_augment.fitting.detail.links import Link, evenly, links_of
-from edt_augment.fitting.detail.spectra import FAINTEST, IN_REGISTER, Spectra, likeness
+from edt_augment.fitting.detail.spectra import FAINTEST, IN_REGISTER, Spectra, likeness, plane_means
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.examples import resized
 from edt_augment.fitting.fitter import Fitter
@@ -46,6 +46,8 @@ def fit_detail(evidence: Evidence, earlier: Family | None) -> DetailFamily:
     _set_spectra(wide, source, target, spectra)
     if paired:
         _set_typical(wide, source, target, spectra)
+        for link in links:
+            wide.means[link.target] = plane_means(link.real).mean(0)
     noise = wide.gains(source, target, drawn=True)[1].mean((2, 3))
     settings = {
         "radius": _radius(wide, source, target, spectra),
@@ -80,6 +82,8 @@ def _set_typical(family: DetailFamily, source: Tensor, target: Tensor, spectra: 
     """Least squared error, for the sources' and the targets' terms in turn."""
     shared, own = (torch.stack(each) for each in zip(*((it.shared, it.own) for it in spectra), strict=True))
     starts = [(terms[:, 0] / 2).exp() for terms in (family.spectra_in, family.spectra_out)]
+    for start in starts:
+        start[..., 0, 0] = 1
     terms, codes = list(starts), (source, target)
     for side in (0, 1) * 6:
         other = terms[1 - side][codes[1 - side]]

@@ -33,18 +33,19 @@ _noise_start = helper(detail.noise_start)
 
 
 class Filter(NamedTuple):
-    """One image's `Detail.taps`, and the `taps` and `response` of its `Grain`."""
+    """One image's `Detail.taps` and `tone`, and the `taps` and `response` of its `Grain`."""
 
     taps: np.ndarray
+    tone: np.ndarray
     grain: np.ndarray
     response: np.ndarray
 
     @classmethod
     def of(
-        cls, taps: np.ndarray, grain: np.ndarray = _NO_GRAIN, response: np.ndarray = _NO_RESPONSE
+        cls, taps: np.ndarray, tone: np.ndarray, grain: np.ndarray = _NO_GRAIN, response: np.ndarray = _NO_RESPONSE
     ) -> "Filter":
         """Without the outer taps that do nothing, as when an image keeps its value. A slope needs one."""
-        return cls(_trimmed(taps, 2), _trimmed(grain, 0), response)
+        return cls(_trimmed(taps, 2), tone, _trimmed(grain, 0), response)
 
 
 def _trimmed(taps: np.ndarray, least: int) -> np.ndarray:
@@ -141,7 +142,7 @@ def _detail(channels, step):
     cells, lines = channels * channels, channels * LINE
     all_starts, all_pairs, all_sums = channels * KEPT, TAPS * WIDE, TAPS * LINE
 
-    def loop(images, out, b, top, basis, taps, grain, response, white_noise, seed):
+    def loop(images, out, b, top, basis, taps, tone, grain, response, white_noise, seed):
         height, width = images.shape[1:3]
         image, result, pixels = item(images, b), item(out, b), height * width
         side, grain_side = taps.shape[1], grain.shape[1]
@@ -181,6 +182,9 @@ def _detail(channels, step):
                     continue
                 for p in range(channels):
                     _filter_line(item(kept, 0), starts, y, p, item(taps, p), side, count, smooth, pairs, sums)
+                    line, limit, offset = item(kept, starts[p * KEPT + y % KEPT] + radius), tone[p, 0], tone[p, 1]
+                    for x in range(count):
+                        smooth[p * LINE + x] = clip(smooth[p * LINE + x], line[x] - limit, line[x] + limit) + offset
                     if grain_side:
                         bank, own = item(white_noise, 0), item(grain, p)
                         _filter_line(bank, noise_starts, y, p, own, grain_side, count, noise, pairs, sums)
