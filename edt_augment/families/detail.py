@@ -41,9 +41,9 @@ LEAST_NOISE = 0.2
 MEAN_SLOPE = 0.7
 # Frequencies below this place in a spectrum are coarse: a period of over eight pixels.
 COARSE = 4
-# What an action takes away is noise if flat parts lose this share of what all parts do. It then changes no
-# pixel by more than so many times the usual change there.
-EVEN, NOISE_REACH, NO_LIMIT = 0.4, 2.5, 100.0
+# An action takes noise away if busy parts keep the first share of their extra power, and flat parts keep at
+# most the second of what all parts do. It then changes no pixel by more than so many times its usual change.
+EDGES_KEPT, FLAT_KEPT, NOISE_REACH, NO_LIMIT = 0.3, 0.75, 3.5, 100.0
 KEPT_FILTERS = 1 << 14
 
 
@@ -166,9 +166,13 @@ class DetailFamily(Family):
     def _limits(self, source: Tensor, target: Tensor, gains: Tensor) -> Tensor:
         """(B, C) the most that the filter may change a pixel. One that takes noise away must spare edges."""
         wanted, had = self._powers(source, target)
-        lost, lost_in_flat = ((had - wanted) * _finely(gains.device)).mean((3, 4)).unbind(1)
+        after, before = ((each * _finely(gains.device)).mean((3, 4)) for each in (wanted, had))
+        kept, kept_in_flat = (after / before).unbind(1)
+        signal = (after[:, 0] - after[:, 1]) > EDGES_KEPT * (before[:, 0] - before[:, 1])
+        is_noise = (
+            signal & (kept < 1) & (kept_in_flat < FLAT_KEPT * kept) & ((gains[:, :, 0, 0] - 1).abs() < 0.01)
+        )
         removed = ((1 - gains).square() * had[:, 1]).mean((2, 3)).sqrt()
-        is_noise = (lost > 0) & (lost_in_flat > EVEN * lost) & (gains[:, :, 0, 0] > 0.99)
         return torch.where(is_noise, NOISE_REACH * removed, NO_LIMIT)
 
     def _shares(self, source: Tensor, target: Tensor, gains: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

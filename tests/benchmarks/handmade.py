@@ -8,6 +8,7 @@ from edt_augment.algebra import Factor, Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.families.chain import Chain
 from edt_augment.families.colour import ColourFamily
+from edt_augment.families.detail import DetailFamily
 from edt_augment.families.gain import GainFamily
 from edt_augment.families.look import LookFamily
 from edt_augment.families.unet import UNetFamily
@@ -32,6 +33,7 @@ WARP_FORMS = {
     "mirrored warp": {"border": "reflect"},
     "object warp": {"border": "background", "about_object": True},
 }
+DETAIL_FORMS = {"detail": {}, "wide detail": {"radius": 6}, "detail at 32 px": {"native": [5, 5]}}
 FORMS = (*COLOUR_FORMS, *GAIN_FORMS, *WARP_FORMS)
 
 
@@ -83,6 +85,22 @@ def look(factor, channels, alone=True):
     return family
 
 
+def detail(factor, channels, radius=4, native=None):
+    """Values that are ever more blurred, of which every second one is also noisy."""
+    family = DetailFamily(factor, channels, radius=radius, native=native)
+    along = torch.linspace(0, 0.5, family.spectra.shape[-1]).square()
+    squares = along[:, None] + along
+    blur = torch.linspace(0, 1.5, len(factor))[:, None, None, None, None]
+    noise = (torch.arange(len(factor)) % 2 * 4e-4 + 1e-6)[:, None, None, None, None]
+    scenes = torch.tensor([1e-4, 2e-6])[:, None, None, None] / (squares + 1e-3)
+    family.spectra.copy_((scenes * (-4 * torch.pi**2 * blur**2 * squares).exp() + noise).log())
+    family.spectra_in.copy_(-family.spectra)
+    family.spectra_out.copy_(family.spectra)
+    family.response.copy_(torch.tensor([0.6, 1.2, -0.6]))
+    family.resized[..., -1] = 1
+    return family
+
+
 def network(factor, channels):
     """Its heads start at zero, where it would change nothing."""
     result = UNetFamily(factor, channels).requires_grad_(False)
@@ -98,6 +116,8 @@ def family(form, factor, channels):
         return look(factor, channels)
     if form == "matrix and look":
         return Chain([colour(factor, channels, matrix=True), look(factor, channels, alone=False)])
+    if form in DETAIL_FORMS:
+        return detail(factor, channels, **DETAIL_FORMS[form])
     if form in COLOUR_FORMS:
         return colour(factor, channels, **COLOUR_FORMS[form])
     if form in WARP_FORMS:

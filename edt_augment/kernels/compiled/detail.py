@@ -12,20 +12,21 @@ from numpy import float32, int64
 from edt_augment._support.formats import FLOAT32, blank_like
 from edt_augment.kernels import detail
 from edt_augment.kernels.compiled.base import Step, at, copied
-from edt_augment.kernels.compiled.jit import helper, inlined, specialised
-from edt_augment.kernels.compiled.machine import clip, fma, item, load, put, stack, store, white
+from edt_augment.kernels.compiled.jit import forced, helper, inlined, specialised
+from edt_augment.kernels.compiled.machine import clip, fetch, fma, item, load, put, stack, store, white
 from edt_augment.kernels.detail import BANDS, BLOCK, FAINTEST, MARGIN, MOST_BLOCKS, NATIVE, SEEDS, WINDOW
 from edt_augment.kernels.tiles import Tiled
 
 # The numbers of a row that are worked on at once.
-WIDE = 32
+WIDE = 16
 # An image goes through in strips, whose rows stay in the fastest cache. A line has room for the margins.
 STRIP = 256
-LINE = STRIP + WIDE
+LINE = STRIP + 2 * WIDE
 TAPS = detail.LARGEST_RADIUS + 1
 # The rows whose places are remembered: a power of two that covers any filter.
 KEPT = 32
 
+_PAIRS = TAPS * WIDE
 _WHITE_NOISE = np.concatenate([detail.WHITE_NOISE, detail.WHITE_NOISE[:LINE]])
 _PERIOD = len(detail.WHITE_NOISE)
 _NO_GRAIN, _NO_RESPONSE = np.zeros((0, 0, 0), FLOAT32), np.zeros(4, FLOAT32)
@@ -42,7 +43,11 @@ class Filter(NamedTuple):
 
     @classmethod
     def of(
-        cls, taps: np.ndarray, tone: np.ndarray, grain: np.ndarray = _NO_GRAIN, response: np.ndarray = _NO_RESPONSE
+        cls,
+        taps: np.ndarray,
+        tone: np.ndarray,
+        grain: np.ndarray = _NO_GRAIN,
+        response: np.ndarray = _NO_RESPONSE,
     ) -> "Filter":
         """Without the outer taps that do nothing, as when an image keeps its value. A slope needs one."""
         return cls(_trimmed(taps, 2), tone, _trimmed(grain, 0), response)
@@ -104,13 +109,30 @@ class Filters(Step):
 
 
 @helper
-def _filter_line(numbers, starts, y, plane, taps, side, count, result, pairs, sums):
+def _filter_line(numbers, starts, y, plane, taps, side, count, result, sums):
     """One row of one plane. `starts` says where each kept row's left margin begins in `numbers`."""
-    radius, own = side - 1, plane * KEPT
+    # The usual sides as constants, for which the compiler keeps a column of pixels in registers.
+    if side == 3:
+        _convolve(numbers, starts, y, plane, taps, 3, count, result, sums)
+    elif side == 4:
+        _convolve(numbers, starts, y, plane, taps, 4, count, result, sums)
+    elif side == 5:
+        _convolve(numbers, starts, y, plane, taps, 5, count, result, sums)
+    elif side == 7:
+        _convolve(numbers, starts, y, plane, taps, 7, count, result, sums)
+    else:
+        _convolve(numbers, starts, y, plane, taps, side, count, result, sums)
+
+
+@forced
+def _convolve(numbers, starts, y, plane, taps, side, count, result, sums):
+    radius, pairs, places = side - 1, stack(float32, _PAIRS), stack(int64, KEPT)
+    for i in range(2 * side - 1):
+        places[i] = starts[plane * KEPT + (y - radius + i) % KEPT]
     for x in range(0, count + 2 * radius, WIDE):
-        store(pairs, 0, load(numbers, starts[own + y % KEPT] + x, WIDE))
+        store(pairs, 0, load(numbers, places[radius] + x, WIDE))
         for i in range(1, side):
-            above, below = starts[own + (y - i) % KEPT] + x, starts[own + (y + i) % KEPT] + x
+            above, below = places[radius - i] + x, places[radius + i] + x
             store(pairs, i * WIDE, fma(load(numbers, above, WIDE), 1, load(numbers, below, WIDE)))
         # Each column of taps goes down the rows once, and serves both sides of the centre.
         for j in range(side):
@@ -137,10 +159,42 @@ def _to_planes(image, first, count, channels, step, pixels, mix, planes, lines, 
             lines[p * apart + x] = level
 
 
+@helper
+def _hold(smooth, start, before, count, limit, offset):
+    """Apply one plane's `tone` to its filtered line."""
+    for x in range(0, count, WIDE):
+        level = load(before, x, WIDE)
+        change = clip(fma(level, -1, load(smooth, start + x, WIDE)), -limit, limit)
+        store(smooth, start + x, fma(change, 1, fma(level, 1, offset)))
+
+
+@helper
+def _slopes(above, here, below, count, scale, slopes):
+    for x in range(count):
+        across, down = here[x + 1] - here[x - 1], below[x] - above[x]
+        slopes[x] = scale * math.sqrt(across * across + down * down)
+
+
+@inlined
+def _to_channels(smooth, noise, slopes, basis, response, channels, count, scale, levels):
+    """Turn the planes back into channels, and add the noise."""
+    constant, linear, square = response[0], response[1], response[2]
+    for c in range(channels):
+        for x in range(0, count, WIDE):
+            level, speck = fma(load(smooth, x, WIDE), basis[c], 0), fma(load(noise, x, WIDE), basis[c], 0)
+            for p in range(1, channels):
+                level = fma(load(smooth, p * LINE + x, WIDE), basis[p * channels + c], level)
+                speck = fma(load(noise, p * LINE + x, WIDE), basis[p * channels + c], speck)
+            strength = clip(fma(fma(level, square, linear), level, constant), 0, np.inf)
+            level = fma(speck, fma(strength, 1, load(slopes, x, WIDE)), level)
+            store(levels, c * LINE + x, fma(level, scale, 0))
+
+
 @specialised
 def _detail(channels, step):
-    cells, lines = channels * channels, channels * LINE
-    all_starts, all_pairs, all_sums = channels * KEPT, TAPS * WIDE, TAPS * LINE
+    cells, lines, all_starts, all_sums = channels * channels, channels * LINE, channels * KEPT, TAPS * LINE
+    depth = max(channels, step)
+    all_packed = depth * LINE
 
     def loop(images, out, b, top, basis, taps, tone, grain, response, white_noise, seed):
         height, width = images.shape[1:3]
@@ -148,15 +202,14 @@ def _detail(channels, step):
         side, grain_side = taps.shape[1], grain.shape[1]
         radius, grain_radius = side - 1, grain_side - 1
         kept = np.zeros((2 * radius + 1) * lines, float32)
-        into, back = stack(float32, cells), stack(float32, cells)
-        smooth, noise, slopes = stack(float32, lines), stack(float32, lines), stack(float32, lines)
-        pairs, sums = stack(float32, all_pairs), stack(float32, all_sums)
+        into, slopes, sums = stack(float32, cells), stack(float32, LINE), stack(float32, all_sums)
+        smooth, noise, levels = stack(float32, lines), stack(float32, lines), stack(float32, lines)
         starts, noise_starts = stack(int64, all_starts), stack(int64, all_starts)
-        constant, linear, square, by_slope = response[0], response[1], response[2], response[3]
+        packed = stack(out, all_packed)
         for i in range(cells):
-            into[i], back[i] = item(basis, 0)[i] / white(image), item(basis, 0)[i]
+            into[i] = item(basis, 0)[i] / white(image)
         for i in range(lines):
-            noise[i] = slopes[i] = 0
+            noise[i] = slopes[i % LINE] = 0
         for left in range(0, width, STRIP):
             count = min(STRIP, width - left)
             first, last = max(left - radius, 0), min(left + count + radius, width)
@@ -171,9 +224,9 @@ def _detail(channels, step):
                         line = item(kept, start + p * LINE)
                         starts[p * KEPT + row % KEPT] = start + p * LINE
                         for x in range(before):
-                            line[x] = line[before]
+                            line[x] = fetch(line, before)
                         for x in range(end, count + 2 * radius):
-                            line[x] = line[end - 1]
+                            line[x] = fetch(line, end - 1)
                 for p in range(channels if grain_side else 0):
                     row = y + grain_radius
                     place = _noise_start(seed, top + row, p) + left - grain_radius
@@ -181,31 +234,26 @@ def _detail(channels, step):
                 if y < 0:
                     continue
                 for p in range(channels):
-                    _filter_line(item(kept, 0), starts, y, p, item(taps, p), side, count, smooth, pairs, sums)
-                    line, limit, offset = item(kept, starts[p * KEPT + y % KEPT] + radius), tone[p, 0], tone[p, 1]
-                    for x in range(count):
-                        smooth[p * LINE + x] = clip(smooth[p * LINE + x], line[x] - limit, line[x] + limit) + offset
+                    _filter_line(item(kept, 0), starts, y, p, item(taps, p), side, count, smooth, sums)
+                    line = item(kept, starts[p * KEPT + y % KEPT] + radius)
+                    _hold(smooth, p * LINE, line, count, tone[p, 0], tone[p, 1])
                     if grain_side:
                         bank, own = item(white_noise, 0), item(grain, p)
-                        _filter_line(bank, noise_starts, y, p, own, grain_side, count, noise, pairs, sums)
-                above, here = (
-                    item(kept, starts[(y - 1) % KEPT] + radius),
-                    item(kept, starts[y % KEPT] + radius),
-                )
-                below = item(kept, starts[(y + 1) % KEPT] + radius)
-                for x in range(count if grain_side else 0):
-                    across, down = here[x + 1] - here[x - 1], below[x] - above[x]
-                    slopes[x] = by_slope * math.sqrt(across * across + down * down)
+                        _filter_line(bank, noise_starts, y, p, own, grain_side, count, noise, sums)
+                if response[3]:
+                    above = item(kept, starts[(y - 1) % KEPT] + radius)
+                    here = item(kept, starts[y % KEPT] + radius)
+                    below = item(kept, starts[(y + 1) % KEPT] + radius)
+                    _slopes(above, here, below, count, response[3], slopes)
+                mix, scale = item(basis, 0), white(result)
+                _to_channels(smooth, noise, slopes, mix, response, channels, count, scale, levels)
+                for c in range(depth):
+                    for x in range(0, count, WIDE):
+                        level = load(levels, min(c, channels - 1) * LINE + x, WIDE)
+                        put(packed, c * LINE + x, fma(level, 1, 0 if c < channels else 1e6))
                 for x in range(count):
-                    for c in range(max(channels, step)):
-                        level, speck = float32(c >= channels), float32(0)
-                        for p in range(channels if c < channels else 0):
-                            level += back[p * channels + c] * smooth[p * LINE + x]
-                            speck += back[p * channels + c] * noise[p * LINE + x]
-                        level += speck * (
-                            clip(constant + level * (linear + level * square), 0, np.inf) + slopes[x]
-                        )
-                        put(result, at(y * width + left + x, c, step, pixels), level * white(result))
+                    for c in range(depth):
+                        result[at(y * width + left + x, c, step, pixels)] = packed[c * LINE + x]
 
     return loop
 

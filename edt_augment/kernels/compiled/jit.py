@@ -23,6 +23,8 @@ Loop = Callable[..., Any]
 # For what the loops call. Only an inlined function sees its caller's constants.
 helper = numba.njit(**_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
+# Inlined later, by LLVM, which is quicker to compile where there are several calls.
+forced = numba.njit(forceinline=True, **_OPTIONS)
 
 
 def specialised(build: Callable[..., Loop]) -> Loop:
