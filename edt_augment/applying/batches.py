@@ -124,7 +124,9 @@ class BatchApplier:
             return unit
         if is_recording():
             torch._assert_async(((unit - 0.5).abs() <= 0.5 + OVERSHOOT).all(), RANGE_ADVICE)
-        elif unit.device not in self._checked:
+            # ONNX's optimiser breaks a graph that clamps one input twice, as reading and applying would.
+            return unit.relu().where(unit < 1, 1)
+        if unit.device not in self._checked:
             low, high = (float(end) for end in unit.detach().aminmax())
             check_range(low, high)
             if unit.is_cpu and low >= 0 and high <= 1:
