@@ -21,8 +21,8 @@ from edt_augment.fitting.judge import Judge
 from edt_augment.fitting.ladder import Ladder, choose_families
 from edt_augment.model.actions import Actions
 
-# The move to the centres leaves an error of its own, so this many times the usual error counts as solved.
-SLACK = 2
+# The spread within bins leaves an error that no family removes, so this share of the change counts as solved.
+SOLVED = 0.06
 
 
 def choose_all_families(
@@ -56,7 +56,7 @@ def choose_all_families(
 
 def _lenient(context: FitContext, evidence: Evidence) -> Judge:
     judge = context.judge(evidence)
-    judge.solved *= SLACK
+    judge.solved = max(judge.solved, SOLVED)
     return judge
 
 

@@ -143,7 +143,9 @@ def set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) ->
 
 def _kinds(family: Family, everyone: Iterable[Family]) -> list[dict[str, Any]]:
     follows = family.cue is Cue.LAYOUT and any(other.cue is Cue.OBJECT for other in everyone)
-    return KINDS[family.cue] + [OBJECT] * follows
+    # No reader of numbers is ever `GOOD_ENOUGH`, so each would be trained, and a finer glimpse is slow.
+    kinds = [kind for kind in KINDS[family.cue] if not (family.factor.scale and kind is FINE_COLOURS)]
+    return kinds + [OBJECT] * follows
 
 
 def train_readers(

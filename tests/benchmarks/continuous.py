@@ -106,7 +106,8 @@ def run(images, classes, name, paired, seed, count=VALUES):
         figures[key], figures[f"{key} nothing"] = errors(augmenter, name, test, old, new)
         figures[f"{key} floor"] = unavoidable(name, test, old, new)
     figures["read"], _ = errors(augmenter, name, test, old, targets["unseen"], given=False)
-    return augmenter, figures
+    summary = augmenter.summary["factors"][name]
+    return augmenter, figures | {"% left": 100 * summary["error"] / summary["baseline_error"]}
 
 
 def accuracy(seeds, names, ways):
