@@ -20,8 +20,8 @@ from edt_augment.compositional.head import domain_sizes
 from edt_augment.compositional.model import two_or_more
 from edt_augment.compositional.stages import middle_stages
 from edt_augment.compositional.taps import Taps
-from edt_augment.data.sample import small_shape
 from edt_augment.data.class_folders import class_layout
+from edt_augment.data.sample import small_shape
 from edt_augment.discovery.column import Discovery, discover_in
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.reading import read_domains

@@ -28,7 +28,7 @@ FEW = 100
 def domain_codes(images, labels, domains, mode, seed, encoder=None):
     """(N,) each image's domain code, or -1, from uint8 (N, C, H, W) images. A label of -1 is an empty one.
 
-    With "few", a hundred labelled images keep their true domain, and the codes are the true ones. With "none",
+    With "few", a hundred labelled images keep their domain, and the codes are the true ones. With "none",
     the true domains are not used, and the codes are the looks'.
     """
     source, labels = open_images(np.moveaxis(np.asarray(images), 1, -1)), np.asarray(labels)
@@ -147,7 +147,7 @@ def hidden(options):
 
 
 def scale(options):
-    """Blood cells, each shifted and with noise of its own, made on demand. Run it alone, for the peak memory."""
+    """Blood cells, each shifted and with noise of its own, made on demand."""
     images, labels, domains = arrays("wbc_labs", "hub", 0)
 
     class Copies:
@@ -169,9 +169,8 @@ def scale(options):
         names = edt.discover(copies, labels[copies.originals], encoder=options.encoder)
         seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         mixed = counts(np.unique(names, return_inverse=True)[1], domains[copies.originals])
-        print(
-            f"| {count:,} | {seconds:.1f} | {peak:.0f} | {len(mixed)} | {100 * mixed.max(1).sum() / count:.1f} |"
-        )
+        purity = 100 * mixed.max(1).sum() / count
+        print(f"| {count:,} | {seconds:.1f} | {peak:.0f} | {len(mixed)} | {purity:.1f} |")
 
 
 def main():

@@ -11,7 +11,8 @@ from edt_augment.commands.outputs import claim
 
 METHODS_HELP = (
     "Comma-separated, from: erm, irm, coral, dann, fish, mixup, mixstyle, groupdro, crm, colorjitter, "
-    "trivialaugment, cyclegan, edt; or all. Settings follow a colon, as in colorjitter:hue=0.5."
+    "trivialaugment, cyclegan, selftraining, edt; or all. "
+    "Settings follow a colon, as in colorjitter:hue=0.5."
 )
 LABEL_HELP = (
     "The column to predict: classes, a number or tags. KIND is categorical, continuous or tags, where that "
@@ -62,7 +63,7 @@ def compare(
     pair_by: shell.PairByOption = None,
     split: shell.SplitOption = None,
     family: Annotated[
-        str, Option(metavar="NAME", help="EDT's family: auto, colour, gain, warp or unet.")
+        str, Option(metavar="NAME", help="EDT's family: auto, colour, look, detail, gain, warp or unet.")
     ] = "auto",
     augmenter: Annotated[
         Path | None,
