@@ -12,9 +12,10 @@ MEMORY, LEAST_SHARE = 120, 0.002
 # The probe's steps before the estimate listens to it, and before its guesses are trained on.
 LISTENS_FROM, TRUSTED_FROM = 15, 25
 # A guess that is less sure is not used. An image of no class seldom gets further.
-SURE = 0.65
+SURE = 0.6
 SHARPNESS = 1.5
-LEAN = 1.0
+# The probe has seen only the other cells, and still favours them. This makes up for that.
+LEAN = 1.5
 
 
 class Pool(nn.Module):
