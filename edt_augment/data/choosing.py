@@ -1,6 +1,7 @@
 """Which of a table's columns and rows are kept, with a note on each that is not."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from edt_augment.algebra import row_ids, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import EMPTY, Column, encode, named_column
 from edt_augment.data.labels import Readings
-from edt_augment.data.splits import SplitSpec, may_split, split_note, training_rows
+from edt_augment.data.splits import SplitSpec, may_split, split_note, training_rows, unlabelled_rows
 
 # The share of rows that must keep a partner for an id-like column to be matched on.
 _MATCHED_SHARE = 0.9
@@ -40,6 +41,7 @@ class TrainingPart:
             if (column := self._read(name, raw[name])) is not None:
                 spare[name] = column
         self.rows, splits = training_rows(raw, spare, split)
+        self._hidden = unlabelled_rows([spare[name] for name in splits if name in spare], self.rows)
         self.split_notes = [split_note(name, count) for name, count in splits.items() if count]
         self.notes += [split_note(name, count) for name, count in splits.items()]
         self.columns: dict[str, Column] = {}
@@ -63,8 +65,14 @@ class TrainingPart:
             why = roles.never_a_factor(name, column) or "looks like an id"
         else:
             return column if len(column.codes) == len(cells) else encode(cells)
-        self.notes.append(f"Column {name!r} {why}, so it is left out.")
+        self._left_out(name, why)
         return None
+
+    def forget_hidden(self, labels: Iterable[str]) -> None:
+        """Empty the labels of the rows that a split calls unlabelled. They are not there to be trained on."""
+        for name in labels if self._hidden.any() else ():
+            column = self.columns[name]
+            self.columns[name] = replace(column, codes=np.where(self._hidden, EMPTY, column.codes)).held()
 
     def read_marks(self, name: str, reading: tuple[Column, list[str]]) -> None:
         self.columns[name] = reading[0]
@@ -72,7 +80,12 @@ class TrainingPart:
 
     def drop(self, name: str, why: str) -> None:
         self.dropped[name] = self.columns.pop(name)
-        self.notes.append(f"Column {name!r} {why}, so it is left out.")
+        self._left_out(name, why)
+
+    def _left_out(self, name: str, why: str) -> None:
+        hint = f" If it changes how images look, learn it with --factor '{name}:continuous'."
+        is_learnable = why == roles.MEASUREMENT and not roles.is_named_as_size(name)
+        self.notes.append(f"Column {name!r} {why}, so it is left out.{hint * is_learnable}")
 
     def unnamed(self, named: Collection[str]) -> list[str]:
         return [name for name in self.columns if name not in named]

@@ -40,11 +40,12 @@ class Column:
 
     def take(self, rows: np.ndarray) -> "Column":
         """Some rows, and only the values that they hold."""
-        if len(rows) == len(self.codes):
-            return self
-        part = replace(self, codes=self.codes[rows])
-        held = part.counts > 0
-        return part.recoded([self.values[code] for code in np.flatnonzero(held)], held.cumsum() - 1)
+        return self if len(rows) == len(self.codes) else replace(self, codes=self.codes[rows]).held()
+
+    def held(self) -> "Column":
+        """Without the values that no row holds."""
+        held = self.counts > 0
+        return self.recoded([self.values[code] for code in np.flatnonzero(held)], held.cumsum() - 1)
 
     def merged(self) -> "Column":
         """One value for all its spellings, written as most rows write it."""

@@ -19,7 +19,8 @@ def make_factor(
     name: str, column: Column, spec: KindSpec | None, learned: bool, known: Factor | None
 ) -> tuple[Factor, np.ndarray]:
     limit = limits.MAX_LEARNED_VALUES if learned else limits.MAX_VALUES
-    limits.require_at_most(limit, len(column), f"Factor {name!r}", "values", "Group them into fewer.")
+    fix = f"Group them into fewer; or, for a quantity, write '{name}:continuous' or '{name}:cyclic:PERIOD'."
+    limits.require_at_most(limit, len(column), f"Factor {name!r}", "values", fix)
     if learned and len(column) == 1:
         raise EdtError(
             f"Factor {name!r} has one value, {column.values[0]!r}, so there is no change to learn. "

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,13 @@ from edt_augment.data.columns import (
     split_option,
 )
 from edt_augment.data.factors import KindSpec
-from edt_augment.data.numbers import holds_measurements, period_of, read_numbers
+from edt_augment.data.numbers import (
+    holds_measurements,
+    is_measured_finely,
+    may_be_quantity,
+    period_of,
+    read_numbers,
+)
 from edt_augment.data.tags import NO_TAG, Tags, from_columns, from_lists, from_text, holds_tags, is_binary
 
 # Two columns of 0 and 1 make four classes, and stay two labels. More would soon leave no two images alike.
@@ -85,10 +92,25 @@ class Readings:
                 self.tags[name] = from_lists(name, cells)
             elif spec is None and holds_measurements(name, column):
                 self.read_as(name, "continuous", most_bins)
+                if not np.nansum(self.numbers[name] % 1):
+                    self.notes.append(
+                        f"{name!r} is taken for a quantity. For classes, write '{name}:categorical'."
+                    )
             elif spec is not None or holds_tags(column):
-                self.tags[name] = from_text(name, column, " ")
+                self.tags[name] = from_text(name, column)
             else:
                 self._encoded[name] = column
+                if may_be_quantity(column):
+                    self.notes.append(
+                        f"{name!r} is taken for classes. For a quantity, write '{name}:continuous'."
+                    )
+
+    def forget_minus_one(self, name: str) -> None:
+        """A target that is otherwise never negative has -1 where an image is unlabelled."""
+        numbers = self.numbers[name]
+        if (marked := numbers == -1).any() and marked.sum() == (numbers < 0).sum() and (numbers > 1).any():
+            self.numbers[name] = np.where(marked, np.nan, numbers)
+            self.notes.append(f"In {name!r}, -1 is read as empty, since no other number is negative.")
 
     def merge_tags(self, names: Sequence[str], title: str) -> bool:
         """If the columns `names` hold only yes and no, make them the one label `title`."""
@@ -119,7 +141,7 @@ def is_tags(spec: object) -> bool:
 def read_named(
     raw: Mapping[str, Any],
     labels: Mapping[str, KindSpec | None],
-    learned: Mapping[str, KindSpec],
+    learned: Mapping[str, KindSpec | None],
     pairing: Collection[str],
     fewest_tag_columns: int = FEWEST_TAG_COLUMNS,
 ) -> tuple[Readings, tuple[str, ...]]:
@@ -128,7 +150,10 @@ def read_named(
     for name, spec in learned.items():
         if is_tags(spec) or is_tags(labels.get(name)) or _are_objects(name, raw):
             raise EdtError(f"{name!r} holds tags, which cannot be learned. Name it with --label alone.")
-        readings.read_as(name, spec)
+        if spec is None and is_measured_finely(raw[name]):
+            spec = "continuous"
+            readings.notes.append(f"Factor {name!r} has so many numbers that it is taken as continuous.")
+        readings.read_as(name, spec or "categorical")
     free = [name for name, spec in labels.items() if name not in learned and name not in pairing]
     plain = [name for name in free if labels[name] is None or is_tags(labels[name])]
     title = next(name for count in range(len(raw) + 1) if (name := "tags" + "_" * count) not in raw)
@@ -138,20 +163,11 @@ def read_named(
         labels = {title: None} | {name: spec for name, spec in labels.items() if name not in plain}
     for name in free:
         readings.read_as(name, labels[name], _BINS_OF_SEVERAL_TARGETS if len(free) > 1 else None)
-    if not labels:
-        for name in raw:
-            if _are_objects(name, raw) or (
-                not learned and name not in pairing and roles.is_named_as_label(name)
-            ):
-                # Records, such as another tool's annotations, are no label.
-                try:
-                    readings.read_as(name, None)
-                except EdtError:
-                    continue
-                if name in readings:
-                    readings.notes += [roles.label_note(name)] * (name != roles.OBJECTS)
-                    return readings, (name,)
-                break
+    for name in free:
+        if name in readings.numbers:
+            readings.forget_minus_one(name)
+    if not labels and (name := _evident_label(readings, bool(learned), pairing)):
+        return readings, (name,)
     if len(readings.tags) > 1:
         raise EdtError(
             f"{listing(readings.tags)} all hold tags. Name one as the label, or join them into one."
@@ -159,11 +175,33 @@ def read_named(
     return readings, tuple(labels)
 
 
+def _evident_label(readings: Readings, has_factors: bool, pairing: Collection[str]) -> str | None:
+    """An unnamed label of objects, numbers or tags. Like ids and lists, these would otherwise be left out."""
+    raw = readings.columns
+    if _are_objects(roles.OBJECTS, raw):
+        readings.read_as(roles.OBJECTS, "tags")
+        return roles.OBJECTS
+    name = next((name for name in raw if roles.is_named_as_label(name) and name not in pairing), None)
+    if name is None or has_factors:
+        return None
+    # Records, such as another tool's annotations, are no label.
+    with suppress(EdtError) if encode(raw[name], _ROWS_LOOKED_AT) is None else nullcontext():
+        readings.read_as(name, None)
+    if name not in readings:
+        return None
+    readings.notes.append(roles.label_note(name))
+    if name in readings.numbers:
+        readings.forget_minus_one(name)
+    return name
+
+
 def _are_objects(name: str, raw: Mapping[str, Any]) -> bool:
-    return name == roles.OBJECTS and encode(raw[name], _ROWS_LOOKED_AT) is None
+    return name == roles.OBJECTS and name in raw and encode(raw[name], _ROWS_LOOKED_AT) is None
 
 
-def read_known(raw: Mapping[str, Any], factors: Sequence[Factor]) -> tuple[Readings, list[str]]:
+def read_known(
+    raw: Mapping[str, Any], factors: Sequence[Factor], labels: Collection[str]
+) -> tuple[Readings, list[str]]:
     """The readings for `factors` that were made from another table, and the name of each one's column."""
     readings, keys = Readings(dict(raw)), set(map(name_key, raw))
     for factor in factors:
@@ -180,12 +218,11 @@ def read_known(raw: Mapping[str, Any], factors: Sequence[Factor]) -> tuple[Readi
             readings.factors[name] = factor
         if factor.scale:
             readings.numbers[name] = read_numbers(name, raw[name])
+            if factor.name in labels and factor.scale.edges[0] > -1:
+                readings.forget_minus_one(name)
         elif factor.kind == "tags" and name not in readings:
             column = encode(raw[name])
-            spaced = any(" " in str(value) for value in factor.values)
             readings.tags[name] = (
-                from_lists(name, raw[name])
-                if column is None
-                else from_text(name, column, None if spaced else " ")
+                from_lists(name, raw[name]) if column is None else from_text(name, column, factor)
             )
     return readings, names

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, Grid, linked_values, row_ids
+from edt_augment.algebra import Factor, Grid, adopted, linked_values, row_ids
 from edt_augment.data.table import Table
 
 _MOST_SHOWN = 6
@@ -70,9 +70,7 @@ def _islands(table: Table, cells: np.ndarray, axis: int) -> tuple[np.ndarray, np
     island = linked_values(cells[:, axis], groups, len(table.factors[axis]))
     if len(new := table.new_values(table.factors[axis].name)):
         # A new site has no cell to link it. It is fitted from its unlabelled images.
-        joined = island == np.bincount(np.delete(island, new)).argmax()
-        joined[new] = True
-        island[joined] = joined.argmax()
+        island = adopted(island, new)
     return island, groups
 
 

@@ -40,6 +40,24 @@ def holds_measurements(name: str, column: Column) -> bool:
     return any(number % 1 for number in found) or roles.is_named_as_measurement(name)
 
 
+def may_be_quantity(column: Column) -> bool:
+    """Whether whole numbers are too scattered to be evidently the numbers of classes."""
+    numbers = [as_number(value) for value in column.values[:_VALUES_LOOKED_AT]]
+    is_rare = 3 * len(column) > column.counts.sum()
+    return (
+        is_rare
+        and len(numbers) > roles.FEW_VALUES
+        and None not in numbers
+        and np.ptp(numbers) > 2 * len(column)
+    )  # type: ignore[arg-type]
+
+
+def is_measured_finely(cells: Any) -> bool:
+    """Whether a factor starts with more fractions than could be settings, each with images of its own."""
+    start = encode(cells, 2 * _VALUES_LOOKED_AT)
+    return start is not None and len(start) > roles.MOST_GUESSED_VALUES and holds_measurements("", start)
+
+
 def read_numbers(name: str, cells: Any) -> np.ndarray:
     """(N,) float64, with NaN where a cell is empty."""
     with suppress(TypeError, ValueError):
@@ -63,7 +81,9 @@ def read_numbers(name: str, cells: Any) -> np.ndarray:
         )
     numbers = np.array([*map(_number, column.values), math.nan])
     if (wrong := np.isinf(numbers)).any():
-        raise error(int(wrong.argmax()), "which is not a finite number. Correct it, or leave the cell empty.")
+        code = int(wrong.argmax())
+        fix = "Write 13:45 as 13.75" if ":" in str(column.values[code]) else "Correct it"
+        raise error(code, f"which is not a finite number. {fix}, or leave the cell empty.")
     return numbers[column.codes]
 
 

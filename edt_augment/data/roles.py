@@ -20,6 +20,7 @@ FILL_COLUMNS = ("generated", "source_image")
 MODEL_MARK = "model_labelled"
 # The column in which annotation files give the class of each of an image's objects.
 OBJECTS = "objects"
+MEASUREMENT = "looks like a measurement"
 TICKS = {"true", "t", "1", "yes", "y", "x"}
 BLANKS = {"false", "f", "0", "no", "n", ""}
 _DOMAIN_NAMES = re.compile(
@@ -28,7 +29,7 @@ _DOMAIN_NAMES = re.compile(
 _REMARK_NAMES = re.compile(r"\b(remark|note|comment|issue|problem|flag|reason)s?\b")
 _LABEL_NAMES = re.compile("(label|class|target)(s| name| id)?")
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "hash"}
-_MEASUREMENT = re.compile(r"\b(age|area|bytes|confidence|lat|latitude|lon|longitude|score|weight)\b")
+_MEASUREMENT_NAMES = re.compile(r"\b(age|area|bytes|confidence|lat|latitude|lon|longitude|score|weight)\b")
 _QUANTITIES = {"count", "price", "angle", "distance", "depth", "height", "length", "mass", "temperature"}
 _CLASS_WORDS = _ID_WORDS | {"class", "group", "bin", "category"}
 _IMAGE_SIZE = re.compile(r"((image|img) )?(width|height)|file ?size")
@@ -60,7 +61,7 @@ def label_note(name: str) -> str:
 
 def is_named_as_measurement(name: str) -> bool:
     words = set(name_words(name))
-    return bool(_MEASUREMENT.search(_spaced(name)) or words & _QUANTITIES) and not words & _CLASS_WORDS
+    return bool(_MEASUREMENT_NAMES.search(_spaced(name)) or words & _QUANTITIES) and not words & _CLASS_WORDS
 
 
 def is_named_as_subject(name: str) -> bool:
@@ -75,6 +76,10 @@ def is_named_as_remark(name: str) -> bool:
     return bool(_REMARK_NAMES.search(_spaced(name)))
 
 
+def is_named_as_size(name: str) -> bool:
+    return bool(_IMAGE_SIZE.fullmatch(_spaced(name)))
+
+
 def is_model_mark(name: str) -> bool:
     return _spaced(name) in ("model labelled", "model labeled")
 
@@ -85,9 +90,18 @@ def is_mostly_empty(column: Column) -> bool:
 
 def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
     """Whether rows that share a value show one thing, going by the name or by nesting in a domain."""
-    if len(column) < 2 or column.counts.max() < 2 or _IMAGE_SIZE.fullmatch(_spaced(name)):
+    if len(column) < 2 or column.counts.max() < 2 or is_named_as_size(name):
         return False
-    return is_named_as_subject(name) or any(follows_from(domain, column) for domain in domains)
+    return is_named_as_subject(name) or any(_is_nested(column, domain) for domain in domains)
+
+
+def _is_nested(column: Column, domain: Column) -> bool:
+    if is_mostly_empty(domain):
+        # Among a few rows, a column of many values never repeats, and so contradicts nothing.
+        codes = column.codes[domain.codes != EMPTY]
+        if 2 * len(np.unique(codes)) > len(codes):
+            return False
+    return follows_from(domain, column)
 
 
 def never_a_factor(name: str, column: Column) -> str | None:
@@ -105,8 +119,8 @@ def never_a_factor(name: str, column: Column) -> str | None:
         return "holds dates"
     if np.mean([len(text.split()) for text in sample]) >= 4:
         return "looks like free text"
-    if _IMAGE_SIZE.fullmatch(_spaced(name)) and _is_numeric(column):
-        return "looks like a measurement"
+    if is_named_as_size(name) and _is_numeric(column):
+        return MEASUREMENT
     if len(column) == len(column.codes) > 2:
         return _id_or_measurement(column)
     return None
@@ -121,8 +135,8 @@ def too_fine(name: str, column: Column) -> str | None:
     # A measurement tails off into values that hardly occur; a factor's values were set on purpose.
     uneven = column.counts.min() <= 2 and column.counts.max() >= 10
     rare = len(column) * 3 > column.counts.sum()
-    if _is_numeric(column) and not rare and (uneven or _MEASUREMENT.search(_spaced(name))):
-        return "looks like a measurement"
+    if _is_numeric(column) and not rare and (uneven or _MEASUREMENT_NAMES.search(_spaced(name))):
+        return MEASUREMENT
     if len(column) > MOST_GUESSED_VALUES or rare:
         return _id_or_measurement(column)
     return None
@@ -148,4 +162,4 @@ def _is_numeric(column: Column) -> bool:
 
 def _id_or_measurement(column: Column) -> str:
     fractional = any((as_number(value) or 0) % 1 for value in column.values[:MOST_GUESSED_VALUES])
-    return "looks like a measurement" if fractional else "looks like an id"
+    return MEASUREMENT if fractional else "looks like an id"

@@ -9,6 +9,7 @@ import numpy as np
 
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor, name_key
+from edt_augment.data.blanks import UNLABELLED
 from edt_augment.data.columns import Column, find_column, named_column, split_option
 from edt_augment.data.roles import BLANKS, MOST_GUESSED_VALUES, TICKS, name_words
 
@@ -122,6 +123,18 @@ def means_training(value: object) -> bool:
     return bool(words & _TRAINING) and not words & (_ANY_HELD_OUT | _NEGATIONS)
 
 
+def _means_unlabelled(value: object) -> bool:
+    """As `unlabeled` and `train_unlabelled` do, and `test_unlabeled` does not."""
+    words = _words(value)
+    return bool(words & UNLABELLED) and not words & _ANY_HELD_OUT
+
+
+def unlabelled_rows(columns: Iterable[Column], rows: np.ndarray) -> np.ndarray:
+    """Which of `rows` any of these columns, which split the data, calls unlabelled."""
+    marks = (np.array([*map(_means_unlabelled, each.values), False])[each.codes[rows]] for each in columns)
+    return np.any([np.zeros(len(rows), bool), *marks], 0)
+
+
 def _held_out(value: object, marks: set[str] = _ANY_HELD_OUT) -> bool:
     words = _words(value)
     return bool(words & marks) and not words & _NEGATIONS
@@ -145,7 +158,7 @@ def _training_values(name: str, column: Column) -> np.ndarray | None:
     hinted = title <= _PERHAPS_SPLIT_WORDS | _FILLERS and bool(title & _PERHAPS_SPLIT_WORDS)
     # A `mode` may be a bus, a car or a train.
     if training.any() and (named or held_out.any() or (hinted and shares[training].sum() > 0.5)):
-        return training
+        return training | np.array([*map(_means_unlabelled, column.values), False])
     if named and held_out[:-1].all() and shares[-1]:
         return ~held_out
     # Parts are often numbered so, but only a part that is most of the set is surely the one for training.

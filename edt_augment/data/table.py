@@ -168,7 +168,18 @@ class Table:
             for name, part in vars(added).items()
             if part is not None
         }
-        return replace(self, **joined, incomplete=gaps.select(~whole), model_labelled=marks)
+        return replace(
+            self, **joined, incomplete=gaps.select(~whole), model_labelled=marks
+        ).with_spread_tags()
+
+    def with_spread_tags(self) -> "Table":
+        """With rows in every cell that their tags are in. The images of a pair keep one tag."""
+        if not self.tags or self.pair_ids is not None:
+            return self
+        ((name, tags),), codes = self.tags.items(), self.codes.copy()
+        axis = [factor.name for factor in self.factors].index(name)
+        codes[:, axis] = tags.spread(self.rows, codes[:, axis], row_ids(np.delete(codes, axis, axis=1)))
+        return replace(self, codes=codes)
 
     def require_images(self, count: int) -> None:
         """Raise unless there are as many images as rows were given."""
@@ -205,9 +216,7 @@ def build_table(
     raw = as_columns(columns)
     pairing = tuple(dict.fromkeys(find_column(name, raw) for name in _listed(pair_by)))
     label_specs = _specs(label, raw)
-    specs = {
-        name: spec or label_specs.get(name) or "categorical" for name, spec in _specs(factors, raw).items()
-    }
+    specs = {name: spec or label_specs.get(name) for name, spec in _specs(factors, raw).items()}
     if both := [name for name in pairing if name in specs]:
         raise EdtError(f"{both[0]!r} cannot both pair images and be learned: a pair shares its value.")
 
@@ -215,7 +224,10 @@ def build_table(
     part = TrainingPart(readings, (*labels, *specs, *pairing), split)
     if not labels and not specs:
         labels = guess_label(part, pairing)
+    part.forget_hidden(labels)
     for name in [name for name in part.columns if name not in pairing and name not in readings]:
+        if specs and name not in specs and name not in labels:
+            continue
         part.read_marks(name, without_marks(name, part.columns[name], is_label=name in labels))
         if name in labels and name not in specs and not label_specs.get(name):
             part.read_marks(name, without_minus_one(name, part.columns[name]))
@@ -284,11 +296,13 @@ def code_table(
         training_only: keep the rows for training and find their units, as `build_table` does with `split`.
     """
     raw, labels = as_columns(columns), tuple(labels)
-    readings, names = read_known(raw, factors)
+    readings, names = read_known(raw, factors, labels)
     part = TrainingPart(readings, names, split) if training_only else None
     rows = part.rows if part else np.arange(len(next(iter(raw.values()))))
-    kept = {name: part.columns[name] if part else readings.column(name, rows) for name in names}
     domains = [name for name, factor in zip(names, factors, strict=True) if factor.name not in labels]
+    if part:
+        part.forget_hidden(set(names) - set(domains))
+    kept = {name: part.columns[name] if part else readings.column(name, rows) for name in names}
     notes = list(part.split_notes) if part else []
     for name, factor in zip(names, factors, strict=True):
         if name in readings:
@@ -330,13 +344,6 @@ def _table(
     """From each factor with its codes for `rows`, of which `whole` marks those that have every value."""
     factors, codes = zip(*made, strict=True)
     every, raw = Incomplete(rows, np.stack(codes, 1), units, pair_ids), readings.columns
-    tags = {readings.factors[name].name: found for name, found in readings.tags.items()}
-    for axis, factor in enumerate(factors):
-        # The images of a pair must keep one tag.
-        if factor.name in tags and pair_ids is None:
-            cells = every.codes[whole]
-            groups = row_ids(np.delete(cells, axis, axis=1))
-            every.codes[whole, axis] = tags[factor.name].spread(rows[whole], cells[:, axis], groups)
     return Table(
         factors,
         **vars(every if whole.all() else every.select(whole)),
@@ -345,9 +352,9 @@ def _table(
         generated=generated_rows(raw),
         model_labelled=model_marks(raw, [factor.name for factor in factors]),
         numbers={readings.factors[name].name: found for name, found in readings.numbers.items()},
-        tags=tags,
+        tags={readings.factors[name].name: found for name, found in readings.tags.items()},
         **roles,
-    )
+    ).with_spread_tags()
 
 
 def _pair_ids(codes: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ NO_TAG = "(none)"
 # A list or tuple as Python, NumPy or JSON prints it, which is how a data frame's lists reach a CSV file.
 _PRINTED_LIST = re.compile(r"\[.*\]|\(\)|\(.*,.*\)", re.DOTALL)
 _PRINTED_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,()\[\]]+)""")
+_SEPARATORS = re.compile("[;|,]")
 # A cell gets at least this many images to be matched on, if twice as many have its tag.
 _ENOUGH = 48
 _ROUNDS = 4
@@ -157,14 +158,16 @@ def from_lists(name: str, cells: Any) -> Tags:
 def holds_tags(column: Column) -> bool:
     """Whether text is evidently lists of tags, and not names that hold a comma, or the levels of a tree."""
     texts = [value for value in column.values if isinstance(value, str) and not is_mark(value)]
-    if texts and all(map(_PRINTED_LIST.fullmatch, texts)):
-        return True
     separator = _separator(texts)
-    if separator is None or all(as_number(text) is not None for text in texts):
+    if texts and all(map(_PRINTED_LIST.fullmatch, texts)):
+        lists = list(map(_printed_entries, texts))
+    elif separator is None or all(as_number(text) is not None for text in texts):
         return False
-    lists = [[part.strip() for part in text.split(separator)] for text in texts]
+    else:
+        lists = [[part.strip() for part in text.split(separator)] for text in texts]
     times = Counter(chain.from_iterable(lists))
-    if separator == "," and 2 * sum(count for count in times.values() if count > 1) <= times.total():
+    recurring = sum(count for count in times.values() if count > 1)
+    if separator == "," and not _PRINTED_LIST.fullmatch(texts[0]) and 2 * recurring <= times.total():
         return False
     places = {entry for parts in lists for entry in enumerate(parts)}
     return len(set(map(len, lists))) > 1 or len(places) > len(times)
@@ -175,17 +178,34 @@ def _separator(texts: Sequence[str]) -> str | None:
     return next((mark for mark in ";|," if mark in joined), None)
 
 
-def from_text(name: str, column: Column, separator: str | None = None) -> Tags:
+def _printed_entries(text: str) -> list[Value]:
+    """A fraction stays a number, to be refused as a tag."""
+    found = _PRINTED_ENTRY.findall(text)
+    return [
+        number if (number := as_number(bare) or 0) % 1 else single + double + bare
+        for single, double, bare in found
+    ]
+
+
+def from_text(name: str, column: Column, known: Factor | None = None) -> Tags:
     """An empty cell is an image with no tag. Only the word "unlabelled" makes an unlabelled one."""
     texts = [str(value) for value in column.values]
-    separator = _separator(texts) or separator
+    separator = _separator(texts) or " "
+    pieces = {name_key(part) for text in texts for part in text.split(separator)}
 
-    def parts(text: str) -> list[str] | None:
+    def parts(text: str) -> Sequence[Value] | None:
+        if known and text in known:
+            return [text]
         if is_mark(text, surely=True):
             return None if name_key(text) in UNLABELLED else []
         if _PRINTED_LIST.fullmatch(text):
-            return ["".join(found) for found in _PRINTED_ENTRY.findall(text)]
-        return text.split(separator) if separator else [text]
+            return _printed_entries(text)
+        return [tag for part in text.split(separator) for tag in further(part)]
+
+    def further(part: str) -> list[str]:
+        """A row may have been typed with another separator. Then its pieces are tags in other rows."""
+        tags = _SEPARATORS.split(part)
+        return tags if len(tags) == 1 or pieces.issuperset(map(name_key, tags)) else [part]
 
     lists = list(map(parts, texts))
     blank = column.codes == EMPTY

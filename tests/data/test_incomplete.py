@@ -111,3 +111,9 @@ def test_incomplete_rows_of_a_held_out_patient_are_dropped():
     table = build_table(columns, label="kind", factors="site")
     rest = table.apart_from(table.select(table.rows == 1))
     assert set(table.incomplete.rows) - set(rest.incomplete.rows) == {5}
+
+
+def test_a_split_called_unlabelled_is_trained_on_without_its_labels():
+    split = ["train"] * 3 + ["unlabeled"] * 2 + ["test_unlabeled"] * 3
+    table = build_table(TABLE | {"split": split}, label="kind")
+    assert (table.factors[0].values, table.unlabelled.rows.tolist()) == (("cat", "dog"), [3, 4])

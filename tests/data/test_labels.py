@@ -67,6 +67,7 @@ def test_a_factor_may_be_a_number_on_a_line_or_a_circle():
         ([*NUMBERS[:-1], np.inf], {}, "row 120 has inf"),
         ([f"1,{n:03}" for n in range(120)], {}, "thousands or decimals"),
         ([[n, n] for n in NUMBERS], {}, "a column each"),
+        ([f"[{n}, 1.5]" for n in [*NUMBERS[1:], 1.5]], {}, "a column each"),
         (NUMBERS, {"factors": "y:cyclic:0"}, "above 0"),
         (LISTS, {"factors": "y:tags"}, "cannot be learned"),
     ],
@@ -95,6 +96,7 @@ def test_a_dataset_of_numbers_in_another_order_is_refused():
         ({"y": [" ".join(tags) for tags in LISTS]}, "y:tags"),
         ({"y": [";".join(tags) or np.nan for tags in LISTS]}, "y"),
         ({"y": list(map(str, LISTS))}, "y"),
+        ({"y": [(";" if row % 2 else ", ").join(tags) for row, tags in enumerate(LISTS)]}, "y"),
         ({"y": LISTS}, "y"),
         ({"y": list(map(tuple, LISTS))}, "y"),
         ({"y": pl.Series(LISTS)}, "y"),
@@ -124,6 +126,7 @@ def test_every_form_of_tags_reads_alike(columns, label):
         ["Smith, Jo", "Smith, Al", "Wu, Al"],
         ["bird;owl", "bird;tit", "fish;cod"],
         ["0,5", "1", "1,5"],
+        ["[0-9]", "[10-19]"],
     ],
 )
 def test_class_names_that_hold_a_separator_stay_classes(classes):
@@ -160,3 +163,16 @@ def test_a_stray_number_in_a_continuous_factor_gets_a_note():
 
     assert "between -999 and 0" in notes([-999, *range(100)])
     assert not notes(list(range(100)))
+
+
+def test_a_factor_of_many_fractions_is_continuous_unless_said_otherwise():
+    columns = {"kind": CAMERAS, "gain": NUMBERS}
+    assert build_table(columns, label="kind", factors="gain").factors[1].kind == "continuous"
+    assert build_table(columns, label="kind", factors="gain:ordered").factors[1].kind == "ordered"
+
+
+def test_minus_one_marks_an_unlabelled_image_unless_targets_may_be_negative():
+    columns = {"y": [-1, *NUMBERS[1:]], "camera": CAMERAS}
+    table = build_table(columns, label="y")
+    assert len(table.unlabelled) == len(code_table(columns, table.factors, labels=["y"]).unlabelled) == 1
+    assert not len(build_table(columns | {"y": [-1, *NUMBERS[1:] - 2]}, label="y").unlabelled)
