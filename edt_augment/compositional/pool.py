@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from edt_augment.compositional.energies import FLOOR
 
 # A domain's unlabelled images are first taken to be this often of the classes that it lacks.
-FIRST_SHARE = 0.8
+FIRST_SHARE = 0.7
 # That estimate remembers about this many images of the domain, and never rules either kind out.
 MEMORY, LEAST_SHARE = 120, 0.002
 # The probe's steps before the estimate listens to it, and before its guesses are trained on.
@@ -14,8 +14,8 @@ LISTENS_FROM, TRUSTED_FROM = 15, 25
 # A guess that is less sure is not used. An image of no class seldom gets further.
 SURE = 0.6
 SHARPNESS = 1.5
-# The probe has seen only the other cells, and still favours them. This makes up for that.
-LEAN = 1.5
+# The probe's mistakes pull the estimate towards a half, so a guess takes its log odds this many times.
+LEAN = 2.0
 
 
 class Pool(nn.Module):
@@ -44,19 +44,23 @@ class Pool(nn.Module):
         """
         seen = counts.T[domains] > 0
         missing = ~seen & counts.any(1)
-        share = self.missing_share[domains, None]
-        prior = LEAN * missing * share / missing.sum(1, True).clamp(min=1)
-        prior += seen * (1 - share) / seen.sum(1, True).clamp(min=1)
-        logits = scores + (prior + FLOOR).log()
-        chances = logits.softmax(1)
-        # One step of expectation-maximisation: the share becomes what the guesses make it.
-        heard = (rows & (steps >= LISTENS_FROM)).to(chances.dtype)
+        odds = self.missing_share[domains, None].logit()
+        even = (
+            scores
+            + (
+                missing / missing.sum(1, True).clamp(min=1) + seen / seen.sum(1, True).clamp(min=1) + FLOOR
+            ).log()
+        )
+        # One step of expectation-maximisation: the share becomes what the probabilities make it.
+        found = ((even + odds * missing).softmax(1) * missing).sum(1)
+        heard = (rows & (steps >= LISTENS_FROM)).to(found.dtype)
         pull, images = (
             torch.zeros_like(self.missing_share).index_add_(0, domains, heard * each)
-            for each in ((chances * missing).sum(1) - share[:, 0], 1)
+            for each in (found - self.missing_share[domains], 1)
         )
         self.missing_share.add_(pull / (MEMORY + images)).clamp_(LEAST_SHARE, 1 - LEAST_SHARE)
-        sure = rows & (chances.amax(1) > SURE) & (steps >= TRUSTED_FROM)
+        logits = even + LEAN * odds * missing
+        sure = rows & (logits.softmax(1).amax(1) > SURE) & (steps >= TRUSTED_FROM)
         return (SHARPNESS * logits).softmax(1) * sure[:, None]
 
     def count(self, guesses: Tensor, domains: Tensor, labelled: Tensor, rate: Tensor) -> None:

@@ -48,6 +48,7 @@ def test_they_teach_the_model_itself_the_missing_cells(without, pool, strangers)
 def test_those_of_seen_cells_do_no_harm(without):
     model = trained(swapped(), SEEN)
     assert model.head.pool.missing_share.mean() < 0.2
+    assert accuracy(model, SEEN) > accuracy(without, SEEN) - 0.05
     assert accuracy(model, EVERY) > accuracy(without, EVERY) - 0.05
 
 
