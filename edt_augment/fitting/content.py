@@ -60,9 +60,10 @@ def compare_content(evidence: Evidence) -> Content:
 def _texture_gaps(links: Links) -> Tensor:
     """The squared distance in texture across each of the first links, or 0 if chance could give it."""
     sides = [half[:MOST_LINKS] for half in links.rows(MOST_IMAGES).chunk(2)]
-    rows, places = torch.stack(sides, 1).unique(return_inverse=True)
-    described = textures(links.evidence.images[rows])
-    found = [separation(described[first.unique()], described[second.unique()]) for first, second in places]
+    images = links.evidence.images
+    found = [
+        separation(*(textures(images[rows.unique()]) for rows in link)) for link in zip(*sides, strict=True)
+    ]
     return torch.tensor([gap if chance < CHANCE / len(found) else 0.0 for gap, chance in found])
 
 

@@ -16,7 +16,7 @@ from edt_augment.fitting.judge import Score, in_batches
 # A fit tries to leave every edge this share of its strength.
 LEAST_KEPT = 1 / 3
 # An image is erased if it loses half of even this. An action may erase this share of one value's images.
-BARELY_KEPT, MOST_ERASED = 0.25, 0.05
+BARELY_KEPT, MOST_ERASED = 0.2, 0.1
 JUDGED_IMAGES, JUDGED_EDGES = 256, 32
 # An edge this strong counts in full, and one this faint is hardly seen.
 STRONG, FAINT = 0.1, 0.01

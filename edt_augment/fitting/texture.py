@@ -11,9 +11,12 @@ SIDES = 32, 16, 8, 4
 def textures(images: Tensor) -> Tensor:
     """(N, C, h, w) to (N, D): for each scale, how strong, how patchy and how directed the detail is.
 
-    Brightness is replaced by its rank within the image, which tone curves leave as it is.
+    The light that all the images share is divided out. Brightness is then replaced by its rank within the
+    image, which tone curves leave as it is.
     """
     grey = F.adaptive_avg_pool2d(images.float().mean(1, keepdim=True), SIDES[0])
+    light = F.interpolate(F.adaptive_avg_pool2d(grey.mean(0, keepdim=True), 8), SIDES[0], mode="bilinear")
+    grey = grey / (light + 0.02)
     ranks = torch.from_numpy(stats.rankdata(grey.flatten(1).numpy(), axis=1)).float()
     ranks = ranks.view_as(grey) / ranks.shape[1]
     features = []

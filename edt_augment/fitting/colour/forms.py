@@ -19,15 +19,19 @@ from edt_augment.fitting.colour.settling import settle
 from edt_augment.fitting.colour.statistics import power
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import Fitter
+from edt_augment.fitting.judge import unchanged
 from edt_augment.kernels.colour import ColourTable, Matrix, compose_affine, log_brightness
 
 CURVE_PRIOR = 0.25
-MATRIX_PRIOR = 1.0
+# A matrix beside curves is held to the identity far more firmly than one that stands alone.
+MATRIX_PRIOR, MIXING_PRIOR = 0.1, 25.0
 # The most steps in each round of a fit. The measure of the error adapts before each.
 ROUNDS = 15, 100
 # One form matches cells more closely than another if it gains this share of the sampling noise, and leaves
 # at most this share of the other's error.
 NOTICEABLE, CLEARLY_CLOSER = 0.04, 0.75
+# A matrix that leaves this much, and this share of the change, shows that the cells share no fine structure.
+FAR_OFF, FAR_SHARE = 2 / 255, 0.3
 
 
 class ColourFitter(Fitter[ColourFamily]):
@@ -44,9 +48,10 @@ class ColourFitter(Fitter[ColourFamily]):
 
     def refit(self, family: ColourFamily, evidence: Evidence) -> ColourFamily:
         forms = Forms(evidence)
+        matrix = forms.matrix()
         if family.curves:
             return forms.curves(matrix=family.matrix, levelled=family.levelled)
-        return forms.table(forms.matrix()) if family.table else forms.matrix()
+        return forms.table(matrix) if family.table else matrix
 
 
 def _closest_first(
@@ -147,7 +152,10 @@ class Forms:
             # Means and covariances mislead where the cells show things in other shares.
             starts = start, self._chained(self.objective.matching_extremes())
             rough = (self._matrix_from(each, ROUNDS[:1]) for each in starts)
-            best = self.first_close({each: self.error(each) for each in rough})
+            errors = {each: self.error(each) for each in rough}
+            best = self.first_close(errors)
+            if errors[best] > max(FAR_OFF, FAR_SHARE * self.error(unchanged)):
+                self.objective.coarsen()
             start = torch.stack([best.matrix_in, best.matrix_out]).detach()
         return self._matrix_from(start, ROUNDS[1:])
 
@@ -209,8 +217,8 @@ class Forms:
             return lambda pixels, source, target: act(pixels * exposure, source, target)
 
         def prior() -> Tensor:
-            others = (5 * steps @ shapes).square().sum() + changes.square().sum()
-            return (self.objective.noise + 1e-5) * (CURVE_PRIOR * curves.penalty() + MATRIX_PRIOR * others)
+            others = MIXING_PRIOR * (steps @ shapes).square().sum() + changes.square().sum()
+            return (self.objective.noise + 1e-5) * (CURVE_PRIOR * curves.penalty() + others)
 
         self._minimise([*curves.parameters(), steps, changes], action, prior, lawful=not matrix)
         result = self._new(curves=True, matrix=matrix, levelled=levelled)

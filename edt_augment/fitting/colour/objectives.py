@@ -14,7 +14,16 @@ from torch import Tensor
 from edt_augment.families.base import Act
 from edt_augment.fitting.alignment import Pairs
 from edt_augment.fitting.colour.links import Links, reverse
-from edt_augment.fitting.colour.statistics import PATCHES, bent, covariance, hinges_for, power, spread_axes
+from edt_augment.fitting.colour.statistics import (
+    COARSE,
+    FINE,
+    PATCHES,
+    bent,
+    covariance,
+    hinges_for,
+    power,
+    spread_axes,
+)
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.kernels.colour import Matrix, log_brightness
 
@@ -141,13 +150,19 @@ class MatchedClouds(Objective):
         real = bent(self.hinges, reverse(self.pixels))
         self.real_spread = real @ reverse(self.spread) @ real.mT
         self.real, self.aim = self._means(reverse(self.colours)), real @ reverse(self.shares)
-        self.axes = spread_axes(2 * self.real_spread)
+        self.resolution = FINE
+        self.axes = spread_axes(2 * self.real_spread, FINE)
         self.floor = ((1 / images + 1 / reverse(images)) / 2).sqrt()[:, None, None]
         self.weights = 1 / self.floor / (1 / self.floor).mean()
         self.noise = TYPICAL_SPREAD * float((self.weights * self.floor).mean())
 
     def _differences(self, moved: Tensor) -> Tensor:
         return bent(self.hinges, moved) @ self.shares - self.aim
+
+    def coarsen(self) -> None:
+        """Match the broad shape of the colours. Errors become smaller, and so does their noise."""
+        self.noise *= (self.resolution / COARSE) ** 0.5
+        self.resolution = COARSE
 
     def gaps(self, act: Act) -> Tensor:
         """(L, D, 1) differences that `act` leaves, in units of the images' spread, the widest axis last."""
@@ -170,7 +185,7 @@ class MatchedClouds(Objective):
         # What the palette gets wrong changes little with the action, so it is measured once and allowed for.
         self.aim = self.real + generated @ self.shares - self._means(self.moved(act, self.colours))
         # The source may hold something that the target's images never do.
-        self.axes = spread_axes(self.real_spread + generated @ self.spread @ generated.mT)
+        self.axes = spread_axes(self.real_spread + generated @ self.spread @ generated.mT, self.resolution)
 
     def first_guesses(self) -> Tensor:
         guesses = _moment_maps(self.colours, reverse(self.colours))

@@ -15,8 +15,8 @@ DIRECTIONS = 12
 KNEES = (0.03, 0.2, 0.5, 0.8, 0.97)
 # Colours that vary by less than about 3 of 255 say nothing about a matrix.
 NOISE_VARIANCE = 1e-4
-# No description is trusted more finely than this.
-RESOLUTION = 1.2 / 255
+# No description is trusted more finely than this; or than the second, where no map comes near the target.
+FINE, COARSE = 1.2 / 255, 12 / 255
 # Even where all images are alike, shares may differ as they would between images of this many patches.
 PATCHES = 10
 
@@ -41,10 +41,10 @@ def bent(hinges: Tensor, pixels: Tensor) -> Tensor:
     return (hinges @ F.pad(pixels, (0, 0, 0, 1), value=1.0)).relu_()
 
 
-def spread_axes(spread: Tensor) -> Tensor:
+def spread_axes(spread: Tensor, resolution: float) -> Tensor:
     """(..., D, D) rows that measure a difference in units of the covariance `spread`, the widest last."""
     variances, axes = torch.linalg.eigh(spread)
-    return axes.mT * (variances.clamp_min(0) + RESOLUTION**2).rsqrt()[..., None]
+    return axes.mT * (variances.clamp_min(0) + resolution**2).rsqrt()[..., None]
 
 
 def covariance(pixels: Tensor) -> Tensor:
