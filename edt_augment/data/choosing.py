@@ -183,7 +183,7 @@ def _drop_sparse(
         and not roles.too_fine(name, columns[name])
         and (
             roles.is_named_as_domain(name)
-            or not any(roles.follows_from(columns[name], columns[label]) for label in labels)
+            or not any(roles.is_nested(columns[label], columns[name]) for label in labels)
         )
     ]
     evident = [name for name in possible if name not in sparse or roles.is_named_as_domain(name)]

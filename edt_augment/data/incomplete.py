@@ -9,7 +9,7 @@ import numpy as np
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import name_key
 from edt_augment.data.columns import EMPTY, Column, named_column
-from edt_augment.data.roles import BLANKS, is_model_mark
+from edt_augment.data.roles import BLANKS, LOOK, is_model_mark, name_words
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +59,29 @@ def usable_rows(
     return places, whole[places], notes
 
 
-def model_marks(raw: Mapping[str, Any], names: Sequence[str]) -> dict[str, np.ndarray]:
+def model_marks(
+    raw: Mapping[str, Any], names: Sequence[str], labels: Collection[str]
+) -> dict[str, np.ndarray]:
     """For each of the factors `names` that has any, the rows whose value a model gave.
 
     The mark's column lists such columns, as in `kind;lab`. Anything else but a no, such as `true` or the
-    name of a column that was since renamed, marks them all.
+    name of a column that was since renamed, marks them all. A discovered column was a domain, whatever it is
+    called now.
     """
     title = next(filter(is_model_mark, raw), None)
     if title is None:
         return {}
     column, known = named_column(title, raw), {*map(name_key, [*raw, *names])}
     lists = [set(map(name_key, str(value).removesuffix(".0").split(";"))) - BLANKS for value in column.values]
+
+    def is_marked(name: str, words: set[str]) -> bool:
+        renamed = words - known
+        return name_key(name) in words or any(
+            name not in labels or LOOK not in name_words(it) for it in renamed
+        )
+
     marks = {
-        name: np.array([*(name_key(name) in each or not each <= known for each in lists), False])[
-            column.codes
-        ]
-        for name in names
+        name: np.array([*(is_marked(name, each) for each in lists), False])[column.codes] for name in names
     }
     return {name: mark for name, mark in marks.items() if mark.any()}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, name_key
+from edt_augment.algebra import Factor, name_key, value_key
 from edt_augment.data import roles
 from edt_augment.data.columns import (
     EMPTY,
@@ -29,7 +29,16 @@ from edt_augment.data.numbers import (
     period_of,
     read_numbers,
 )
-from edt_augment.data.tags import NO_TAG, Tags, from_columns, from_lists, from_text, holds_tags, is_binary
+from edt_augment.data.tags import (
+    NO_TAG,
+    Tags,
+    from_columns,
+    from_lists,
+    from_text,
+    holds_tags,
+    is_binary,
+    require_no_slip,
+)
 
 # Two columns of 0 and 1 make four classes, and stay two labels. More would soon leave no two images alike.
 FEWEST_TAG_COLUMNS = 3
@@ -118,6 +127,10 @@ class Readings:
         for name in names:
             columns[name] = column = encode(self.columns[name])
             if not is_binary(column):
+                if column is not None and {"0", "1"} <= set(
+                    map(value_key, column.values[: roles.FEW_VALUES])
+                ):
+                    require_no_slip(name, column)
                 return False
         self.tags[title] = from_columns(columns)  # type: ignore[arg-type]
         self.columns = {

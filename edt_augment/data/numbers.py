@@ -1,6 +1,7 @@
 """Columns of numbers: a target to regress, or a continuous factor."""
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from edt_augment.data.columns import Column, encode
 from edt_augment.data.order import THOUSANDS_OR_DECIMALS, as_number
 
 _VALUES_LOOKED_AT = 1000
+# Thousands that cannot be decimals: spaces or apostrophes, two equal marks, or one before another mark.
+_GROUPED = re.compile(r"[-+−]?\d{1,3}(?:([\s'\u2019]|[.,](?=\d{3}[.,]))\d{3}(?:\1\d{3})*)(?:(?!\1)[.,]\d+)?")
 
 
 def period_of(name: str, spec: object) -> float | None:
@@ -32,7 +35,9 @@ def period_of(name: str, spec: object) -> float | None:
 
 def holds_measurements(name: str, column: Column) -> bool:
     """Whether a label is evidently a quantity. Whole numbers are classes, unless the name says otherwise."""
-    numbers = [as_number(value) for value in column.values[:_VALUES_LOOKED_AT] if not is_mark(value)]
+    # With a unit they are quantities still, and are refused when they are read.
+    texts = (str(value).strip("%$€£°") for value in column.values[:_VALUES_LOOKED_AT] if not is_mark(value))
+    numbers = list(map(_parsed, texts))
     found = [number for number in numbers if number is not None]
     # A slip among the numbers is to be reported, and not to turn them all into classes.
     if len(found) <= roles.FEW_VALUES or len(found) < 0.9 * len(numbers):
@@ -75,6 +80,8 @@ def read_numbers(name: str, cells: Any) -> np.ndarray:
         )
 
     commas = [code for code, value in enumerate(column.values) if isinstance(value, str) and "," in value]
+    # Beside `1,250,000` or `1,250.5`, the comma of `1,250` is still in doubt. Beside `1,5` it is not.
+    commas = [code for code in commas if not _GROUPED.fullmatch(str(column.values[code]))]
     if commas and all(THOUSANDS_OR_DECIMALS.search(str(column.values[code])) for code in commas):
         raise error(
             commas[0], "whose comma may mark thousands or decimals. Write the numbers without commas."
@@ -87,10 +94,15 @@ def read_numbers(name: str, cells: Any) -> np.ndarray:
     return numbers[column.codes]
 
 
+def _parsed(text: str) -> float | None:
+    grouped = _GROUPED.fullmatch(text)
+    return as_number(text.replace(grouped[1], "") if grouped else text)
+
+
 def _number(value: Value) -> float:
     """NaN for the mark of an empty cell, and infinity for what is no number."""
     try:
         return float(value)
     except ValueError:
-        number = math.nan if is_mark(value) else as_number(value)
+        number = math.nan if is_mark(value) else _parsed(str(value))
         return math.inf if number is None else number

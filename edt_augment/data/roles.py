@@ -18,6 +18,8 @@ MOST_GUESSED_VALUES = 100
 FILL_COLUMNS = ("generated", "source_image")
 # The column that names, for each row, the columns whose value a model gave.
 MODEL_MARK = "model_labelled"
+# What a discovered column is called, alone or after the domain that it parts.
+LOOK = "look"
 # The column in which annotation files give the class of each of an image's objects.
 OBJECTS = "objects"
 MEASUREMENT = "looks like a measurement"
@@ -92,10 +94,11 @@ def is_unit(name: str, column: Column, domains: Iterable[Column]) -> bool:
     """Whether rows that share a value show one thing, going by the name or by nesting in a domain."""
     if len(column) < 2 or column.counts.max() < 2 or is_named_as_size(name):
         return False
-    return is_named_as_subject(name) or any(_is_nested(column, domain) for domain in domains)
+    return is_named_as_subject(name) or any(is_nested(column, domain) for domain in domains)
 
 
-def _is_nested(column: Column, domain: Column) -> bool:
+def is_nested(column: Column, domain: Column) -> bool:
+    """Whether each value of `column` evidently belongs to one value of `domain`."""
     if is_mostly_empty(domain):
         # Among a few rows, a column of many values never repeats, and so contradicts nothing.
         codes = column.codes[domain.codes != EMPTY]
@@ -128,7 +131,9 @@ def never_a_factor(name: str, column: Column) -> str | None:
 
 def too_fine(name: str, column: Column) -> str | None:
     """Why a column's values are too many or too rare to be taken for a domain's, if so."""
-    if len(column) <= FEW_VALUES:
+    # In the few rows that have one, any domain's values are rare.
+    is_sampled = is_mostly_empty(column) and is_named_as_domain(name)
+    if len(column) <= (MOST_GUESSED_VALUES if is_sampled else FEW_VALUES):
         return None
     if _ID_WORDS & set(name_words(name)):
         return "looks like an id"

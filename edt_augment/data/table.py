@@ -350,7 +350,7 @@ def _table(
         incomplete=every.select(~whole),
         length=len(next(iter(raw.values()))),
         generated=generated_rows(raw),
-        model_labelled=model_marks(raw, [factor.name for factor in factors]),
+        model_labelled=model_marks(raw, [factor.name for factor in factors], roles["labels"]),
         numbers={readings.factors[name].name: found for name, found in readings.numbers.items()},
         tags={readings.factors[name].name: found for name, found in readings.tags.items()},
         **roles,

@@ -28,6 +28,7 @@ _SEPARATORS = re.compile("[;|,]")
 # A cell gets at least this many images to be matched on, if twice as many have its tag.
 _ENOUGH = 48
 _ROUNDS = 4
+_MOST_SLIPS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,8 +227,23 @@ def is_binary(column: Column | None) -> bool:
     )
 
 
+def require_no_slip(name: str, column: Column) -> None:
+    """Raise if a column would hold only yes and no, but for a few cells that are no class number either."""
+    odd = [
+        code
+        for code, value in enumerate(column.values)
+        if _key(value) not in TICKS | BLANKS and not is_mark(value) and as_number(value) is None
+    ]
+    if odd and column.counts[odd].sum() <= _MOST_SLIPS * len(column.codes):
+        raise EdtError(
+            f"Column {name!r} holds yes and no, but row {np.argmax(column.codes == odd[0]) + 1:,} has "
+            f"{column.values[odd[0]]!r}. Correct it, or leave the cell empty."
+        )
+
+
 def _key(value: Value) -> str:
-    return name_key(value).removesuffix(".0")
+    number = as_number(value)
+    return name_key(value) if number is None else f"{number:g}"
 
 
 def from_columns(columns: Mapping[str, Column]) -> Tags:

@@ -13,14 +13,13 @@ from edt_augment._support.progress import Progress, silent
 from edt_augment.algebra import name_key
 from edt_augment.data import EMPTY, MODEL_MARK, ImageSource, SplitSpec, Table, as_columns, build_table
 from edt_augment.data.columns import as_list
-from edt_augment.data.roles import is_model_mark
+from edt_augment.data.roles import LOOK, is_model_mark
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.looks import Looks
 from edt_augment.discovery.merging import tie
 from edt_augment.discovery.mixture import cell_totals
 from edt_augment.discovery.reading import MOST_VALUES, training_images
 
-LOOK = "look"
 # A named domain that is tied this strongly to the looks is what they show.
 _SAME = 0.6
 _SMALLEST_HIDDEN_SHARE = 0.1

@@ -25,7 +25,10 @@ def tables(rows):
     yield "Half unlabelled, 100 domains given", {"y": blanked(classes.clone(), 0.5), "camera": few}, "y"
     yield "A number, a tenth empty", {"y": blanked(text(rng.normal(size=rows)), 0.1), "camera": camera}, "y"
     draws = "t" + text((300 * rng.random(5 * rows) ** 2).astype(int))
-    lists = draws.reshape((rows, 5)).arr.to_list().list.head(pl.Series(rng.integers(6, size=rows)))
+    frame = pl.DataFrame(
+        {"tags": draws.reshape((rows, 5)).arr.to_list(), "count": rng.integers(6, size=rows)}
+    )
+    lists = frame.select(pl.col("tags").list.head(pl.col("count"))).to_series()
     yield "Up to 5 of 300 tags, as text", {"y": lists.list.join(";"), "camera": camera}, "y"
     yield "The same, as lists", {"y": lists, "camera": camera}, "y"
     columns = {f"t{tag}": text((rng.random(rows) < 0.1).astype(int)) for tag in range(14)}

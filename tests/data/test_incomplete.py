@@ -117,3 +117,12 @@ def test_a_split_called_unlabelled_is_trained_on_without_its_labels():
     split = ["train"] * 3 + ["unlabeled"] * 2 + ["test_unlabeled"] * 3
     table = build_table(TABLE | {"split": split}, label="kind")
     assert (table.factors[0].values, table.unlabelled.rows.tolist()) == (("cat", "dog"), [3, 4])
+
+
+@pytest.mark.parametrize(("name", "values"), [("camera", 40), ("origin", 4)])
+def test_a_domain_on_few_rows_may_have_rare_values_and_rare_classes(name, values):
+    columns = {
+        "kind": np.arange(3000) % 1000,
+        name: [row % values if row < 100 else None for row in range(3000)],
+    }
+    assert build_table(columns, label="kind").learned == (name,)

@@ -176,3 +176,16 @@ def test_minus_one_marks_an_unlabelled_image_unless_targets_may_be_negative():
     table = build_table(columns, label="y")
     assert len(table.unlabelled) == len(code_table(columns, table.factors, labels=["y"]).unlabelled) == 1
     assert not len(build_table(columns | {"y": [-1, *NUMBERS[1:] - 2]}, label="y").unlabelled)
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", "\xa0,", "'."])
+def test_thousands_marks_are_read_where_they_are_plain(marks):
+    numbers = (NUMBERS**7).round(2)
+    cells = [f"{number:,.2f}".translate(str.maketrans(",.", marks)) for number in numbers]
+    assert np.allclose(build_table({"y": cells, "camera": CAMERAS}, label="y").numbers["y"], numbers)
+
+
+def test_a_slip_in_a_column_of_0_and_1_is_named():
+    columns = {"p": HOT[:, 0], "q": HOT[:, 1], "r": [*HOT[1:, 2], "#DIV/0!"], "camera": CAMERAS}
+    with pytest.raises(EdtError, match="row 120 has '#DIV/0!'"):
+        build_table(columns, label="p,q,r")

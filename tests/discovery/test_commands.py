@@ -44,7 +44,7 @@ def test_looks_of_class_folders_are_shown_saved_renamed_and_reused(folders, tmp_
     source.check()
     table = build_table(columns)
     assert table.learned == ("lab",) and "paris" in table.factors[1]
-    assert table.model_labelled["lab"].all()
+    assert list(table.model_labelled) == ["lab"] and table.is_scorable.all()
 
 
 def test_fit_discovers(folders, capsys):
