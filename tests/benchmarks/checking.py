@@ -52,11 +52,11 @@ def checkpoint(folder, name, splits, split, kind):
     return path
 
 
-def check(name, splits, split, kind, folder):
+def check(name, splits, split, kind, folder, with_augmenter):
     """The command's JSON, and its CPU seconds. It is told no size, normalisation or order of classes."""
     training, held_out = load(name, splits, split, SETS[name][0], TRAINING, SEEN_TEST)
     augmenter = folder / f"{name}-{splits}-{split}.edt"
-    if not augmenter.exists():
+    if with_augmenter and not augmenter.exists():
         fit(training, split).save(augmenter)
     weights = checkpoint(folder, name, splits, split, kind)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()) as printed:
@@ -64,7 +64,8 @@ def check(name, splits, split, kind, folder):
         manifest = write_manifest(scratch, "val", pixels(held_out), table)
         start = time.process_time()
         with contextlib.suppress(SystemExit):
-            options = ["--model", "resnet18", "--checkpoint", weights, "--augmenter", augmenter]
+            options = ["--model", "resnet18", "--checkpoint", weights]
+            options += ["--augmenter", augmenter] * with_augmenter
             audit.main([manifest, "--label", "kind", *options, "--json"])
     return json.loads(printed.getvalue()), time.process_time() - start
 
@@ -73,11 +74,19 @@ def models(options):
     print("| Set | Split | Model | Leans | Pull | Generated cells | Size | Seconds |\n" + "|---" * 8 + "|")
     right = []
     for name, split, kind in product(options.sets, range(3), KINDS):
-        result, seconds = check(name, options.splits, split, kind, options.runs)
+        result, seconds = check(name, options.splits, split, kind, options.runs, options.augmenter)
         found = result["domains"]["domain"]
         pull = found["pull"] and f"{found['pull']['value']:.1%} ± {2 * found['pull']['error']:.1%}"
         made = [cell["accuracy"] for cell in found["cells"] if cell["source"] == "generated"]
-        row = name, split, kind, result["leans"], pull, made and f"{np.mean(made):.0%}", result["size"][0]
+        row = (
+            name,
+            split,
+            kind,
+            result["leans"],
+            pull,
+            f"{np.mean(made):.0%}" if made else "",
+            result["size"][0],
+        )
         print("|", " | ".join(map(str, row)), f"| {seconds:.0f} |", flush=True)
         right.append(bool(result["leans"]) == (kind == "plain"))
     print(f"\n{sum(right)} of {len(right)} are told rightly.")
@@ -168,7 +177,8 @@ def main():
     parser.add_argument("part", choices=["models", "labels"])
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
     parser.add_argument("--splits", default="step", choices=["step", "hub"])
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--augmenter", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--draws", type=int, default=4)
     parser.add_argument("--runs", type=Path, default=Path("runs/checking"), help="keeps models and features")
     options = parser.parse_args()
     options.runs.mkdir(parents=True, exist_ok=True)
