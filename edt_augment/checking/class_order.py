@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, Value
+from edt_augment.algebra import Factor, Value, value_key
 from edt_augment.checking.cells import cell_counts, class_accuracy
 from edt_augment.data.targets import class_numbers
 
@@ -23,7 +23,7 @@ def likely_orders(
         return [_given_order(label, outputs, classes)]
     orders: list[Any] = []
     names = (getattr(model, "pretrained_cfg", None) or {}).get("label_names") or ()
-    if len(names) == outputs and all(value in Factor("", tuple(names)) for value in label.values):
+    if len(names) == outputs and {*map(value_key, label.values)} <= {*map(value_key, names)}:
         return [_given_order(label, outputs, names)]
     numbers = class_numbers(label)
     are_numbers = all(number in label for number in numbers)

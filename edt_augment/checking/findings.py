@@ -82,7 +82,7 @@ class Finding:
 
     @cached_property
     def pull(self) -> Estimate | None:
-        return signs.pull(self.real, self._presence)
+        return self._pull(self.real)
 
     @cached_property
     def drop(self) -> Estimate | None:
@@ -90,8 +90,11 @@ class Finding:
 
     @cached_property
     def generated_pull(self) -> Estimate | None:
-        both = self.real.joined(self.generated)
-        return signs.pull(both, self._presence) if len(self.generated.right) else None
+        return self._pull(self.real.joined(self.generated)) if len(self.generated.right) else None
+
+    def _pull(self, outputs: Outputs) -> Estimate | None:
+        # A new site lowers the true class's score too, for another reason.
+        return signs.pull(outputs.select(self._presence.any(0)[outputs.domains]), self._presence)
 
     @cached_property
     def generated_drop(self) -> Estimate | None:

@@ -173,6 +173,8 @@ def picked(
 
     with shell.progress_bars() as bars:
         rows, notes = pick(table, budget, describe)
+    if not (model or encoder):
+        notes.append("A pretrained encoder picks better images to label, as in --encoder resnet18.a1_in1k.")
     return Picks(images, table, rows, "the model's own features" if model else describer.description), notes
 
 

@@ -186,6 +186,13 @@ def test_a_site_that_the_augmenter_lacks_is_scored_but_not_generated(plain, seen
     assert [found[shape, "grey"]["source"] for shape in ("circle", "star")] == ["real", None]
 
 
+def test_failing_at_a_new_site_is_no_pull(sound, seen, demo_augmenter):
+    noise = np.random.default_rng(0).integers(0, 256, seen[0].shape, np.uint8)
+    data = joined(seen, (noise, seen[1] | {"colour": ["grey"] * 108}))
+    check = edt.check_model(sound, *data, augmenter=demo_augmenter)
+    assert check.leans is None and "grey" in check.findings["colour"].evidence[-1]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
