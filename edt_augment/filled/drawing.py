@@ -45,17 +45,21 @@ def box_of(record: Record, size: Size) -> Sequence[float]:
     return record.get("bbox") or encoded_mask(masks_of([record], size)[0])["bbox"]
 
 
-def _runs(record: Record, size: Size) -> np.ndarray:
+def _runs(record: Record, size: Size) -> list[int]:
     shape = record.get("segmentation")
     if not isinstance(shape, dict):
+        polygons = [points for points in shape or () if len(points) > 4]
         # Points far outside would take memory in proportion to their distance.
-        cut = (it if abs(it).max() <= 2 * max(size) else clipped(it, size) for it in outlines_of(record))
-        if not (polygons := [outline.ravel().tolist() for outline in cut if len(outline) > 2]):
-            return np.array([size[0] * size[1]])
-        return _unpacked(run_lengths.merge(run_lengths.frPyObjects(polygons, *size))["counts"])
+        if not polygons or max(max(map(abs, points)) for points in polygons) > 2 * max(size):
+            cut = (clipped(outline, size) for outline in outlines_of(record))
+            polygons = [outline.ravel().tolist() for outline in cut if len(outline) > 2]
+        if not polygons:
+            return [size[0] * size[1]]
+        parts = run_lengths.frPyObjects(polygons, *size)
+        return _unpacked((parts[0] if len(parts) == 1 else run_lengths.merge(parts))["counts"])
     counts = shape["counts"]
-    runs = _unpacked(counts.encode()) if counts and isinstance(counts, str) else np.array(counts or [0])
-    if tuple(shape["size"]) != size or runs.min() < 0 or runs.sum() != size[0] * size[1]:
+    runs = _unpacked(counts.encode()) if isinstance(counts, str) else list(counts)
+    if tuple(shape["size"]) != size or sum(runs) != size[0] * size[1] or min(runs) < 0:
         raise EdtError(
             f"The mask of the annotation with id {record.get('id')!r} is damaged: it does not cover "
             f"{size[1]} x {size[0]} pixels. Export it again."
@@ -63,15 +67,20 @@ def _runs(record: Record, size: Size) -> np.ndarray:
     return runs
 
 
-def _unpacked(text: bytes) -> np.ndarray:
+def _unpacked(text: bytes) -> list[int]:
     """Compressed run lengths. pycocotools unpacks them only into whole images.
 
-    A character holds 5 bits of a signed number, the lowest first, and a 6th that says whether more follow.
-    From the fourth on, a number is the difference from the run before the last.
+    Counted from "0", a character holds 5 bits of a signed number, the lowest first, and a 6th that says
+    whether more follow. From the fourth on, a number is the difference from the run before the last.
     """
-    codes = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")
-    starts = np.append(0, np.flatnonzero(codes[:-1] < 32) + 1)
-    shifts = 5 * (np.arange(len(codes)) - starts.repeat(np.append(starts[1:], len(codes)) - starts))
-    runs = np.add.reduceat(((codes & 31) - 32 * (codes >> 4 == 1)) << shifts, starts)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    runs: list[int] = []
+    number = shift = 0
+    for character in text:
+        code = character - 48
+        if code >= 32:
+            number, shift = number + (code - 32 << shift), shift + 5
+            continue
+        number += (code if code < 16 else code - 32) << shift
+        runs.append(number + runs[-2] if len(runs) > 2 else number)
+        number = shift = 0
     return runs

@@ -30,7 +30,7 @@ from tests.benchmarks.public_data import archive
 
 CLASSES, SIDE, DIGIT, STRIDE = 10, 48, 20, 8
 TRAINING_IMAGES, TEST_IMAGES = 2000, 500
-STEPS, BATCH = 700, 32
+STEPS, BATCH = 500, 32
 # Camera c sees classes 2c, 2c + 1 and 2c + 2 (mod 10).
 SEEN = (np.arange(CLASSES) - 2 * np.arange(CAMERAS)[:, None]) % CLASSES < 3
 

@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
+from itertools import cycle
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +73,9 @@ class YoloFolder(Instances):
             return b""
 
     def records(self, row: int, size: Size) -> list[Record]:
-        scale, records = np.array(size[::-1]), []
+        scale, records = size[::-1], []
         for _, number, values in self._lines(row):
-            left, top, right, bottom = np.array(self._edges(values)) * np.tile(scale, 2)
+            left, top, right, bottom = map(mul, self._edges(values), cycle(scale))
             record: Record = {"category_id": number, "bbox": [left, top, right - left, bottom - top]}
             if self.pose:
                 points = np.reshape(values[4:], self.pose)
@@ -81,7 +83,7 @@ class YoloFolder(Instances):
                 marks = points[:, 2] if self.pose[1] == 3 else 2 * (points.any(1) & (points >= 0).all(1))
                 record["keypoints"] = np.column_stack([points[:, :2] * scale, marks]).ravel().tolist()
             elif len(values) > 4:
-                record["segmentation"] = [(np.reshape(values, (-1, 2)) * scale).ravel().tolist()]
+                record["segmentation"] = [list(map(mul, values, cycle(scale)))]
             records.append(record)
         return records
 
