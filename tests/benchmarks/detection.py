@@ -24,7 +24,7 @@ from torchvision.ops import batched_nms, box_convert, masks_to_boxes
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 import edt_augment as edt
-from edt_augment.commands import fill, fit
+from edt_augment.commands import fit
 from tests.benchmarks.cameras import CAMERAS, Responses, record, split_scenes
 from tests.benchmarks.public_data import archive
 
@@ -189,14 +189,12 @@ def measure(folder, seed):
     data, augmenter, start = folder / "tied/annotations.json", folder / "cameras.edt", time.process_time()
     family = command(fit.main, data, "--out", augmenter, "--seed", seed)["factors"]["camera"]["family"]
     print(f"seed {seed}: {family}, fitted in {time.process_time() - start:.0f} s", flush=True)
-    command(fill.main, data, augmenter, "--out", folder / "filled", "--seed", seed, "--workers", 0)
     images, table = edt.read_data(data)
     sets = {
         "plain": lambda: loaded(folder / "tied"),
         "FilledDataset": lambda: edt.FilledDataset(
             images, augmenter, table, lambda image, target: (pil_to_tensor(image), target), seed=seed
         ),
-        "edt-fill": lambda: loaded(folder / "filled"),
         "every combination": lambda: loaded(folder / "every"),
     }
     rows = {}
