@@ -37,7 +37,7 @@ class Filler:
         self.tag_axis = next(map(table.grid.axis, table.tags), None)
         sources, cells = table.tag_cells
         self.grid = Grid(table.factors, cells) if table.tags else table.grid
-        islands = {name: augmenter.grid.components(name) for name in augmenter.learned}
+        islands = {name: augmenter.grid.fitted_components(name) for name in augmenter.learned}
         self.reach = LinkedGrid(self.grid, islands).reach(augmenter.learned)
         self._islands = [islands.get(factor.name, np.arange(len(factor))) for factor in table.factors]
         self._label_axes = [self.grid.axis(name) for name in table.labels]

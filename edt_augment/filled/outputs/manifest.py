@@ -2,10 +2,8 @@
 
 import csv
 import io
-import json
-import os
 from collections.abc import Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,10 @@ from edt_augment._support.errors import EdtError
 from edt_augment.data.annotations.base import Size
 from edt_augment.data.roles import FILL_COLUMNS
 from edt_augment.data.spreadsheets import as_cell
+from edt_augment.data.writing import cell_text, relative_files
 from edt_augment.filled.outputs.values import written_columns
 from edt_augment.filled.plan import FillPlan
 from edt_augment.kernels.placement import Placement
-
-_as_cell = lru_cache(4096, typed=True)(as_cell)
 
 
 class ManifestOutput:
@@ -65,7 +62,7 @@ class ManifestOutput:
         files = self.real_files + list(map(self.file, range(len(self.plan.sources))))
         sources = values.pop(FILL_COLUMNS[1])
         writer.writerows(
-            zip(files, *(map(_as_text, column) for column in values.values()), sources, strict=True)
+            zip(files, *(map(cell_text, column) for column in values.values()), sources, strict=True)
         )
         return {self.index: text.getvalue().encode(errors="surrogateescape")}
 
@@ -100,22 +97,4 @@ class ManifestOutput:
         plan = self.plan
         if plan.copies:
             return [plan.file(job) for job in range(len(plan.sources), len(plan))]
-        out = plan.out.resolve()
-
-        @cache
-        def relative(folder: str) -> str:
-            real = Path(folder).resolve()
-            start = Path(os.path.relpath(real, out) if real.anchor == out.anchor else real).as_posix()
-            # With "./" in front, a name such as "=1.png" is no formula.
-            return start if start.startswith((".", real.anchor)) else f"./{start}"
-
-        paths = (os.path.split(plan.source.items[row]) for row in self.rows.tolist())
-        return [f"{relative(folder)}/{name}" for folder, name in paths]
-
-
-def _as_text(value: object) -> str:
-    return (
-        ""
-        if value is None
-        else _as_cell(json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value)
-    )
+        return relative_files(map(plan.source.items.__getitem__, self.rows.tolist()), plan.out)
