@@ -28,6 +28,7 @@ _SEPARATORS = re.compile("[;|,]")
 # A cell gets at least this many images to be matched on, if twice as many have its tag.
 _ENOUGH = 48
 _ROUNDS = 4
+_TEXTS_LOOKED_AT = 20_000
 _MOST_SLIPS = 0.05
 
 
@@ -144,10 +145,7 @@ def from_lists(name: str, cells: Any) -> Tags:
         flat = list(chain.from_iterable(cell for cell, size in zip(lists, lengths, strict=True) if size > 0))
     entries = encode(flat) if len(flat) else Column([], np.zeros(0, np.int64))
     if entries is None or (lengths < 0).all() or any(isinstance(v, float) and v % 1 for v in entries.values):
-        raise EdtError(
-            f"Column {name!r} holds records, nested lists or lists of fractions. Give each image a class, "
-            "a number or a list of tags in it; several numbers take a column each."
-        )
+        raise _not_tags(name)
     rows, width = np.arange(len(lengths)).repeat(lengths.clip(0)), int(lengths.max())
     if width > 1 and np.isin(lengths, [EMPTY, width]).all() and set(map(as_number, entries.values)) <= {0, 1}:
         ticked = np.array([*(as_number(value) == 1 for value in entries.values), False])[entries.codes]
@@ -156,9 +154,17 @@ def from_lists(name: str, cells: Any) -> Tags:
     return _counted(rows, entries.merged(), lengths >= 0, name)
 
 
+def _not_tags(name: str) -> EdtError:
+    return EdtError(
+        f"Column {name!r} holds records, nested lists or lists of fractions. Give each image a class, a "
+        "number or a list of tags in it; several numbers take a column each."
+    )
+
+
 def holds_tags(column: Column) -> bool:
     """Whether text is evidently lists of tags, and not names that hold a comma, or the levels of a tree."""
-    texts = [value for value in column.values if isinstance(value, str) and not is_mark(value)]
+    values = column.values[:_TEXTS_LOOKED_AT]
+    texts = [value for value in values if isinstance(value, str) and not is_mark(value)]
     separator = _separator(texts)
     if texts and all(map(_PRINTED_LIST.fullmatch, texts)):
         lists = list(map(_printed_entries, texts))
@@ -190,9 +196,14 @@ def _printed_entries(text: str) -> list[Value]:
 
 def from_text(name: str, column: Column, known: Factor | None = None) -> Tags:
     """An empty cell is an image with no tag. Only the word "unlabelled" makes an unlabelled one."""
-    texts = [str(value) for value in column.values]
+    import polars as pl
+
+    texts = list(map(str, column.values))
     separator = _separator(texts) or " "
-    pieces = {name_key(part) for text in texts for part in text.split(separator)}
+    series = pl.Series(texts, dtype=pl.String)
+    split = series.str.split(separator)
+    distinct = split.explode().drop_nulls().unique().to_list()
+    pieces = set(map(name_key, distinct))
 
     def parts(text: str) -> Sequence[Value] | None:
         if known and text in known:
@@ -208,13 +219,23 @@ def from_text(name: str, column: Column, known: Factor | None = None) -> Tags:
         tags = _SEPARATORS.split(part)
         return tags if len(tags) == 1 or pieces.issuperset(map(name_key, tags)) else [part]
 
-    lists = list(map(parts, texts))
-    blank = column.codes == EMPTY
+    # Most texts need only be split, which polars does several times as fast.
+    whole = [
+        *(part for part in distinct if is_mark(part, surely=True)),
+        *map(str, known.values if known else ()),
+    ]
+    is_odd = series.is_in(whole) | series.str.contains_any([mark for mark in ";|,([" if mark != separator])
+    odd = np.flatnonzero(is_odd.to_numpy())
     # Where `[]` says that there is no tag, an empty cell says that nobody has looked.
-    if blank.any():
-        lists.append(None if texts and all(map(_PRINTED_LIST.fullmatch, texts)) else [])
-    distinct = from_lists(name, lists)
-    return replace(distinct, counts=distinct.counts[np.where(blank, len(texts), column.codes)])
+    empty: list[Value] | None = None if texts and all(map(_PRINTED_LIST.fullmatch, texts)) else []
+    lists = [*(parts(texts[place]) for place in odd), empty]
+    if any(isinstance(tag, float) for tags in lists for tag in tags or ()):
+        raise _not_tags(name)
+    places = np.append(np.arange(len(texts)), len(texts) + len(odd))
+    places[odd] = len(texts) + np.arange(len(odd))
+    return from_lists(
+        name, pl.concat([split, pl.Series(lists, dtype=split.dtype)]).gather(places[column.codes])
+    )
 
 
 def is_binary(column: Column | None) -> bool:
