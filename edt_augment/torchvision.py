@@ -91,6 +91,9 @@ class RandomFactorAction(v2.Transform):
     def forward(self, *inputs: Any) -> Any:
         if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
             raise EdtError("TorchScript's exporter lacks operators for this. Export with dynamo=True.")
+        if torch.compiler.is_exporting() and len(inputs) == 1 and _is_open_batch_of_one(image := inputs[0]):
+            # Many operators treat a batch of one apart, which would fix the graph at that size unannounced.
+            return super().forward(torch.cat([image, image.new_zeros(1, *image.shape[1:])]))[:-1]
         return super().forward(*_mark_leaves(inputs))
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
@@ -194,6 +197,12 @@ def _is_lone_image(leaves: Sequence[Any]) -> bool:
     return len(leaves) == 1 and (type(leaves[0]) is Tensor or isinstance(leaves[0], PIL.Image.Image))
 
 
+def _is_open_batch_of_one(image: Any) -> bool:
+    """Whether it is torch.export's example of one image, which stands for a batch of any size."""
+    size = image.shape[0] if isinstance(image, Tensor) and image.ndim == 4 else None
+    return isinstance(size, torch.SymInt) and size.node.hint == 1
+
+
 def _is_image(leaf: Any) -> bool:
     return isinstance(leaf, (Tensor, PIL.Image.Image, _Array)) and not isinstance(leaf, _ANNOTATIONS)
 
@@ -201,11 +210,18 @@ def _is_image(leaf: Any) -> bool:
 def _plain(image: Any) -> Any:
     if type(image) is _Array:
         return image.array
-    return image.as_subclass(Tensor) if isinstance(image, Tensor) and type(image) is not Tensor else image
+    return image.as_subclass(Tensor) if _is_subclass(image) else image
+
+
+def _is_subclass(image: Any) -> bool:
+    """Whether it is a tensor of a user's own type. What torch.export passes stands for a plain one."""
+    if type(image) is Tensor or not isinstance(image, Tensor):
+        return False
+    return isinstance(image, tv_tensors.TVTensor) or not torch.compiler.is_exporting()
 
 
 def _in_type_of(result: Any, given: Any) -> Any:
-    if type(given) is Tensor or not isinstance(given, Tensor):
+    if not _is_subclass(given):
         return result
     if isinstance(given, tv_tensors.TVTensor):
         return tv_tensors.wrap(result, like=given)

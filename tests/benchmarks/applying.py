@@ -17,13 +17,16 @@ import numpy as np
 import torch
 
 import edt_augment as edt
-from tests.benchmarks.handmade import handmade
+from edt_augment.families.look import LookFamily
+from edt_augment.kernels.look import looks_of
+from edt_augment.model.actions import Actions
+from tests.benchmarks.handmade import dial, handmade
 from tests.benchmarks.public_data import archive
 
 APPLY = ["-m", "edt_augment.commands.apply"]
 # Between them, every kernel. A "+" joins factors.
 LARGE_FORMS = ["curves and matrix", "mirrored warp+gain+levelled", "object warp+table", "network"]
-EXPORTED_FORMS = ["mirrored warp+gain and offset+levelled", "object warp+table", "network+curves and matrix"]
+EXPORTED_FORMS = ["object warp+table", "network+mirrored warp+gain and offset+levelled"]
 
 
 def process(*arguments):
@@ -127,16 +130,32 @@ def large(options):
             print(f"{suffix}, {forms}: {seconds:.1f} s, {peak - 3 * side**2 / 1e9:.2f} GB beyond its pixels")
 
 
+def looks():
+    """An augmenter whose look family also makes the typical image."""
+    made = handmade("matrix")
+    family = LookFamily(made.factors[1], 3, donors=1, alone=True)
+    family.looks.copy_(looks_of(torch.rand(5, 3, 8, 8) * torch.rand(5, 3, 1, 1))[:, None])
+    return edt.Augmenter(made.grid, made.labels, Actions({1: family}, {1: made.reader("matrix")}), 3)
+
+
 def onnx(options):
     import onnxruntime
 
     from edt_augment.torchvision import RandomFactorAction
 
-    for forms in options.forms or ["scanner", *EXPORTED_FORMS]:
+    for forms in options.forms or ["scanner", "continuous+look", *EXPORTED_FORMS]:
         if forms == "scanner":
             path, *patches = scanners(options.runs)
             transform = RandomFactorAction(path, {"scanner": "hamamatsu"})
             images = torch.from_numpy(np.concatenate([each[:8] for each in patches])).movedim(3, 1) / 255
+            # At another size than the fit's, the filter has more to work out.
+            images = torch.nn.functional.interpolate(images, 160, mode="bilinear")
+        elif forms == "continuous+look":
+            transform = torch.nn.Sequential(
+                RandomFactorAction(dial("matrix"), {"matrix": 0.3}),
+                RandomFactorAction(looks(), {"matrix": "b"}),
+            )
+            images = torch.rand(16, 3, 44, 50) * torch.rand(16, 3, 1, 1)
         else:
             reading = (
                 {"follows": True} if "object" in forms else {"averaged": "network" in forms, "layout": True}

@@ -130,7 +130,8 @@ class UNet(nn.Module):
     def forward(self, images: Tensor, source: Tensor, target: Tensor, moves: bool = True) -> Edit:
         """The edit for (B, C, H, W) images whose sides are multiples of STRIDE. It is always float32."""
         embedding, common_flow = self.embedding(source, target)
-        grid = coordinates(images.shape[2], images.shape[3], images.device).expand(len(images), -1, -1, -1)
+        grid = coordinates(images.shape[2], images.shape[3], images.device)
+        grid = grid.expand(images.shape[0], -1, -1, -1)
         inputs = torch.cat([4 * images - 2, 2 * grid], 1).contiguous(memory_format=torch.channels_last)
         finest = features = (self.stem(inputs) + self.stem_shift(embedding)[:, :, None, None]).relu_()
         skips = []
