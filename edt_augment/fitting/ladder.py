@@ -147,7 +147,7 @@ class Ladder:
         # With nothing to match images on, a difference in looks may be one of content.
         is_real = self.chosen or (self.changes_images and len(self.evidence.factors) > 1)
         suits = not (self.evidence.exact or self.evidence.factor.scale)
-        suits = suits and self.content is Content.ALIKE
+        suits = suits and self.content is not Content.UNLIKE
         return bool(is_real and suits and (traces.shortcut_left or 0.0) > LITTLE)
 
     def _try_look(self, without: Traces, sample: Sample) -> Traces:
@@ -160,9 +160,9 @@ class Ladder:
         drawn = judge.score(lambda x, old, new: family(x, old, new, torch.rand(len(x))), family.pointwise)
         if drawn.erases or without.beats(traces) or not traces.keeps_class(without):
             return without
-        # Where a colour map was found, the spread around it is wanted. Without one, the look must help.
+        # Around a colour map between like scenes, the spread is wanted. Otherwise the look must help.
         is_closer = drawn.value < judge.family_gain * so_far.value and judge.is_clear(so_far - drawn)
-        if alone and not (traces.beats(without) or is_closer):
+        if (alone or self.content is not Content.ALIKE) and not (traces.beats(without) or is_closer):
             return without
         self.attempts.append(Attempt(family, drawn))
         self.chosen, self.best = family, self.attempts[-1]
@@ -180,7 +180,7 @@ class Ladder:
         """Whether another round is worth its time."""
         if self.best is None:
             return self.changes_images and self.content is not Content.UNLIKE
-        if (self.finish and self.finish.settles) or (self.traces.suffice and not self.evidence.exact):
+        if (self.finish and self.finish.settles) or (self.traces.are_mild and not self.evidence.exact):
             return False
         spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
         poor = spills or self.unexplained() > self.judge.poor

@@ -44,10 +44,10 @@ class Traces:
     class_kept: float | None
 
     @property
-    def suffice(self) -> bool:
-        """Whether filling with such images leaves a model little to go wrong by."""
+    def are_mild(self) -> bool:
+        """Whether the class survives, and the head can deal with what is left of the source."""
         kept = self.class_kept is None or self.class_kept >= SURVIVES
-        return kept and self.shortcut_left is not None and self.shortcut_left <= LITTLE
+        return kept and self.shortcut_left is not None and self.shortcut_left <= MUCH
 
     def beats(self, other: "Traces") -> bool:
         """Whether it leaves clearly less of the shortcut, while the class survives."""
