@@ -7,9 +7,12 @@ import torch
 import edt_augment as edt
 from edt_augment._support.progress import silent
 from edt_augment.data import build_table, open_images
+from edt_augment.families import FAMILIES
 from edt_augment.fitting.colour.forms import Forms
 from edt_augment.fitting.content import Content, compare_content
+from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.judges import CellJudge
+from edt_augment.fitting.ladder import choose_families
 from edt_augment.fitting.sampling import draw_sample
 from tests.benchmarks.known_tasks import as_bytes
 from tests.benchmarks.shared_content import stain
@@ -38,12 +41,13 @@ def evidence_of(first, second, **columns):
 
 def test_glass_stays_clear_where_one_site_has_more_tissue():
     rng = np.random.default_rng(0)
-    images = as_bytes(np.concatenate([tiles(rng, 0.3, 0.7), stain(tiles(rng, 0.6, 1))]))
-    augmenter = edt.fit(images, {"site": SITES})
-    figures = augmenter.summary["factors"]["site"]
-    assert figures["family"] == "colour" and "different amounts" in figures["verdict"]
-    new = tiles(rng, 0.3, 0.7)
-    moved = augmenter.apply(as_bytes(new), {"site": 1}, {"site": 0}) / 255
+    evidence = evidence_of(tiles(rng, 0.3, 0.7), stain(tiles(rng, 0.6, 1)))
+    ladder = choose_families({"site": evidence}, FAMILIES, FitContext())["site"]
+    assert (ladder.content, ladder.chosen.name) == (Content.IN_OTHER_SHARES, "colour")
+    new, codes = tiles(rng, 0.3, 0.7), torch.zeros(COUNT).long()
+    moved = (
+        ladder.chosen(torch.from_numpy(new).float().movedim(-1, 1), codes, codes + 1).movedim(1, -1).numpy()
+    )
     assert np.abs(moved - stain(new)).mean() < 0.25 * np.abs(new - stain(new)).mean()
 
 
