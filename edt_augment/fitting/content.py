@@ -84,8 +84,7 @@ class SharedColourJudge(Judge):
     """
 
     metric = "distance between shared colours"
-    # Nothing slower is tried, since it would learn to paint the missing content.
-    solved, negligible, poor, useless = 0.03, 0.02, 1.0, 0.7
+    solved, negligible, poor, useless = 0.03, 0.02, 0.5, 0.7
 
     def __init__(self, evidence: Evidence) -> None:
         self.clouds = MatchedClouds(Links.of(evidence))

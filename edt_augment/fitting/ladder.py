@@ -170,6 +170,9 @@ class Ladder:
 
     def add_detail(self) -> None:
         """End `chosen` with a change of sharpness and noise, if the values differ in those."""
+        # Other content has other textures, which would pass for another sharpness.
+        if self.content is not Content.ALIKE:
+            return
         self.finish = finished(self.chosen, self.evidence, self.train, self.held_out, self.judge)
         if self.finish:
             self.attempts.append(Attempt(self.finish.family, self.finish.score))
@@ -178,8 +181,10 @@ class Ladder:
     @property
     def wants_more(self) -> bool:
         """Whether another round is worth its time."""
+        if self.content is not Content.ALIKE:
+            return self.changes_images and self.content is Content.IN_OTHER_SHARES and not self.attempts
         if self.best is None:
-            return self.changes_images and self.content is not Content.UNLIKE
+            return self.changes_images
         if (self.finish and self.finish.settles) or (self.traces.are_mild and not self.evidence.exact):
             return False
         spills = self.best.score.spill > self.judge.most_spill * self.judge.baseline.value
