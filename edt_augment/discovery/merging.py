@@ -56,7 +56,8 @@ class Groups:
 
     def __init__(self, features: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> None:
         self.features, self.classes = features, classes
-        self.of = np.unique(groups, return_inverse=True)[1]
+        _, self._firsts, self.of = np.unique(groups, return_index=True, return_inverse=True)
+        self._clear: dict[tuple[int, ...], bool] = {}
         self.sizes = np.bincount(self.of)
         self.members = members = np.eye(len(self.sizes))[self.of]
         self._means = means = members.T @ features / self.sizes[:, None]
@@ -90,9 +91,14 @@ class Groups:
 
     def are_clear(self, pair: list[int]) -> bool:
         """Whether hardly an image of one could be taken for the other's, whatever its class."""
-        inside = np.isin(self.of, pair)
-        members = (self.of[inside, None] == pair).astype(float)
-        return Mixture(self.features[inside], self.classes[inside], members).separation >= _CLEAR
+        # Groups only grow, so a first image and a size name one. Most pairs outlast a join.
+        key = (*self._firsts[pair].tolist(), *self.sizes[pair].tolist())
+        if key not in self._clear:
+            inside = np.isin(self.of, pair)
+            members = (self.of[inside, None] == pair).astype(float)
+            mixture = Mixture(self.features[inside], self.classes[inside], members)
+            self._clear[key] = mixture.separation >= _CLEAR
+        return self._clear[key]
 
     @cached_property
     def _cell_means(self) -> list[np.ndarray]:
@@ -124,7 +130,9 @@ class Groups:
         return cdist(places, places, "chebyshev")
 
     def joined(self, first: int, second: int) -> "Groups":
-        return Groups(self.features, self.classes, np.where(self.of == second, first, self.of))
+        groups = Groups(self.features, self.classes, np.where(self.of == second, first, self.of))
+        groups._clear = self._clear
+        return groups
 
 
 def merge_modes(

@@ -137,3 +137,10 @@ def test_laboratories_are_found_but_not_in_one_alone(public_data):
     assert 4 <= found.max() + 1 <= 6
     assert counts(found, labs).max(1).sum() > 0.97 * len(labs)
     assert (domain_codes(images[labs == 0], labels[labs == 0], None, "none", 0) == -1).all()
+
+
+def test_a_site_with_only_unlabelled_images_is_a_look_if_it_is_far_from_the_others():
+    images, shapes, tints = tinted([*RING, (0, "sand"), (1, "sand")])
+    images[150:] //= 5
+    names = discover(images, shapes[:150] + [None] * 50, "Found 4")
+    assert same_groups(names, tints)
