@@ -117,7 +117,7 @@ class Audit:
         joint = Grid([self.grid.factors[axis] for axis in axes], self.grid.seen[:, axes], self.grid.counts)
         share = joint.counts / joint.counts.sum()
         by_label, by_domain = (np.bincount(codes, share) for codes in joint.seen.T)
-        classes, domains = np.count_nonzero(by_label), np.count_nonzero(by_domain)
+        classes, domains = int(np.count_nonzero(by_label)), int(np.count_nonzero(by_domain))
         phi_squared = (share**2 / (by_label[joint.seen[:, 0]] * by_domain[joint.seen[:, 1]])).sum() - 1
         best = np.zeros(len(by_domain))
         np.maximum.at(best, joint.seen[:, 1], share / by_label[joint.seen[:, 0]])

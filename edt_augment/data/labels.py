@@ -179,8 +179,8 @@ def read_named(
     for name in free:
         if name in readings.numbers:
             readings.forget_minus_one(name)
-    if not labels and (name := _evident_label(readings, bool(learned), pairing)):
-        return readings, (name,)
+    if not labels and (found := _evident_label(readings, bool(learned), pairing)):
+        return readings, (found,)
     if len(readings.tags) > 1:
         raise EdtError(
             f"{listing(readings.tags)} all hold tags. Name one as the label, or join them into one."

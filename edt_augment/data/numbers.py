@@ -47,14 +47,10 @@ def holds_measurements(name: str, column: Column) -> bool:
 
 def may_be_quantity(column: Column) -> bool:
     """Whether whole numbers are too scattered to be evidently the numbers of classes."""
-    numbers = [as_number(value) for value in column.values[:_VALUES_LOOKED_AT]]
-    is_rare = 3 * len(column) > column.counts.sum()
-    return (
-        is_rare
-        and len(numbers) > roles.FEW_VALUES
-        and None not in numbers
-        and np.ptp(numbers) > 2 * len(column)
-    )  # type: ignore[arg-type]
+    if len(column) <= roles.FEW_VALUES or 3 * len(column) <= column.counts.sum():
+        return False
+    numbers = np.array([as_number(value) for value in column.values[:_VALUES_LOOKED_AT]], float)
+    return bool(np.ptp(numbers) > 2 * len(column))
 
 
 def is_measured_finely(cells: Any) -> bool:
