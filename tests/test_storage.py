@@ -13,6 +13,7 @@ from edt_augment._support.limits import MAX_EDT_BYTES
 from edt_augment.demo import demo_data
 from edt_augment.model.storage import FORMAT_VERSION, checksum
 from edt_augment.sampler import Sampler
+from tests.files.make_version_3 import outcomes
 
 FILES = Path(__file__).parent / "files"
 
@@ -175,3 +176,32 @@ def test_files_of_every_released_version_give_the_pixels_they_gave(version):
             assert np.abs(moved.astype(int) - expected[name]).max() <= 2, name
             logits = augmenter.reader(name)(torch.from_numpy(image).movedim(-1, 0)[None] / 255)
             np.testing.assert_allclose(logits, expected[f"{name} logits"], atol=1e-3, err_msg=name)
+
+
+def test_the_version_3_file_gives_the_pixels_and_the_draws_it_gave():
+    """It has looks, detail, a continuous factor, tags and provenance."""
+    augmenter = edt.load(FILES / "version-3.edt")
+    with np.load(FILES / "version-3.npz") as expected:
+        results = outcomes(augmenter, expected["image"])
+        assert {*results, "image"} == set(expected)
+        for name, result in results.items():
+            tolerance = 1e-2 if name.endswith("logits") else 2
+            np.testing.assert_allclose(result.astype(float), expected[name], atol=tolerance, err_msg=name)
+            assert not np.array_equal(result, expected["image"]), name
+    assert augmenter.summary["provenance"]["seed"] == 0
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_file_of_any_version_is_saved_whole_in_the_present_one(version, tmp_path):
+    old = edt.load(FILES / f"version-{version}.edt")
+    old.save(tmp_path / "new.edt")
+    with safetensors.safe_open(tmp_path / "new.edt", "pt") as file:
+        assert json.loads(file.metadata()["edt"])["version"] == FORMAT_VERSION
+    new = edt.load(tmp_path / "new.edt")
+    assert (new.factors, new.labels, new.summary, repr(new)) == (
+        old.factors,
+        old.labels,
+        old.summary,
+        repr(old),
+    )
+    torch.testing.assert_close(new.state_dict(), old.state_dict(), atol=0, rtol=0)

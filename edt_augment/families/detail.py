@@ -43,7 +43,8 @@ MEAN_SLOPE = 0.7
 COARSE = 4
 # An action takes noise away if busy parts keep the first share of their extra power, and flat parts keep at
 # most the second of what all parts do. It then changes no pixel by more than so many times its usual change.
-EDGES_KEPT, FLAT_KEPT, NOISE_REACH, NO_LIMIT = 0.3, 0.75, 3.5, 100.0
+EDGES_KEPT, FLAT_KEPT = 0.3, 0.75
+TYPICAL_REACH, DRAWN_REACH, NO_LIMIT = 3.0, 5.0, 100.0
 KEPT_FILTERS = 1 << 14
 
 
@@ -64,7 +65,6 @@ class DetailFamily(Family):
         spectra_in, spectra_out: what a source's and a target's add up to is the log of the target's spectra
             over those of the image that comes in, after the chain's earlier parts.
         typical_in, typical_out: (V, C, F, F), whose product is the gain of the typical filter.
-        means: (V, C) each plane's mean, about which the typical filter may also change the contrast.
         response: (V, 3) coefficients of the quadratic in a channel's level that a value's noise follows.
         resized: (V, 2, features + 1) weights and a bias. An image of a source that is smaller, or larger,
             than the fitted ones was resized if its `detail_features` score above zero. If not, it is another
@@ -77,7 +77,6 @@ class DetailFamily(Family):
     cue = Cue.COLOURS
     most_steps = 8
     spectra: Tensor
-    means: Tensor
     response: Tensor
     resized: Tensor
     basis: Tensor
@@ -105,7 +104,6 @@ class DetailFamily(Family):
         if paired:
             self.typical_in = nn.Parameter(torch.ones(values, *spectrum))
             self.typical_out = nn.Parameter(torch.ones(values, *spectrum))
-        self.register_buffer("means", torch.zeros(values, channels))
         self.register_buffer("response", torch.eye(1, 3).repeat(values, 1))
         self.register_buffer("resized", torch.zeros(values, 2, feature_count(channels) + 1))
         self.register_buffer("basis", plane_basis(channels), persistent=False)
@@ -141,39 +139,36 @@ class DetailFamily(Family):
         power = ((whole - noise) / had).minimum(2 * lens.clamp_min(1)).clamp_min(1e-8)
         # Without pairs, the least squared error takes away more of a noisy source than a draw does.
         gains = power.sqrt() if drawn else typical if self.paired else power.minimum(lens) / lens.sqrt()
-        return gains if self.paired and not drawn else gains.masked_fill(rings == 0, 1), noise
+        return gains.masked_fill(rings == 0, 1), noise
 
     def filters(self, source: Tensor, target: Tensor, drawn: bool, zoom: int) -> tuple[Tensor, ...]:
-        """`Detail.taps` and `tone` for images resized by `ZOOMS[zoom]`; with noise, those of its `Grain`."""
+        """`Detail.taps` and `limits` for images resized by `ZOOMS[zoom]`; with noise, its `Grain`'s."""
         gains, noise = self.gains(source, target, drawn)
         to_taps = self.tap_maps[zoom, 0, : radius_at(self.radius, ZOOMS[zoom]) + 1]
         taps, changes = to_taps @ gains @ to_taps.T, (source != target)[:, None, None, None]
         taps = taps.where(changes, F.pad(torch.ones_like(taps[..., :1, :1]), (0, len(to_taps) - 1) * 2))
-        offsets = self.means[target] * (1 - gains[:, :, 0, 0]) * changes[..., 0, 0]
-        tone = torch.stack([self._limits(source, target, gains), offsets], 2)
+        limits = self._limits(source, target, gains, DRAWN_REACH if drawn else TYPICAL_REACH)
         if not (drawn and self.noisy):
-            return taps, tone
+            return taps, limits
         to_taps = self.tap_maps[zoom, 1, : radius_at(NOISE_RADIUS, ZOOMS[zoom]) + 1]
         grain = to_taps @ noise.clamp_min(1e-20).sqrt() @ to_taps.T * (ZOOMS[zoom] * changes)
         even, by_slope = self._shares(source, target, gains, noise)
-        return taps, tone, grain, torch.cat([even * self.response[target], by_slope * ZOOMS[zoom]], 1)
+        return taps, limits, grain, torch.cat([even * self.response[target], by_slope * ZOOMS[zoom]], 1)
 
     def _powers(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The spectra of the target's images, and of those that come in."""
         wanted = self.spectra[target]
         return wanted.exp(), (wanted - self.spectra_in[source] - self.spectra_out[target]).exp()
 
-    def _limits(self, source: Tensor, target: Tensor, gains: Tensor) -> Tensor:
+    def _limits(self, source: Tensor, target: Tensor, gains: Tensor, reach: float) -> Tensor:
         """(B, C) the most that the filter may change a pixel. One that takes noise away must spare edges."""
         wanted, had = self._powers(source, target)
         after, before = ((each * _finely(gains.device)).mean((3, 4)) for each in (wanted, had))
         kept, kept_in_flat = (after / before).unbind(1)
         signal = (after[:, 0] - after[:, 1]) > EDGES_KEPT * (before[:, 0] - before[:, 1])
-        is_noise = (
-            signal & (kept < 1) & (kept_in_flat < FLAT_KEPT * kept) & ((gains[:, :, 0, 0] - 1).abs() < 0.01)
-        )
+        is_noise = signal & (kept < 1) & (kept_in_flat < FLAT_KEPT * kept)
         removed = ((1 - gains).square() * had[:, 1]).mean((2, 3)).sqrt()
-        return torch.where(is_noise, NOISE_REACH * removed, NO_LIMIT)
+        return torch.where(is_noise, reach * removed, NO_LIMIT)
 
     def _shares(self, source: Tensor, target: Tensor, gains: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 1) each: the strength of noise everywhere, and what the image's slope adds to that.
@@ -234,9 +229,9 @@ class _AtScale(Kernel):
             weights = family.resized[self.source, int(zoom > NATIVE)]
             resized = (detail_features(images.detach()) * weights[:, :-1]).sum(1) + weights[:, -1] > 0
             parts = tuple(map(partial(_either, resized), family.filters(*move, zoom), parts))
-        taps, tone, *rest = parts
+        taps, limits, *rest = parts
         noise = Grain(*rest, (self.noise * SEEDS).long(), family.white) if rest else None  # type: ignore
-        return Detail(family.basis, taps, tone, noise)(images)
+        return Detail(family.basis, taps, limits, noise)(images)
 
 
 def _finely(device: torch.device) -> Tensor:

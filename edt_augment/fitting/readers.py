@@ -45,6 +45,8 @@ PRIOR = 4
 PATCHES, PATCH_EXAMPLES = 768, 1536
 # Logarithms of amplitudes that differ by less than the first are alike. The second is in standard deviations.
 LEAST_DETAIL, DETAIL_JITTER = 0.03, 0.5
+# The weight of colours beside detail; and how much further new scenes stray in detail than held-out patches.
+BESIDE_DETAIL, DETAIL_SLACK = 0.15, 1.5
 
 
 def train_reader(examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int) -> Reader:
@@ -62,6 +64,9 @@ def train_reader(examples: Examples, axis: int, values: int, settings: dict[str,
         variances, directions = torch.linalg.eigh(features[:, HINGES:].T.cov())
         whitening = (directions * (variances + LEAST_DETAIL**2).rsqrt()) @ directions.T
         features[:, HINGES:] = features[:, HINGES:] @ whitening
+        # Colours would tell the fitted scenes apart, so they count only where they plainly tell the values.
+        features[:, :HINGES] *= BESIDE_DETAIL
+        scale[:HINGES] /= BESIDE_DETAIL
 
     def loss() -> Tensor:
         rows = torch.randint(len(codes), (128,))
@@ -184,7 +189,7 @@ def _detail_reader(
     )
     lessons, checks, usual = (binned(each, axis, factor) for each in (train, held_out, usual))
     reader, accuracy = best_reader(lessons, checks, axis, values, [COLOURS | {"native": native}])
-    set_regions(reader, axis, lessons, usual, SLACK * allowance(spare))
+    set_regions(reader, axis, lessons, usual, DETAIL_SLACK * SLACK * allowance(spare))
     if factor.scale:
         accuracy = set_places(reader, axis, factor, train, held_out)
     return reader, accuracy

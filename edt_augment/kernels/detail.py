@@ -136,20 +136,20 @@ class Detail(Kernel):
     Attributes:
         basis: `plane_basis`.
         taps: (B, C, R + 1, R + 1), from the centre outwards.
-        tone: (B, C, 2) the most by which the filter may change a plane, and a number that is then added.
+        limits: (B, C) the most by which the filter may change a plane.
     """
 
     basis: Tensor
     taps: Tensor
-    tone: Tensor
+    limits: Tensor
     grain: Grain | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
         planes = mixed(self.basis, images)
         padded = F.pad(planes, (self.taps.shape[-1] - 1,) * 4, mode="replicate")
-        limit, offset = self.tone[..., None, None].unbind(2)
+        limit = self.limits[..., None, None]
         smooth = _filtered(padded, self.taps).clamp(planes - limit, planes + limit)
-        result = mixed(self.basis.T, smooth + offset)
+        result = mixed(self.basis.T, smooth)
         if self.grain is not None:
             noise = mixed(self.basis.T, self.grain.planes(images))
             result = torch.addcmul(result, noise, self.grain.strength(result, planes[:, :1]))

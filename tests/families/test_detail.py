@@ -168,3 +168,15 @@ def test_it_compiles_to_one_graph():
     arguments = torch.rand(2, 3, 16, 16), codes, 1 - codes, torch.rand(2)
     compiled = torch.compile(family, fullgraph=True, backend="eager")
     torch.testing.assert_close(compiled(*arguments), family(*arguments), atol=1e-4, rtol=0)
+
+
+def test_a_tint_and_a_blur_are_chained_and_start_no_network():
+    def tinted(images):
+        return (images * np.array([1.0, 0.8, 0.65]) + 10).round().astype(np.uint8)
+
+    images, table = data(("sharp", "soft"), paired=True, count=24)
+    images[1::2] = tinted(images[1::2])
+    augmenter = edt.fit(images, table, pair_by="scene")
+    figures, sharp, truth = augmenter.summary["factors"]["lens"], shot(99, "sharp"), tinted(shot(99, "soft"))
+    assert figures["family"] == "colour+detail" and "detail" in figures["tried"][-1]["form"]
+    assert np.abs(in_levels(augmenter.apply(sharp, SOFT, SHARP)) - truth).mean() < 3

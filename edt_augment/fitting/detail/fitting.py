@@ -11,7 +11,7 @@ from torch import Tensor
 from edt_augment.families import Family
 from edt_augment.families.detail import DetailFamily
 from edt_augment.fitting.detail.links import Link, evenly, links_of
-from edt_augment.fitting.detail.spectra import FAINTEST, IN_REGISTER, Spectra, likeness, plane_means
+from edt_augment.fitting.detail.spectra import FAINTEST, IN_REGISTER, Spectra, likeness
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.examples import resized
 from edt_augment.fitting.fitter import Fitter
@@ -19,7 +19,8 @@ from edt_augment.kernels.detail import FREQUENCIES, detail_features, mixed, plan
 
 PATCHES = 320
 RADII = (2, 3, 4, 6, 8, 12)
-# A wider filter must remove this much error, as a share of the power in the target's gradient.
+WIDEST_FOR_COARSE, NEGLIGIBLE = 6, 0.001
+# A wider filter must remove this much error, as a share of the target's fine detail or of the whole change.
 WORTH_WIDENING = 0.015
 # Noise below a third of a level in 255 is lost in rounding.
 FAINTEST_NOISE = (0.33 / 255) ** 2
@@ -46,8 +47,6 @@ def fit_detail(evidence: Evidence, earlier: Family | None) -> DetailFamily:
     _set_spectra(wide, source, target, spectra)
     if paired:
         _set_typical(wide, source, target, spectra)
-        for link in links:
-            wide.means[link.target] = plane_means(link.real).mean(0)
     noise = wide.gains(source, target, drawn=True)[1].mean((2, 3))
     settings = {
         "radius": _radius(wide, source, target, spectra),
@@ -82,8 +81,6 @@ def _set_typical(family: DetailFamily, source: Tensor, target: Tensor, spectra: 
     """Least squared error, for the sources' and the targets' terms in turn."""
     shared, own = (torch.stack(each) for each in zip(*((it.shared, it.own) for it in spectra), strict=True))
     starts = [(terms[:, 0] / 2).exp() for terms in (family.spectra_in, family.spectra_out)]
-    for start in starts:
-        start[..., 0, 0] = 1
     terms, codes = list(starts), (source, target)
     for side in (0, 1) * 6:
         other = terms[1 - side][codes[1 - side]]
@@ -100,14 +97,20 @@ def _radius(family: DetailFamily, source: Tensor, target: Tensor, spectra: Seque
     frequencies = np.linspace(0, 0.5, FREQUENCIES)
     along = torch.from_numpy(np.sin(np.pi * frequencies) ** 2).float()
     gradient = along[:, None] + along
-    arrived = torch.stack([it.arrived[0] / (it.real[0] * gradient).sum() for it in spectra]) * gradient
+    arrived, real = (
+        torch.stack(side)[:, 0] for side in ([it.arrived for it in spectra], [it.real for it in spectra])
+    )
     gains = torch.stack([family.gains(source, target, drawn)[0] for drawn in (False, True)])
-    errors = []
-    for radius in RADII:
-        kept = torch.from_numpy(tap_gains(radius, frequencies)).float() @ tap_map(radius, 1.0)
-        errors.append(((kept @ gains @ kept.T - gains).square() * arrived).sum((2, 3, 4)))
-    excess = (torch.stack(errors) - errors[-1]).amax((1, 2))
-    return RADII[int((excess <= WORTH_WIDENING).int().argmax())]
+    kept = [torch.from_numpy(tap_gains(each, frequencies)).float() @ tap_map(each, 1.0) for each in RADII]
+    errors = torch.stack([(each @ gains @ each.T - gains).square() * arrived for each in kept])
+
+    def narrowest(errors: Tensor, beside: Tensor) -> int:
+        shares = errors.sum((-3, -2, -1)) / (beside.sum((1, 2, 3)) + FAINTEST)
+        return RADII[int(((shares - shares[-1]).flatten(1).amax(1) <= WORTH_WIDENING).int().argmax())]
+
+    # Draws must match the fine detail. The typical image's error is mostly coarse, and worth less time.
+    coarse = narrowest(errors[:, 0], (1 - gains[0]).square() * arrived + NEGLIGIBLE * real)
+    return max(narrowest(errors * gradient, real * gradient), min(coarse, WIDEST_FOR_COARSE))
 
 
 def _set_response(family: DetailFamily, links: Sequence[Link], noise: Tensor) -> None:
@@ -156,7 +159,7 @@ def _match_draws(family: DetailFamily, links: Sequence[Link]) -> None:
         F.one_hot(torch.tensor([it.target for it in links]), len(family.factor)).T.float(), 1
     )
     wanted = torch.stack([_amount(link.real) for link in links])
-    for _ in range(2):
+    for _ in range(3):
         gaps = wanted - torch.stack([_amount(link.moved(native, drawn=True)) for link in links])
         change = 2 * (targets @ gaps).clamp(-0.5, 0.5)[:, None, :, None, None] * fine
         family.spectra.add_(change)

@@ -49,22 +49,7 @@ class Spectra:
         errors = (arrived - real).var((2, 3)).mean(1)
         weights = F.normalize(1 / (errors + 0.5 * errors.median() + FAINTEST), 1, 0)
         shared, own = (torch.tensordot(weights, each.mean(1), 1) for each in (cross, before))
-        shared[:, 0, 0], own[:, 0, 0] = _contrast(arrived, real), 1
         return cls(_strata(before, busyness), _strata(after, busyness), shared + FAINTEST, own + FAINTEST)
-
-
-def plane_means(patches: Tensor) -> Tensor:
-    """(n, C)"""
-    return patches.mean((2, 3)) @ plane_basis(patches.shape[1]).T
-
-
-def _contrast(arrived: Tensor, real: Tensor) -> Tensor:
-    """The gain on each plane's mean, if one clearly helps. A colour map takes some of a blur for its own."""
-    first, second = plane_means(arrived), plane_means(real)
-    first, second = first - second.mean(0), second - second.mean(0)
-    gain = (first * second).sum(0) / (first.square().sum(0) + 1e-12)
-    before, after = ((second - each * first).abs().mean(0) for each in (1, gain))
-    return gain.where((after < 0.9 * before) & (after < before - 0.5 / 255), 1)
 
 
 def aligned(moving: Tensor, fixed: Tensor) -> Tensor:

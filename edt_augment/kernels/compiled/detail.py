@@ -34,10 +34,10 @@ _noise_start = helper(detail.noise_start)
 
 
 class Filter(NamedTuple):
-    """One image's `Detail.taps` and `tone`, and the `taps` and `response` of its `Grain`."""
+    """One image's `Detail.taps` and `limits`, and the `taps` and `response` of its `Grain`."""
 
     taps: np.ndarray
-    tone: np.ndarray
+    limits: np.ndarray
     grain: np.ndarray
     response: np.ndarray
 
@@ -45,12 +45,12 @@ class Filter(NamedTuple):
     def of(
         cls,
         taps: np.ndarray,
-        tone: np.ndarray,
+        limits: np.ndarray,
         grain: np.ndarray = _NO_GRAIN,
         response: np.ndarray = _NO_RESPONSE,
     ) -> "Filter":
         """Without the outer taps that do nothing, as when an image keeps its value. A slope needs one."""
-        return cls(_trimmed(taps, 2), tone, _trimmed(grain, 0), response)
+        return cls(_trimmed(taps, 2), limits, _trimmed(grain, 0), response)
 
 
 def _trimmed(taps: np.ndarray, least: int) -> np.ndarray:
@@ -160,12 +160,12 @@ def _to_planes(image, first, count, channels, step, pixels, mix, planes, lines, 
 
 
 @helper
-def _hold(smooth, start, before, count, limit, offset):
-    """Apply one plane's `tone` to its filtered line."""
+def _hold(smooth, start, before, count, limit):
+    """Keep a filtered line within `limit` of what it was."""
     for x in range(0, count, WIDE):
         level = load(before, x, WIDE)
         change = clip(fma(level, -1, load(smooth, start + x, WIDE)), -limit, limit)
-        store(smooth, start + x, fma(change, 1, fma(level, 1, offset)))
+        store(smooth, start + x, fma(change, 1, level))
 
 
 @helper
@@ -196,7 +196,7 @@ def _detail(channels, step):
     depth = max(channels, step)
     all_packed = depth * LINE
 
-    def loop(images, out, b, top, basis, taps, tone, grain, response, white_noise, seed):
+    def loop(images, out, b, top, basis, taps, limits, grain, response, white_noise, seed):
         height, width = images.shape[1:3]
         image, result, pixels = item(images, b), item(out, b), height * width
         side, grain_side = taps.shape[1], grain.shape[1]
@@ -236,7 +236,7 @@ def _detail(channels, step):
                 for p in range(channels):
                     _filter_line(item(kept, 0), starts, y, p, item(taps, p), side, count, smooth, sums)
                     line = item(kept, starts[p * KEPT + y % KEPT] + radius)
-                    _hold(smooth, p * LINE, line, count, tone[p, 0], tone[p, 1])
+                    _hold(smooth, p * LINE, line, count, limits[p])
                     if grain_side:
                         bank, own = item(white_noise, 0), item(grain, p)
                         _filter_line(bank, noise_starts, y, p, own, grain_side, count, noise, sums)
