@@ -20,7 +20,7 @@ MOST_LINKS, MOST_IMAGES, CHANCE = 8, 256, 0.01
 WIDE = 3
 # Distances below are in units of the images' own spread.
 # Only shares differ if a map leaves at least this on the wide axes, and that many times the narrow ones' gap,
-OTHER_SHARES, WIDE_TO_NARROW = 0.4, 4
+OTHER_SHARES, WIDE_TO_NARROW = 0.4, 9
 # while it cuts the narrow ones' gap to this share. A gap of `EXACT` is beyond any two sets of scenes.
 NARROW_LEFT, EXACT = 0.3, 0.015
 # Between classes of EuroSAT, the squared gap in colour is up to about five times that in texture.
