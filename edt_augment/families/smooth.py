@@ -74,7 +74,7 @@ class Smooth(Family):
 
 
 @compiled
-def _rows(old, new, source, target, bins, shift):
+def _rows(old: Any, new: Any, source: Any, target: Any, bins: int, shift: int) -> None:
     """`Smooth.rows` for both ends of the actions."""
     half = (1 << (shift - 1)) - bins
     for b in range(len(old)):

@@ -47,7 +47,7 @@ class WarpFamily(Family):
         self.register_buffer("encode", torch.eye(STATE).repeat(len(factor), 1, 1))
         self.register_buffer("decode", torch.eye(STATE).repeat(len(factor), 1, 1))
 
-    def set_maps(self, maps: Tensor) -> "WarpFamily":
+    def set_maps(self, maps: Tensor) -> Self:
         """Take each value's map from the canonical frame, as made by `warp_maps`."""
         self.decode.copy_(maps)
         self.encode.copy_(maps.double().inverse())
