@@ -151,6 +151,11 @@ class Finding:
                 f"training had it with that {name} than where it did not, by {abs(self.pull.value):.1%} "
                 f"± {2 * self.pull.error:.1%} of the top class's lead. {PULL:.0%} higher is a sign."
             )
+        if self.leans and not (_reaches(self.drop, 0) or self._fails_on_generated):
+            lines.append(
+                "That is the only sign, and a sound model sometimes shows it too. A few real images of the "
+                "missing cells would settle it."
+            )
         lines += self._real_accuracies()
         if len(self.generated.right):
             lines.append(

@@ -49,7 +49,7 @@ def pull(outputs: Outputs, presence: np.ndarray) -> Estimate | None:
     Only images of one class are compared, so classes that look alike make no difference. The unit is the
     usual lead of the top class over the others. None if no class has images in two such domains.
     """
-    cells = outputs.cells if len(outputs.right) else outputs.classes
+    cells = outputs.cells
     logits, _, classes, domains = outputs.select(np.bincount(cells)[cells] >= FEWEST_IMAGES)
     if not len(logits):
         return None

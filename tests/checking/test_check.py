@@ -48,7 +48,7 @@ def test_the_map_is_real_where_it_can_be_and_exposes_the_shortcut(plain, seen, d
 
 def test_real_images_of_the_seen_cells_are_enough_to_expose_it(plain, sound, seen):
     checks = [edt.check_model(model, *seen, label="shape") for model in (plain, sound)]
-    assert [check.leans for check in checks] == [True, None]
+    assert [check.leans for check in checks] == [True, None] and "only sign" in str(checks[0])
     assert cells(checks[0])["star", "red"]["source"] is None
 
 
