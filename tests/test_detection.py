@@ -143,6 +143,12 @@ def test_run_lengths_give_back_their_mask(pattern, zoom):
     assert np.array_equal(masks_of([encoded_mask(mask)], mask.shape)[0], mask)
 
 
+def test_a_warp_refuses_records_that_it_would_leave_behind(tmp_path):
+    plain = datasets.CocoDetection(tmp_path / "train2017", write_coco(tmp_path))
+    with pytest.raises(edt.EdtError, match="read_data"):
+        edt.FilledDataset(plain, cameras("turn"), {"scene": ["any"] * 8, "camera": CAMERAS[::-1]})
+
+
 def test_a_mirror_swaps_left_and_right_keypoints(tmp_path):
     for _, target, about in samples(write_coco(tmp_path), "mirror"):
         for points, marks in zip(target["keypoints"], target["visibility"], strict=True):

@@ -42,6 +42,11 @@ def find_targets(source: ImageSource, filler: Filler) -> tuple[Annotations | Non
     if source.dataset is not source.items or source.origin is not None:
         return None, False
     image = image_of(item := source.dataset[int(table.rows[0])])
+    if hasattr(source.dataset, "coco") and isinstance(target_of(item), list) and filler.may_move:
+        raise EdtError(
+            "This augmenter moves things, and the Dataset's targets are COCO's own records, which would "
+            'stay. Give what edt_augment.read_data("annotations.json") returns in its place.'
+        )
     return None, isinstance(image, _PICTURES) and own_target(item, size_of(image)) is not None
 
 
@@ -89,11 +94,6 @@ def own_target(item: Any, size: Size) -> Target | None:
     target = target_of(item)
     if isinstance(item, Mapping) and _is_spatial(item):
         target = {key: value for key, value in item.items() if key not in IMAGE_KEYS}
-    if isinstance(target, list) and target and isinstance(target[0], Mapping) and "bbox" in target[0]:
-        raise EdtError(
-            "The Dataset's targets are COCO's own records, which no transform can move. Give what "
-            'edt_augment.read_data("annotations.json") returns in its place.'
-        )
     if not isinstance(target, Mapping):
         return _as_mask(target) if _is_mask(target, size) else None
     # So torchvision's wrapper for CocoDetection gives an image with no object.

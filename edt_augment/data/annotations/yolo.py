@@ -126,6 +126,9 @@ class YoloFolder(Instances):
 
     def _strays(self) -> list[str]:
         """A note on label files whose image is missing."""
+        # A list may name only some of a folder's images.
+        if any(path.suffix == ".txt" and path != self.class_file for path in self.inputs):
+            return []
         used = {label_file(self._images.joined(row)) for row in range(len(self._images))}
         folders = {file.rpartition("/")[0] for file in used if "/labels/" in file}
         found = (file.as_posix() for folder in folders for file in Path(folder).glob("[!.]*.txt"))
