@@ -156,17 +156,25 @@ class Detail(Kernel):
         return result.clamp(0, 1)
 
 
+def _filtered_by_mirrors(padded: Tensor, taps: Tensor) -> Tensor:
+    """A graph cannot hold a convolution with as many groups as a batch of any size has images."""
+    radius = taps.shape[-1] - 1
+
+    def both_sides(planes: Tensor, dim: int, offset: int) -> Tensor:
+        length = planes.shape[dim] - 2 * radius
+        after = planes.narrow(dim, radius + offset, length)
+        return after + planes.narrow(dim, radius - offset, length) if offset else after
+
+    rows = torch.stack([both_sides(padded, 2, y) for y in range(radius + 1)], 2)
+    columns = (taps.mT @ rows.flatten(3)).view(rows.shape).unbind(2)
+    return sum((both_sides(columns[x], 3, x) for x in range(1, radius + 1)), both_sides(columns[0], 3, 0))
+
+
 def _filtered(padded: Tensor, taps: Tensor) -> Tensor:
+    if is_recording():
+        return _filtered_by_mirrors(padded, taps)
     mirror = torch.arange(1 - taps.shape[-1], taps.shape[-1], device=taps.device).abs()
     filters = taps[..., mirror, :][..., mirror]
-    if is_recording():
-        # A graph cannot hold a convolution with as many groups as a batch of any size has images.
-        side, total = len(mirror), padded.new_zeros(())
-        height, width = (length - side + 1 for length in padded.shape[2:])
-        for y in range(side):
-            columns = torch.stack([padded[:, :, y : y + height, x : x + width] for x in range(side)], -1)
-            total = total + (columns * filters[:, :, y, None, None]).sum(-1)
-        return total
     filters = filters.flatten(0, 1)[:, None]
     return F.conv2d(padded.flatten(0, 1)[None], filters, groups=len(filters))[0].unflatten(0, taps.shape[:2])
 
