@@ -99,7 +99,7 @@ def speed(options):
             "--json",
         ]
         # The first use compiles the kernels, and keeps them on disk.
-        edt.load(augmenter).apply(np.ascontiguousarray(sources[0]), {"scanner": "hamamatsu"})
+        edt.load(augmenter).apply(mosaic(sources, options.side, rng)[..., ::-1], {"scanner": "hamamatsu"})
         shutil.rmtree(out, ignore_errors=True)
         seconds, _, printed = process(*APPLY, folder, *ours)
         print(f"{suffix}: edt-apply {seconds:.1f} s, changing {json.loads(printed)['changed']} images")
