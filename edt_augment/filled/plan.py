@@ -72,7 +72,9 @@ class FillPlan:
         self._places, self._visits, self.sources = np.array(list(self._choose()), np.int64).reshape(-1, 3).T
         self.source_rows = table.rows[self.sources]
         # A set of annotations is written whole, with any image whose domain is not known.
-        unread = np.setdiff1d(table.incomplete.rows, table.unlabelled.rows) if source.annotations else []
+        unread = (
+            np.setdiff1d(table.incomplete.rows, table.unlabelled.rows) if source.annotations else table.rows
+        )
         self.real_rows = np.union1d(table.rows, unread).astype(np.int64)
         self.suffix = f".{file_format}" if filler.augmenter.channels in (1, 3) else ".tif"
         # Images that are stored inside their manifest need files too.

@@ -1,7 +1,7 @@
 """Boxes, masks and keypoints as torchvision's detectors and v2 transforms take them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import PIL.Image
@@ -23,7 +23,7 @@ from edt_augment.filled.moving import moved_records
 from edt_augment.kernels.placement import Placement
 
 # A mask of classes, or a dict with `boxes`, `labels` and so on.
-Target = tv_tensors.Mask | dict[str, Any]
+Target: TypeAlias = tv_tensors.Mask | dict[str, Any]
 _SPATIAL = (tv_tensors.BoundingBoxes, tv_tensors.Mask, tv_tensors.KeyPoints)
 _PICTURES = (Tensor, np.ndarray, PIL.Image.Image)
 _SPATIAL_KEYS = {"boxes", "masks", "mask", "keypoints"}
@@ -75,7 +75,7 @@ def read_target(annotations: Annotations, row: int, size: Size, placement: Place
     boxes = boxes.clip(0, np.array(size[::-1] * 2, np.float32))
     # torchvision's detectors refuse a box with no area.
     solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
-    records = [record for record, keep in zip(records, solid, strict=True) if keep]
+    records = [records[place] for place in np.flatnonzero(solid)]
     numbers = [(it["category_id"] + annotations.label_offset, bool(it.get("iscrowd"))) for it in records]
     labels, crowds = torch.from_numpy(np.array(numbers, np.int64).reshape(-1, 2).T.copy())
     target = {"boxes": _as_boxes(boxes[solid], size), "labels": labels, "iscrowd": crowds}
