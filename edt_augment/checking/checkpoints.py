@@ -150,9 +150,9 @@ def _find_prefix(state: State, model: nn.Module, name: str) -> tuple[str, list[s
     starts = [key.removesuffix(wanted[0]) for key in state if f".{key}".endswith(f".{wanted[0]}")]
     lacking = {start: [key for key in wanted if start + key not in state] for start in starts}
     if not (found := [start for start in starts if not lacking[start]]):
+        fewest = min([*lacking.values(), wanted], key=len)
         raise EdtError(
-            f"The checkpoint does not fit {name}: it lacks "
-            f"{listing(min(lacking.values(), key=len, default=wanted), 3)}. Check --model. {_IN_PYTHON}"
+            f"The checkpoint does not fit {name}: it lacks {listing(fewest, 3)}. Check --model. {_IN_PYTHON}"
         )
     best = next((start for first in _PREFERRED for start in found if start.startswith(first)), found[0])
     several = f"The checkpoint has weights under {listing(found)}. Those under {best!r} are used."

@@ -94,7 +94,7 @@ class Finding:
 
     def _pull(self, outputs: Outputs) -> Estimate | None:
         # A new site lowers the true class's score too, for another reason.
-        return signs.pull(outputs.select(self._presence.any(0)[outputs.domains]), self._presence)
+        return signs.pull(outputs.select(self._presence.sum(0)[outputs.domains] > 0), self._presence)
 
     @cached_property
     def generated_drop(self) -> Estimate | None:

@@ -54,7 +54,7 @@ def held_out(
     raw, scored, split = _without_held_out_marks(as_columns(columns), split)
     if augmenter is None or not augmenter.labels:
         built = build_table(raw, label=label, factors=factors, split=split)
-        grid, labels, names = built.real().grid, built.labels, built.learned
+        grid, labels, names = built.real().grid, built.labels, list(built.learned)
     else:
         grid, labels, names = augmenter.grid, augmenter.labels, _domains_of(augmenter, label, factors, raw)
     target = only_label(labels, grid.factors)
@@ -99,7 +99,8 @@ def held_out(
     if not keep.any():
         raise EdtError("No row is left to score the model on. Give real, labelled images that it never saw.")
     table = table.select(keep)
-    if not has_split and np.array_equal(training[0], _counts(table.grid, *table.factors[:2])):
+    first, own = training[0], _counts(table.grid, *table.factors[:2])
+    if not has_split and first is not None and np.array_equal(first, own):
         notes.append(
             "Each cell has as many images as in training. If these are the training images, they flatter the "
             "model: give it held-out ones."

@@ -114,7 +114,7 @@ def audit_model(
     from edt_augment.reports.check_views import print_check, write_check_page
     from edt_augment.reports.terminal import Terminal
 
-    augmenter = request.augmenter and load(request.augmenter)
+    augmenter = None if request.augmenter is None else load(request.augmenter)
     roles = roles | {"label": roles["label"] or (augmenter.labels if augmenter else None)}
     if budget:
         require_choice(table := build_table(columns, **roles), budget)
