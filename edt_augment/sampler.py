@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import Factor
 from edt_augment.applying import Draw, flat_batch
 from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
-from edt_augment.applying.values import code_column, in_type_of, value_column
+from edt_augment.applying.values import code_column, in_type_of, is_empty, require_known_names, value_column
 from edt_augment.applying.watch import Watch
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.kernels.placement import Placement
@@ -199,21 +200,20 @@ class Sampler:
 
     def given(self, values: Mapping[str, Any]) -> dict[int, str]:
         """The keys of a user's `values` that name a factor to change, by axis."""
-        if values.keys() >= self._wanted:
-            return self._names
         # A misspelt key would keep its old value while the image changed.
-        for name in values:
-            self.augmenter.grid.axis(name)
+        require_known_names(values, self._wanted, self.augmenter.grid)
         return {axis: name for axis, name in self._names.items() if name in values}
 
     def _codes(self, values: Mapping[str, Any]) -> dict[int, int]:
-        """The codes in one image's `values`."""
+        """The codes in one image's `values`. An empty value counts as left out."""
         if not isinstance(values, (dict, Mapping)):
             raise TypeError(
                 f"factors must map each factor's name to its value, not be {type(values).__name__}."
             )
         return {
-            axis: self._factors[axis].exact_code(values[name]) for axis, name in self.given(values).items()
+            axis: self._factors[axis].exact_code(values[name])
+            for axis, name in self.given(values).items()
+            if not is_empty(values[name])
         }
 
     def updated(self, values: Mapping[str, Any], target: Mapping[int, int]) -> dict[str, Any]:
@@ -221,16 +221,20 @@ class Sampler:
         result = dict(values)
         for axis, code in target.items():
             factor = self._factors[axis]
-            if factor.name in values:
+            if not is_empty(values.get(factor.name)):
                 result[factor.name] = in_type_of(factor.value(code), values[factor.name])
         return result
 
-    def code_columns(self, values: Mapping[str, Any], count: int, device: torch.device) -> dict[int, Tensor]:
-        """The codes in collated `values`: for each factor, `count` values or one for all."""
-        return {
-            axis: code_column(self._factors[axis], values[name], count, device)
-            for axis, name in self.given(values).items()
-        }
+    def code_columns(self, values: Mapping[str, Any], images: Tensor, frames: int = 1) -> dict[int, Tensor]:
+        """The codes in collated `values`, for each run of `frames` in `images`. An empty domain is read."""
+        codes, count = {}, images.shape[0] // frames
+        for axis, name in self.given(values).items():
+            read = partial(self._read, images, axis, frames) if axis in self._domains else None
+            codes[axis] = code_column(self._factors[axis], values[name], count, images.device, read)
+        return codes
+
+    def _read(self, images: Tensor, axis: int, frames: int) -> Tensor:
+        return self.augmenter.applier.read_batch(self._swapped(images), [axis], frames)[axis]
 
     def updated_columns(
         self, values: Mapping[str, Any], target: Columns, shape: Sequence[int]

@@ -12,14 +12,14 @@ from edt_augment._support.progress import Progress, silent
 from edt_augment._support.schedule import rate_share
 from edt_augment._support.seeding import seeded_training
 from edt_augment.applying import Draw, where_active
-from edt_augment.applying.values import code_column, value_column
+from edt_augment.applying.values import code_column, require_known_names, value_column
 from edt_augment.augmenter import as_augmenter
 from edt_augment.compositional import CompositionalModel
 from edt_augment.compositional.energies import cell_loss, cell_totals, class_logits
 from edt_augment.compositional.head import domain_sizes
 from edt_augment.compositional.model import two_or_more
 from edt_augment.compositional.stages import middle_stages
-from edt_augment.compositional.taps import Taps
+from edt_augment.compositional.taps import Rows, Taps
 from edt_augment.data.class_folders import class_layout
 from edt_augment.data.sample import small_shape
 from edt_augment.discovery.column import Discovery, discover_in

@@ -141,7 +141,7 @@ class RandomFactorAction(v2.Transform):
     def _params_for_batch(self, image: Tensor, values: Mapping[str, Any], annotated: bool) -> dict[str, Any]:
         sampler, shape, images = self._sampler, _batch_shape(image), flat_batch(_plain(image))
         frames = max(image.shape[-4], 1) if isinstance(image, tv_tensors.Video) else 1
-        known = sampler.code_columns(values, math.prod(shape), images.device)
+        known = sampler.code_columns(values, images, frames)
         draw, active = sampler.draw_batch(images, known, frames)
         placed = annotated and len(images)
         return {

@@ -78,7 +78,7 @@ class EquivarianceLoss:
             known = dict(enumerate(cells.to(images.device, torch.long).unbind(1)))
         draw, active = self.sampler.draw_batch(images, known)
         if actions is None:
-            changed = applier.apply_batch(images, *draw, active)
+            changed = self.sampler.apply_batch(images, draw, active)
         else:
             changed = where_active(active, run(actions.kernels(*draw), images), images)
         # One pass, or batch normalisation would tell the two halves apart.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from edt_augment.toolkit import Taps
+from edt_augment.toolkit import Rows, Taps
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Examples
 from training_hooks.methods import Method
@@ -35,7 +35,7 @@ class FrozenBackbone(nn.Module):
         def encode(images: Tensor) -> Tensor:
             key = hashlib.sha256(images.contiguous().numpy(force=True).data).digest()
             if key not in cache:
-                rows: dict[str, list[Tensor]] = {}
+                rows: Rows = {}
                 with taps.recording(rows), autocast(images.device):
                     cache[key] = taps.features(rows, model(images))[..., None, None].cpu()
             return cache[key].to(images.device)

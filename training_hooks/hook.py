@@ -47,8 +47,8 @@ class FillingHook:
 
     A batch is `(images, labels)`, `(images, labels, values)`, or a dict with such keys as "image" or
     "pixel_values", "label" or "labels", and "factors". `values` maps factor names to the images' values; the
-    domains that it lacks are read from the images. `labels` are class indices; or, if the augmenter was
-    fitted on such a label, numbers or a 0 or 1 for each tag.
+    domains that it lacks or leaves empty are read from the images. `labels` are class indices; or, if the
+    augmenter was fitted on such a label, numbers or a 0 or 1 for each tag.
 
     A class index of -1 marks an unlabelled image. `fill` changes it to the index that `cross_entropy` skips,
     and `loss` trains on a `CompositionalHead`'s guess at its class.
@@ -109,7 +109,9 @@ class FillingHook:
         if self.equivariance is None:
             return close_batch(parts | sources.for_the_loss(label_key), batch)
         sampler = self.equivariance.sampler
-        known = sampler.code_columns(values, len(images), images.device)
+        known = sampler.code_columns(values, unit)
+        if self._classifies and len(self.augmenter.labels) == 1:
+            known = sources.unless_mixed(known)
         changing = [name for name in sampler.names if name in self.augmenter.labels]
         # Several labels can only travel among the values; a single one is also the class index.
         relabel = changing and (
@@ -176,7 +178,8 @@ class FillingHook:
         parts, (image_key, label_key, values_key) = open_batch(batch)
         values = parts.get(values_key, {})
         sources = Sources(self.augmenter, self._unnormalised(parts[image_key]), values)
-        grid, labels = self.augmenter.grid, parts.get(label_key)
+        grid = self.augmenter.grid
+        labels: Any = parts.get(label_key)
         predicted = set(map(grid.axis, self.augmenter.labels))
         cells = sources.codes(set(range(len(grid.factors))) - predicted)
         if self._classifies:

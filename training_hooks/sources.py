@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from edt_augment import Augmenter, EdtError
-from edt_augment.toolkit import UNKNOWN, code_column
+from edt_augment.toolkit import UNKNOWN, code_column, require_known_names
 
 # What `cross_entropy` skips by default.
 IGNORED = -100
@@ -48,18 +49,30 @@ class Sources:
         """The (B,) codes in the grid of those of `axes` that are given or can be read."""
         augmenter, wanted = self.augmenter, set(axes)
         codes = {axis: column for axis, column in self.found.items() if axis in wanted}
-        if not self.values.keys() >= set(augmenter.learned):
-            # Other keys are welcome, unless one may be a misspelling of what is missing.
-            for name in self.values:
-                augmenter.grid.axis(name)
+        require_known_names(self.values, set(augmenter.learned), augmenter.grid)
         for axis in wanted - codes.keys():
-            if (given := self.values.get(augmenter.factors[axis].name)) is not None:
-                codes[axis] = code_column(
-                    augmenter.factors[axis], given, len(self.images), self.images.device
-                )
-        readable = [axis for axis in augmenter.actions.axes if axis in wanted - codes.keys()]
-        codes |= augmenter.applier.read_batch(self.images, readable) if readable else {}
+            factor = augmenter.factors[axis]
+            read = partial(self._read, axis) if factor.name in augmenter.learned else None
+            if (given := self.values.get(factor.name)) is not None:
+                codes[axis] = code_column(factor, given, len(self.images), self.images.device, read)
+            elif read:
+                codes[axis] = read()
         return {axis: augmenter.factors[axis].coarse(column) for axis, column in codes.items()}
+
+    def _read(self, axis: int) -> Tensor:
+        return self.augmenter.applier.read_batch(self.images, [axis])[axis]
+
+    @property
+    def may_be_mixed(self) -> bool:
+        """Whether the labels are shares of the classes, as Mixup makes them."""
+        return isinstance(self.labels, Tensor) and self.labels.ndim == 2 and self.labels.shape[1] > 1
+
+    def unless_mixed(self, given: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        """The `given` codes; but after Mixup they may be the fainter image's, so they are read."""
+        if not self.may_be_mixed:
+            return dict(given)
+        is_whole = ((self.labels == 0) | (self.labels == 1)).all().to(self.images.device)
+        return {axis: codes.where(is_whole, self._read(axis)) for axis, codes in given.items()}
 
     def lesson(self, sizes: Mapping[str, int]) -> tuple[Tensor, dict[str, Tensor]]:
         """The class indices and the source codes, for a `CompositionalHead` with these domain factors."""
@@ -70,7 +83,7 @@ class Sources:
         axes = {name: self.augmenter.grid.axis(name) for name in sizes}
         labels = self.labels.reshape(len(self.labels), -1)
         # After Mixup in the loader, the batch's values may be those of the fainter of two images.
-        is_mixed = labels.shape[1] > 1
+        is_mixed = self.may_be_mixed
         codes = (Sources(self.augmenter, self.images, {}) if is_mixed else self).codes(axes.values())
         for name, axis in axes.items():
             if len(self.augmenter.factors[axis]) != sizes[name]:
@@ -88,7 +101,7 @@ class Sources:
             # Only an image that is nearly whole has one class and one domain.
             share, indices = labels.max(1)
             indices = torch.where(share > 0.75, indices, UNKNOWN)
-        if self.unlabelled is not None:
-            indices = indices.masked_fill(self.unlabelled_rows, UNKNOWN)  # type: ignore[arg-type]
+        if (rows := self.unlabelled_rows) is not None:
+            indices = indices.masked_fill(rows, UNKNOWN)
         repeats = len(labels) // len(self.images)
         return indices, {name: codes[axis].repeat(repeats) for name, axis in axes.items()}

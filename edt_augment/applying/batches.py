@@ -172,9 +172,8 @@ class BatchApplier:
         for axis in filter(target.__contains__, self.actions.axes):
             # The loops check no lengths, and `expand` refuses a wrong one.
             old, new = (codes[axis].long().expand(len(images)).numpy() for codes in (source, target))
-            drawn = (
-                noise[axis].float().expand(len(images)).numpy(force=True) if axis in (noise or ()) else None
-            )
+            own = noise.get(axis) if noise else None
+            drawn = None if own is None else own.float().expand(len(images)).numpy(force=True)
             changes.append((axis, old, new, drawn))
         # One bit for each factor that changes in an image.
         patterns = sum((change[1] >= 0) << bit for bit, change in enumerate(changes))

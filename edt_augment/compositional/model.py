@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from edt_augment._support.errors import EdtError, EdtWarning
 from edt_augment.compositional.discount import Discount
-from edt_augment.compositional.taps import Taps
+from edt_augment.compositional.taps import Rows, Taps
 from edt_augment.invariance import InvariantModel
 from edt_augment.swapping import SwappedModel
 from edt_augment.swapping.backbone import class_count
@@ -57,7 +57,7 @@ class CompositionalModel(SwappedModel):
             return loss | {"logits": logits}
         named = {"pixel_values": pixel_values, "labels": labels}
         kwargs |= {name: value for name, value in named.items() if value is not None}
-        rows: dict[str, list[Tensor]] = {}
+        rows: Rows = {}
         with self.taps.recording(rows):
             output = self.backbone(*([] if x is None else [x]), *args, **kwargs)
         if isinstance(output, MutableMapping) and "logits" in output:
@@ -67,7 +67,7 @@ class CompositionalModel(SwappedModel):
 
     def forward_features(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The backbone's unpooled features. They carry along what the head read of the earlier stages."""
-        rows: dict[str, list[Tensor]] = {}
+        rows: Rows = {}
         with self.taps.recording(rows):
             features = self.backbone.forward_features(x, *args, **kwargs)
         _first_tensor(features).tapped = rows

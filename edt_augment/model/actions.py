@@ -39,9 +39,7 @@ class Actions(nn.Module):
             kernel
             for axis in self.axes
             if axis in target
-            for kernel in self.family(axis).kernels(
-                source[axis], target[axis], None if noise is None else noise[axis]
-            )
+            for kernel in self.family(axis).kernels(source[axis], target[axis], (noise or {}).get(axis))
         ]
 
     def forward(self, images: Tensor, source: Tensor, target: Tensor, noise: Tensor | None = None) -> Tensor:

@@ -78,7 +78,7 @@ def test_beyond_the_range_a_target_is_refused_and_a_source_is_the_nearer_end(lin
     with pytest.warns(EdtWarning, match="nearer end"):
         assert torch.equal(moved(line, 40, 0), moved(line, 1.1, 0))
     with pytest.raises(edt.EdtError, match="finite number"):
-        RandomFactorAction(line)({"image": BATCH[:2], "factors": {"gain": torch.tensor([0, torch.nan])}})
+        RandomFactorAction(line)({"image": BATCH[:2], "factors": {"gain": torch.tensor([0, torch.inf])}})
 
 
 @pytest.mark.parametrize(
