@@ -127,8 +127,9 @@ def _without_held_out_marks(raw: dict[str, Any], split: SplitSpec) -> tuple[dict
 def _domains_of(
     augmenter: Augmenter, label: Names, factors: FactorSpecs, raw: Mapping[str, Any]
 ) -> list[str]:
-    given = [label] if isinstance(label, str) else list(label or augmenter.labels)
-    if set(map(name_key, given)) != set(map(name_key, augmenter.labels)):
+    options = [label] if isinstance(label, str) else label or ()
+    given = [split_option(option, ":", raw)[0] for option in options]
+    if given and set(map(name_key, given)) != set(map(name_key, augmenter.labels)):
         raise EdtError(
             f"The augmenter was fitted with the label {listing(augmenter.labels)}, not {listing(given)}. "
             "Use that label, or fit an augmenter on the model's own training table."

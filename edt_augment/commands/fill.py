@@ -51,16 +51,19 @@ def fill(
 ) -> None:
     """Write the missing cells as files, in the format of DATA. If it is stopped, run it again to go on."""
     from edt_augment.data import read_data
+    from edt_augment.data.folders import listed_manifests
 
     if data.suffix.lower() == ".edt":
         raise EdtError(f"{data.name} is an augmenter. Give the data first: edt-fill DATA AUGMENTER.")
-    if layout is not None and out.resolve().is_relative_to(data.resolve()):
-        raise EdtError(
-            f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
-        )
     source, columns = read_data(
         data, image_column=image_column, root=root, layout=layout, table=side_table, ignore=ignore
     )
+    # Without a manifest or annotations to list them, every image in a folder belongs to the set.
+    is_tree = layout is not None or (data.is_dir() and not (source.annotations or listed_manifests(data)))
+    if is_tree and out.resolve().is_relative_to(data.resolve()):
+        raise EdtError(
+            f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
+        )
 
     import torch
 

@@ -82,7 +82,7 @@ def fit(
         images, columns = demo_data()
         source, label = open_images(images), label or ["shape"]
     else:
-        layout = layout or (class_layout(data, label) if discover else None)
+        layout = layout or (class_layout(data, label) if discover and not side_table else None)
         source, columns = read_data(
             data, image_column=image_column, root=root, layout=layout, ignore=ignore or (), table=side_table
         )

@@ -30,7 +30,12 @@ DATA_HELP = (
 DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP, show_default=False)]
 LabelOption = Annotated[
     list[str] | None,
-    typer.Option("--label", metavar="COLUMN", help="A column that your model predicts. Repeatable."),
+    typer.Option(
+        "--label",
+        metavar="COLUMN[:KIND]",
+        help="A column that your model predicts. KIND is categorical, continuous or tags, where that is not "
+        "evident. Repeatable.",
+    ),
 ]
 FactorOption = Annotated[
     list[str] | None,

@@ -11,6 +11,7 @@ import numpy as np
 from edt_augment._support.errors import EdtError
 from edt_augment.algebra import Factor, name_key
 from edt_augment.data import EMPTY, ImageSource, find_column, named_column
+from edt_augment.data.blanks import without_marks
 from edt_augment.data.columns import encode
 from edt_augment.data.files import File, is_image_name, open_image, opened
 from edt_augment.data.folders import image_files
@@ -63,7 +64,7 @@ class Inventory:
         if name_key(factor.name) not in map(name_key, self.columns):
             return codes
         name = find_column(factor.name, self.columns)
-        column = named_column(name, self.columns)
+        column, _ = without_marks(name, named_column(name, self.columns), values=factor)
         try:
             by_row = np.array([*map(factor.exact_code, column.values), EMPTY])[column.codes]
         except EdtError as error:
@@ -83,6 +84,7 @@ class Inventory:
 def take_inventory(data: Path, **options: Any) -> Inventory:
     """Of one image, of a manifest's images, or of all those in a folder. `options` are `read_listing`'s."""
     source: ImageSource | None
+    columns: dict[str, Any]
     if data.is_file() and is_image_name(data.name):
         source, columns = ImageSource(PathList([data.name], data.parent)), {}
     else:

@@ -14,15 +14,11 @@ METHODS_HELP = (
     "trivialaugment, cyclegan, selftraining, edt; or all. "
     "Settings follow a colon, as in colorjitter:hue=0.5."
 )
-LABEL_HELP = (
-    "The column to predict: classes, a number or tags. KIND is categorical, continuous or tags, where that "
-    "is not evident. Repeat it for columns of 0 and 1."
-)
 
 
 def compare(
     data: shell.DataArgument,
-    label: Annotated[list[str] | None, Option("--label", metavar="COLUMN[:KIND]", help=LABEL_HELP)] = None,
+    label: shell.LabelOption = None,
     test: Annotated[
         Path | None,
         Option(metavar="DATA", help="Test images, laid out like DATA; by default, cells are held out."),
