@@ -11,7 +11,7 @@ BATCHES_LOOKED_AT = 100
 
 
 class Unlabelled:
-    """Finds the images whose label is -1. A loop that has none pays nothing more than that."""
+    """Finds the images whose label is -1. Until there is one, the rest of a step can skip guessing."""
 
     def __init__(self) -> None:
         self._occurs, self._looks_left = False, BATCHES_LOOKED_AT
@@ -27,6 +27,5 @@ def guess_loss(logits: Tensor, guesses: Tensor, unlabelled: Tensor) -> Tensor:
     """The cross-entropy with (B, classes) `guesses`, each of which counts as a labelled image at most."""
     logits = two_or_more(logits)
     count = unlabelled.sum().to(logits.device)
-    return functional.cross_entropy(logits.float(), guesses, reduction="sum") / count.maximum(
-        len(logits) - count
-    )
+    total = functional.cross_entropy(logits.float(), guesses, reduction="sum")
+    return total / count.maximum(len(logits) - count)

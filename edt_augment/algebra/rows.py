@@ -28,6 +28,14 @@ def grouped(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(ids, kind="stable"), np.append(0, np.bincount(ids).cumsum())
 
 
+def turns(ids: np.ndarray) -> np.ndarray:
+    """For each of `ids`, how many equal ones stand before it."""
+    order = np.argsort(ids, kind="stable")
+    result = np.empty(len(ids), np.int64)
+    result[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+    return result
+
+
 def adopted(islands: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The result of `linked_values`, with the `new` codes joined to the largest island of the others."""
     joined = islands == np.bincount(np.delete(islands, new), minlength=1).argmax()

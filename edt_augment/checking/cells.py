@@ -3,6 +3,7 @@
 import numpy as np
 
 from edt_augment._support import limits
+from edt_augment.algebra import turns
 
 # A cell is rare if it has under this share of the images that it would have, were class and domain unrelated.
 RARE = 0.3
@@ -25,11 +26,7 @@ def presence(counts: np.ndarray) -> np.ndarray:
 def even_sample(groups: np.ndarray, most: int) -> np.ndarray:
     """Up to `most` places in `groups`, in order, as evenly over the groups as they allow. Always the same."""
     shuffled = np.random.default_rng(0).permutation(len(groups))
-    by_group = np.argsort(groups[shuffled], kind="stable")
-    ordered = groups[shuffled][by_group]
-    turns = np.empty_like(shuffled)
-    turns[by_group] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
-    return np.sort(shuffled[np.argsort(turns, kind="stable")[:most]])
+    return np.sort(shuffled[np.argsort(turns(groups[shuffled]), kind="stable")[:most]])
 
 
 def class_accuracy(right: np.ndarray, classes: np.ndarray) -> float:

@@ -23,6 +23,7 @@ from edt_augment.checking.signs import Outputs
 from edt_augment.data import ImageSource, SplitSpec, check_targets, open_images
 from edt_augment.data.sample import small_shape
 from edt_augment.data.table import FactorSpecs, Names
+from edt_augment.filled.tables import require_channels
 from edt_augment.swapping import Normalisation, Statistic
 
 MOST_REAL_IMAGES = 10_000
@@ -163,11 +164,7 @@ def _can_generate(augmenter: Augmenter, domain: Factor, source: ImageSource, not
     if domain.name not in augmenter.learned:
         notes.append(f"The augmenter cannot change {domain.name!r}, so no image is generated for it.")
         return False
-    if source.channels != augmenter.channels and (source.channels, augmenter.channels) != (1, 3):
-        raise EdtError(
-            f"The images have {source.channels} channels, and the augmenter was fitted on images with "
-            f"{augmenter.channels}. Fit one on images like these."
-        )
+    require_channels(augmenter, source)
     return True
 
 

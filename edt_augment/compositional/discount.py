@@ -73,10 +73,8 @@ class Discount(nn.Module):
         Returns:
             With `unlabelled`, the guesses at those images' classes, as from `Pool.guess`.
         """
-        labels, codes = (
-            labels.to(logits.device, torch.long),
-            {k: v.to(logits.device) for k, v in codes.items()},
-        )
+        labels = labels.to(logits.device, torch.long)
+        codes = {name: column.to(logits.device) for name, column in codes.items()}
         with full_precision(logits.device):
             # One overflow in half precision must not stay in the running figures.
             domains, usable = torch.zeros_like(labels), features.isfinite().all(1) & logits.isfinite().all(1)
@@ -112,9 +110,8 @@ class Discount(nn.Module):
         if not with_guesses:
             return (shares + FLOOR).log()
         filled = (shares == 0) & (self.pool.used > 0)
-        return (
-            (shares + self.pool.used) / (1 + self.pool.used.sum()) + FLOOR
-        ).log() - self.probe.totals * filled
+        shares = (shares + self.pool.used) / (1 + self.pool.used.sum())
+        return (shares + FLOOR).log() - self.probe.totals * filled
 
     def _credit(self, own: Tensor, labels: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's share of the batch, and how far the whole batch counts, from 0 to 1.

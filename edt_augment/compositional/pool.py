@@ -13,6 +13,7 @@ MEMORY, LEAST_SHARE = 120, 0.002
 LISTENS_FROM, TRUSTED_FROM = 15, 25
 # A guess that is less sure is not used. An image of no class seldom gets further.
 SURE = 0.6
+# The guesses that are trained on are this much more decided than the probe.
 SHARPNESS = 1.5
 # The probe's mistakes pull the estimate towards a half, so a guess takes its log odds this many times.
 LEAN = 2.0
@@ -45,12 +46,9 @@ class Pool(nn.Module):
         seen = counts.T[domains] > 0
         missing = ~seen & counts.any(1)
         odds = self.missing_share[domains, None].logit()
-        even = (
-            scores
-            + (
-                missing / missing.sum(1, True).clamp(min=1) + seen / seen.sum(1, True).clamp(min=1) + FLOOR
-            ).log()
-        )
+        # The logits if a missing class and a seen one were equally likely, however many there are of each.
+        prior = missing / missing.sum(1, True).clamp(min=1) + seen / seen.sum(1, True).clamp(min=1)
+        even = scores + (prior + FLOOR).log()
         # One step of expectation-maximisation: the share becomes what the probabilities make it.
         found = ((even + odds * missing).softmax(1) * missing).sum(1)
         heard = (rows & (steps >= LISTENS_FROM)).to(found.dtype)

@@ -50,7 +50,7 @@ def without_minus_one(name: str, column: Column) -> tuple[Column, list[str]]:
     rest = set(numbers) - {-1}
     if -1 not in numbers or 0 not in rest or any(n is None or n < 0 or n % 1 for n in rest):
         return column, []
-    # These three are as often left, straight and right.
+    # With only 0 and 1 beside it, -1 is as often a class, as in left, straight and right.
     if rest <= {0, 1}:
         return column, [_counted_as_class(name, -1)]
     note = f"In {name!r}, -1 is read as empty. If it is a class, give the label as '{name}:categorical'."

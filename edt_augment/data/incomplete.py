@@ -64,9 +64,8 @@ def model_marks(
 ) -> dict[str, np.ndarray]:
     """For each of the factors `names` that has any, the rows whose value a model gave.
 
-    The mark's column lists such columns, as in `kind;lab`. Anything else but a no, such as `true` or the
-    name of a column that was since renamed, marks them all. A discovered column was a domain, whatever it is
-    called now.
+    The mark's column lists such columns, as in `kind;lab`. A word that names no column, such as `true` or
+    a name that was since changed, marks them all; but a discovered column's old name marks no label.
     """
     title = next(filter(is_model_mark, raw), None)
     if title is None:

@@ -31,6 +31,7 @@ QUALITY = 95
 _STANDARD_TABLE = 3688
 _SUBSAMPLINGS = {1: "422", 2: "420"}
 _PNG_METADATA = {b"eXIf", b"pHYs", b"tEXt", b"zTXt", b"iTXt", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP"}
+_PILLOW_METADATA = ("exif", "icc_profile", "xmp", "dpi")
 _TIFF_METADATA = {
     *("Orientation", "Make", "Model", "DateTime", "Artist", "Copyright", "DocumentName", "XMP"),
     *("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "GDAL_METADATA", "GDAL_NODATA"),
@@ -121,7 +122,7 @@ def _like_other(image: Image.Image, stream: BinaryIO) -> Writer:
     if getattr(image, "n_frames", 1) > 1:
         raise _several_images()
     kind = image.format
-    options = {key: image.info[key] for key in ("exif", "icc_profile", "xmp", "dpi") if key in image.info}
+    options: dict[str, Any] = {key: image.info[key] for key in _PILLOW_METADATA if key in image.info}
     stream.seek(0)
     if kind == "WEBP":
         options |= {"lossless": True, "exact": True} if b"VP8L" in stream.read() else {"quality": QUALITY}
@@ -152,7 +153,7 @@ def _like_tiff(stream: BinaryIO, pixels: Pixels) -> tuple[Writer, int | None]:
             raise _several_images()
         if page.bitspersample > 8 * array.itemsize:
             raise _too_deep()
-        turn, kind = page.tags.valueof("Orientation"), page.photometric.name
+        turn, kind = page.tags.valueof("Orientation"), tifffile.PHOTOMETRIC(page.photometric).name
         as_stored = kind in ("MINISBLACK", "MINISWHITE", "RGB") and page.bitspersample >= 8
         # Where the file has its bands, which may be pages.
         axis = -1
@@ -163,7 +164,8 @@ def _like_tiff(stream: BinaryIO, pixels: Pixels) -> tuple[Writer, int | None]:
         colours = 1 if kind.startswith("MINIS") else 3
         extra = ["unassalpha"] if pixels.alpha else page.extrasamples if as_stored else ()
         kept = _TIFF_METADATA | ({"InterColorProfile"} if kind not in ("SEPARATED", "CIELAB") else set())
-        options = _tiff_compression(page, array) | {
+        options: dict[str, Any] = {
+            **_tiff_compression(page, array),
             "bigtiff": tiff.is_bigtiff,
             "byteorder": tiff.byteorder,
             "photometric": "rgb" if colours == 3 else "minisblack",

@@ -139,7 +139,7 @@ class Table:
         return replace(self, incomplete=self.incomplete.select(slice(0)))
 
     def apart_from(self, held: "Table") -> "Table":
-        """Without the incomplete rows that share a patient, a pair or the like with `held`, a part of it."""
+        """Without the incomplete rows that share a patient, a pair or the like with the rows of `held`."""
         ours = self.incomplete
         shared = np.zeros(len(ours), bool)
         for own, theirs in zip([ours.pair_ids, *ours.units.T], [held.pair_ids, *held.units.T], strict=True):

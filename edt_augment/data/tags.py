@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edt_augment._support.errors import EdtError
-from edt_augment.algebra import Factor, Value, name_key, row_ids
+from edt_augment.algebra import Factor, Value, name_key, row_ids, turns
 from edt_augment.data.blanks import UNLABELLED, is_mark
 from edt_augment.data.columns import EMPTY, Column, as_list, encode
 from edt_augment.data.order import as_number, natural_key
@@ -110,8 +110,7 @@ class Tags:
 def _at_most(room: np.ndarray, cells: np.ndarray, order: np.ndarray, offers: np.ndarray) -> np.ndarray:
     """The first `offers`, by `order`, that each of their `cells` has `room` for."""
     order = np.lexsort((order, cells))
-    ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    return offers[order[ranks < room[cells[order]]]]
+    return offers[order[turns(cells[order]) < room[cells[order]]]]
 
 
 def _matrix(rows: np.ndarray, codes: np.ndarray, counts: np.ndarray, shape: tuple[int, int]) -> "csr_array":

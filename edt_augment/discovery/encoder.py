@@ -105,7 +105,7 @@ def _with_channels(images: Tensor, count: int) -> Tensor:
     """Grey is repeated, and many bands are averaged in groups."""
     if images.shape[1] == count:
         return images
-    return functional.adaptive_avg_pool3d(images, (count, *images.shape[2:]))
+    return functional.adaptive_avg_pool3d(images, (count, None, None))
 
 
 def _pretrained(name: str) -> Any:

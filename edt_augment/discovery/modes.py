@@ -70,7 +70,7 @@ def _cut(features: np.ndarray, classes: np.ndarray, rng: np.random.Generator) ->
 def _starts(points: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(N, S) first guesses: halves of the widest axes, neighbourhoods, and classes."""
     nearest, regions = np.full(len(points), np.inf), np.zeros(len(points), np.int64)
-    centre = rng.integers(len(points))
+    centre = int(rng.integers(len(points)))
     for region in range(_NEIGHBOURHOODS):
         distances = ((points - points[centre]) ** 2).sum(1)
         regions[distances < nearest] = region

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edt_augment._support.progress import Progress
+from edt_augment.algebra import turns
 from edt_augment.data.images import ImageSource
 from edt_augment.discovery.encoder import Encoder
 
@@ -43,5 +44,4 @@ def balanced_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> 
     """At most `size` places, in order. Large groups give up images first, so that rare ones stay whole."""
     shuffled = rng.permutation(len(groups))
     shuffled = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    ranks = np.arange(len(groups)) - groups[shuffled].searchsorted(groups[shuffled])
-    return np.sort(shuffled[np.lexsort((rng.random(len(groups)), ranks))[:size]])
+    return np.sort(shuffled[np.lexsort((rng.random(len(groups)), turns(groups[shuffled])))[:size]])

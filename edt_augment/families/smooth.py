@@ -12,12 +12,14 @@ from edt_augment.algebra.scale import TICK_BITS
 from edt_augment.families.base import Family
 from edt_augment.families.chain import Chain
 from edt_augment.kernels.base import Kernel
+from edt_augment.kernels.compiled import machine
 from edt_augment.kernels.compiled.base import Steps
 from edt_augment.kernels.compiled.jit import compiled
-from edt_augment.kernels.compiled.machine import item
 
 # Each bin is tabulated in as many steps as fit in about this much memory, but in no fewer than these.
 TABLE_BYTES, FEWEST_STEPS = 6 << 20, 8
+# It is declared with a first argument that numba fills in, which a type checker would ask for.
+item: Any = machine.item
 
 
 def smoothed(family: Family) -> Family:

@@ -70,15 +70,8 @@ class Filler:
             seen = seen[relabelled == relabelled.min()]
         else:
             # From every domain, or the tags that come along with this one would still give the domain away.
-            seen = np.flatnonzero(
-                np.all(
-                    [
-                        it[codes] == it[code]
-                        for it, codes, code in zip(self._islands, self.grid.seen.T, cell, strict=True)
-                    ],
-                    0,
-                )
-            )
+            axes = zip(self._islands, self.grid.seen.T, cell, strict=True)
+            seen = np.flatnonzero(np.all([island[codes] == island[code] for island, codes, code in axes], 0))
         pool = seen, np.append(0, self.grid.counts[seen].cumsum())
         if len(self._pools) < _CACHED_CELLS:
             self._pools[cell] = pool

@@ -43,13 +43,18 @@ def table_for(augmenter: Augmenter, source: ImageSource, columns: Any, split: Sp
 
 
 def read_image(augmenter: Augmenter, images: ImageSource, row: int) -> np.ndarray:
-    """An image with the augmenter's channels. Grey may become RGB, but no colour is thrown away."""
-    if images.channels > augmenter.channels:
+    """An image with the augmenter's channels."""
+    require_channels(augmenter, images)
+    return images.read(row, channels=augmenter.channels)
+
+
+def require_channels(augmenter: Augmenter, images: ImageSource) -> None:
+    """Grey may become RGB, but no colour is thrown away."""
+    if images.channels != augmenter.channels and (images.channels, augmenter.channels) != (1, 3):
         raise EdtError(
             f"The images have {images.channels} channels, and the augmenter was fitted on images with "
             f"{augmenter.channels}. Fit one on images like these."
         )
-    return images.read(row, channels=augmenter.channels)
 
 
 def _with_read_domains(augmenter: Augmenter, source: ImageSource, table: Table) -> Table:

@@ -106,7 +106,7 @@ def compare_methods(
         search = partial(discover_in, source, table, **roles, **how)
         training, testing = plan_with_looks(search, plan, test and (test_source, test[1]), seed)
     else:
-        training, testing = plan(table, test and test[1])
+        training, testing = plan(columns=table, test_columns=test and test[1])
     entries = parse_methods(methods, recipe.freeze, task_for(training).predicts)
     training.require_images(len(source))
     testing.require_images(len(test_source))

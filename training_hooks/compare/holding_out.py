@@ -10,7 +10,7 @@ from training_hooks.scores import among
 
 CELL_SHARE, IMAGE_SHARE = 0.25, 0.2
 _MOST_TAG_CELLS = 50
-# A cell that only domains read by a model put images in is seen if it has this share of a typical cell's.
+# Images whose domain was read make a cell seen only if they are this share of a typical cell's images.
 _LEAST_READ_SHARE = 0.1
 
 
@@ -64,7 +64,7 @@ def _parts(table: Table, rest: np.ndarray, held: np.ndarray) -> tuple[Table, Tab
 
 
 def _with_every_image_of_their_tags(table: Table, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A tag is unseen in a domain only if no image there has it. Takes those `cells` that can go so."""
+    """The rows to hold out for some of `cells`. A tag is unseen in a domain only if all that have it go."""
     places, tag_cells = table.tag_cells
     ids = row_ids(np.concatenate([table.codes[cells], tag_cells]))
     wanted, ids = np.split(ids, [cells.sum()])

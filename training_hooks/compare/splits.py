@@ -282,5 +282,5 @@ def validation_split(split: Split, seed: int) -> Split:
     held = _in_scored_cells(held, rest)
     whole = split.train
     train, test = (_examples(part, whole.images, split.rows, whole.task) for part in (rest, held))
-    keys = (fingerprint(split.train_key, part.rows, part.incomplete.rows) for part in (rest, held))
-    return Split(rest, held, train, test, *keys, split.rows)
+    train_key, test_key = (fingerprint(split.train_key, it.rows, it.incomplete.rows) for it in (rest, held))
+    return Split(rest, held, train, test, train_key, test_key, split.rows)

@@ -10,15 +10,8 @@ from torch import Tensor, nn
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Balance, Batch, Examples
 from training_hooks.precision import autocast
-from training_hooks.tasks import LABEL_SMOOTHING as LABEL_SMOOTHING
-from training_hooks.tasks import Task
 
 Ranges = Mapping[str, tuple[float, float]]
-
-
-def risk(logits: Tensor, labels: Tensor) -> Tensor:
-    """(B,) smoothed cross-entropy: the loss that the methods share."""
-    return Task().loss(logits, labels)
 
 
 def group_means(values: Tensor, groups: Tensor) -> Tensor:

@@ -30,10 +30,8 @@ class GroupDRO(Method):
 
     def loss(self, batch: Batch) -> Tensor:
         groups = self.cell_ids[batch.rows]
-        risks, present = (
-            group_means(self.risk(self.model(batch.images), batch.labels), groups),
-            groups.unique(),
-        )
+        risks = group_means(self.risk(self.model(batch.images), batch.labels), groups)
+        present = groups.unique()
         self.log_weights[present] += self.eta * risks.detach()
         return (self.log_weights[present].softmax(0) * risks).sum()
 

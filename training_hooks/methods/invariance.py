@@ -10,7 +10,8 @@ from torch.nn import functional
 from edt_augment.toolkit import full_precision
 from training_hooks.classifier import Classifier
 from training_hooks.examples import Batch, Examples
-from training_hooks.methods.base import LABEL_SMOOTHING, AcrossDomains, Ranges, group_means
+from training_hooks.methods.base import AcrossDomains, Ranges, group_means
+from training_hooks.tasks import LABEL_SMOOTHING
 
 
 class IRM(AcrossDomains):

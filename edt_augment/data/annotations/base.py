@@ -86,6 +86,10 @@ def class_lists(counts: Any, numbers: Any, classes: Mapping[int, str]) -> "pl.Se
     return lists["name"].fill_null([])
 
 
+def outside_note(count: int, first: str) -> str:
+    return first_of(count, first, "box reaches outside its image", "boxes reach outside their images")
+
+
 def first_of(count: int, first: str, one: str, several: str) -> str:
     """A note that names the first of `count` faults, as in "3 boxes are empty. The first is ..."."""
     return f"1 {one}: {first}." if count == 1 else f"{count:,} {several}. The first is {first}."

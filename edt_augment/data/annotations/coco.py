@@ -13,7 +13,7 @@ import numpy as np
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import grouped
-from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, first_of
+from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, outside_note
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import FILL_COLUMNS, OBJECTS, name_words
 from edt_augment.data.splits import means_training
@@ -212,9 +212,7 @@ class CocoFile(Instances):
         if not len(outside):
             return []
         first = "{}, which is {:g} x {:g}".format(described(outside[0]), *frames[outside[0]])
-        return [
-            first_of(len(outside), first, "box reaches outside its image", "boxes reach outside their images")
-        ]
+        return [outside_note(len(outside), first)]
 
 
 def is_coco(path: Path) -> bool:

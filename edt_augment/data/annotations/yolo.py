@@ -12,7 +12,15 @@ import msgspec
 import numpy as np
 
 from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, first_of
+from edt_augment.data.annotations.base import (
+    Instances,
+    Listing,
+    Record,
+    Size,
+    class_lists,
+    first_of,
+    outside_note,
+)
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
 from edt_augment.data.folders import image_files
 from edt_augment.data.paths import PathList
@@ -116,12 +124,7 @@ class YoloFolder(Instances):
         self.classes = self.classes or {number: str(number) for number in range(max(numbers, default=0) + 1)}
         notes = []
         if outside:
-            first = f"line {outside[0][1]} of {self.file(outside[0][0])!r}"
-            notes = [
-                first_of(
-                    len(outside), first, "box reaches outside its image", "boxes reach outside their images"
-                )
-            ]
+            notes = [outside_note(len(outside), f"line {outside[0][1]} of {self.file(outside[0][0])!r}")]
         return class_lists(counts, numbers, self.classes), notes + self._strays()
 
     def _strays(self) -> list[str]:

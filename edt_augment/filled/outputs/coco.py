@@ -120,7 +120,7 @@ def _place(image: dict[str, Any], name: str) -> tuple[dict[str, Any], str]:
 
 
 def _bound_to(images: list[dict[str, Any]], domains: list[list[Any]]) -> set[str]:
-    """The fields that follow from a domain, as `camera_id` does from `camera`, and so go stale."""
+    """The fields that follow from a domain, as `camera_id` does from `camera`. A new domain outdates them."""
     fields: dict[str, list[tuple[int, str]]] = {}
     for place, image in enumerate(images):
         for name, value in own_fields(image):

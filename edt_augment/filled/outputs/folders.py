@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -132,9 +132,9 @@ class FolderOutput(ManifestOutput, ABC):
         for path in self._leftovers:
             path.unlink(missing_ok=True)
         super().finish()
-        for name in self._files():
-            if "/.partial-" in name:
-                (self.plan.out / name).unlink(missing_ok=True)
+
+    def written_folders(self) -> Iterable[Path]:
+        return {self.plan.out / folder for folder in {name.rpartition("/")[0] for name in self._files()}}
 
     @cached_property
     def _copies(self) -> dict[str, str]:

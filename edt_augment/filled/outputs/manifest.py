@@ -2,14 +2,14 @@
 
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edt_augment._support.atomic import atomic_path
+from edt_augment._support.atomic import atomic_path, remove_partial_files
 from edt_augment._support.errors import EdtError
 from edt_augment.data.annotations.base import Size
 from edt_augment.data.roles import FILL_COLUMNS
@@ -88,8 +88,12 @@ class ManifestOutput:
         for name, content in self.descriptions().items():
             with atomic_path(self.plan.out / name) as temporary:
                 temporary.write_bytes(content)
-        for leftover in (self.plan.out / self.plan.folder).glob("*/.partial-*"):
-            leftover.unlink(missing_ok=True)
+        for folder in self.written_folders():
+            remove_partial_files(folder)
+
+    def written_folders(self) -> Iterable[Path]:
+        """The folders that images and their companions go to."""
+        return (self.plan.out / self.plan.folder).glob("*")
 
     @cached_property
     def real_files(self) -> list[str]:
