@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -17,6 +18,11 @@ from tests.data.scenes import write_demo_coco
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Spares each garbage collection a walk through all that the libraries have loaded.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

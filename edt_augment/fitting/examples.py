@@ -32,7 +32,7 @@ class Examples:
 
     @torch.no_grad()
     def features(self, reader: Reader) -> Tensor:
-        return torch.cat([reader.features(batch.float()) for batch in self.images.split(256)])
+        return torch.cat([reader.features(batch.float()) for batch in self.images.split(_batch(reader))])
 
     @torch.no_grad()
     def accuracy(self, reader: Reader, axis: int) -> float:
@@ -65,8 +65,13 @@ class PatchExamples(Examples):
 
     @torch.no_grad()
     def features(self, reader: Reader) -> Tensor:
-        coarse = torch.cat([reader.coarse_features(batch.float()) for batch in self.images.split(256)])
-        return torch.cat([coarse, self.fine], 1)
+        coarse = [reader.coarse_features(batch.float()) for batch in self.images.split(_batch(reader))]
+        return torch.cat([torch.cat(coarse), self.fine], 1)
+
+
+def _batch(reader: Reader) -> int:
+    """Few enough images for their hinges to stay in the processor's cache."""
+    return 256 if reader.follows else max(2**13 // reader.side**2, 1)
 
 
 def resized(patches: Tensor, zoom: float) -> Tensor:

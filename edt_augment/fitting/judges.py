@@ -112,10 +112,11 @@ class CellJudge(Judge):
         weight, bias = self.hinges
         # Slightly blurred, or the interpolation of a right warp would count as a change of colour.
         side = [min(length, 3) for length in points.shape[-2:]]
-        blurred = (F.avg_pool2d(part.float(), side, 2).flatten(2) for part in points.split(256))
-        colours = [(weight @ part + bias).relu().mean(-1).sqrt() for part in blurred]
+        blurred = (F.avg_pool2d(part.float(), side, 2).flatten(2) for part in points.split(16))
+        # A few images at a time stay in the processor's cache.
+        colours = [(weight @ part).add_(bias).relu_().mean(-1).sqrt() for part in blurred]
         layouts = torch.cat(
-            [F.adaptive_avg_pool2d(part.float(), 12).mean(1).flatten(1) for part in images.split(256)]
+            [F.adaptive_avg_pool2d(part.float().mean(1), 12).flatten(1) for part in images.split(256)]
         )
         # Relative brightness: a dim light from one side shows however much the scenes differ in lightness.
         return [torch.cat(colours), layouts / (layouts.mean(1, keepdim=True) + 0.02)]

@@ -146,10 +146,12 @@ def set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) ->
         reader.margin.fill_(leads[unanswered - 1] + 1e-3)
 
 
-def _kinds(family: Family, everyone: Iterable[Family]) -> list[dict[str, Any]]:
+def _kinds(family: Family, everyone: Iterable[Family], side: int) -> list[dict[str, Any]]:
     follows = family.cue is Cue.LAYOUT and any(other.cue is Cue.OBJECT for other in everyone)
     # No reader of numbers is ever `GOOD_ENOUGH`, so each would be trained, and a finer glimpse is slow.
-    kinds = [kind for kind in KINDS[family.cue] if not (family.factor.scale and kind is FINE_COLOURS)]
+    # Nor does it see more of images that the coarse one sees whole.
+    fine = not family.factor.scale and side > COLOURS["side"]
+    kinds = [kind for kind in KINDS[family.cue] if fine or kind is not FINE_COLOURS]
     return kinds + [OBJECT] * follows
 
 
@@ -214,7 +216,7 @@ def _coarse_readers(
             train, usual = whole, met
             if all(part.stage is Stage.CAMERA and part.pointwise for part in family.parts):
                 train, usual = train.cropped(CROPPED), usual.cropped(0.5)
-            kinds = _kinds(family, families.values())
+            kinds = _kinds(family, families.values(), max(view.shape[2:]))
             lessons, checks, usual = (binned(each, axis, family.factor) for each in (train, held_out, usual))
             readers[axis], accuracy[axis] = best_reader(lessons, checks, axis, len(family.factor), kinds)
             set_regions(readers[axis], axis, lessons, usual, SLACK * allowance(spare))

@@ -126,10 +126,11 @@ class _Question:
 
 @torch.no_grad()
 def _features(images: Tensor) -> Tensor:
-    rows = []
+    # Enlarging small images would add work, and nothing to see.
+    rows, side = [], SIDE if max(images.shape[2:]) > SIDE // 2 else SIDE // 2
     for part in images.split(64):
-        square = F.adaptive_avg_pool3d(part.float(), (3, None, None))
-        square = F.interpolate(square, SIDE, mode="bilinear")
+        rgb = part.float() if part.shape[1] == 3 else F.adaptive_avg_pool3d(part.float(), (3, None, None))
+        square = F.interpolate(rgb, side, mode="bilinear")
         rows.append(torch.cat([look_statistics(square), _textures(square), shape_statistics(square)], 1))
     return torch.cat(rows)
 

@@ -46,10 +46,14 @@ def contestants(side):
     }
     for name, backend in itertools.product(("Macenko", "Reinhard"), ("numpy", "torch")):
         normaliser = getattr(torchstain.normalizers, f"{name}Normalizer")(backend=backend)
-        *inputs, target = (it if backend == "numpy" else torch.tensor(it).movedim(2, 0) for it in (*images, donor))
+        *inputs, target = (
+            it if backend == "numpy" else torch.tensor(it).movedim(2, 0) for it in (*images, donor)
+        )
         normaliser.fit(target)
         options = {"stains": False} if name == "Macenko" else {}
-        calls[name, backend] = each(lambda image, it=normaliser, how=options: it.normalize(image, **how), inputs)
+        calls[name, backend] = each(
+            lambda image, it=normaliser, how=options: it.normalize(image, **how), inputs
+        )
     return calls
 
 

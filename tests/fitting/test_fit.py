@@ -20,14 +20,13 @@ def test_unseen_cells_are_drawn_and_read_rightly(demo_augmenter):
         assert np.abs(demo_augmenter.apply(star, {"colour": colour}).astype(int) - truth).max() <= 8
 
 
-def test_a_seed_gives_one_result_from_any_container_and_leaves_the_callers_state_alone():
-    images, table = demo_data(per_cell=20)
-    state = torch.get_rng_state()
-    first = edt.fit(images, table, label="shape", seed=3)
-    assert torch.equal(state, torch.get_rng_state())
+def test_a_seed_gives_one_result_from_any_container_and_leaves_the_callers_state_alone(demo_augmenter):
+    images, table = demo_data()
+    state = torch.manual_seed(3).get_state()
     with torch.inference_mode():
-        second = edt.fit(TensorDataset(torch.from_numpy(images).movedim(-1, 1)), table, label="shape", seed=3)
-    torch.testing.assert_close(first.state_dict(), second.state_dict())
+        again = edt.fit(TensorDataset(torch.from_numpy(images).movedim(-1, 1)), table, label="shape")
+    assert torch.equal(state, torch.get_rng_state())
+    torch.testing.assert_close(again.state_dict(), demo_augmenter.state_dict())
 
 
 def test_the_default_dtype_changes_no_fit():

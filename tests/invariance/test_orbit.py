@@ -8,15 +8,10 @@ import timm
 import torch
 
 import edt_augment as edt
-from edt_augment.demo import COLOURS, demo_data, draw
+from edt_augment.demo import COLOURS, draw
 from edt_augment.invariance import GInvariantHead, invariance_error
 from edt_augment.invariance.pooling import POOLS
 from tests.benchmarks.head_models import noisy_model, noisy_swap
-
-
-@pytest.fixture(scope="module")
-def augmenter():
-    return edt.fit(*demo_data(per_cell=60), label="shape", family="colour")
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +24,16 @@ def star_in_every_colour():
 
 
 @pytest.mark.parametrize("pool", POOLS)
-def test_true_recolouring_changes_the_output_far_less(augmenter, star_in_every_colour, pool):
-    model, orbit = noisy_model("test_resnet"), augmenter.orbit("colour")
+def test_true_recolouring_changes_the_output_far_less(demo_augmenter, star_in_every_colour, pool):
+    model, orbit = noisy_model("test_resnet"), demo_augmenter.orbit("colour")
     swapped = noisy_swap(model, orbit, pool)
     assert swapped(star_in_every_colour).std(0).max() < model(star_in_every_colour).std(0).max() / 5
     errors = [invariance_error(each, star_in_every_colour, orbit) for each in (swapped, model)]
     assert errors[0] < errors[1] / 5
 
 
-def test_training_leaves_the_learned_actions_alone(augmenter, star_in_every_colour):
-    model = GInvariantHead.swap(noisy_model("test_resnet"), augmenter.orbit("colour")).train()
+def test_training_leaves_the_learned_actions_alone(demo_augmenter, star_in_every_colour):
+    model = GInvariantHead.swap(noisy_model("test_resnet"), demo_augmenter.orbit("colour")).train()
     before = copy.deepcopy(model.head.state_dict())
     optimiser = torch.optim.AdamW(model.requires_grad_().parameters())
     with torch.autocast("cpu"):
@@ -53,11 +48,11 @@ def test_training_leaves_the_learned_actions_alone(augmenter, star_in_every_colo
     assert model.state_dict().keys() == model.eval().state_dict().keys()
 
 
-def test_refusals(augmenter):
+def test_refusals(demo_augmenter):
     with pytest.raises(edt.EdtError, match="cannot change 'shape'"):
-        augmenter.orbit("shape")
+        demo_augmenter.orbit("shape")
     grey = GInvariantHead.swap(
-        timm.create_model("test_resnet", in_chans=1), augmenter.orbit("colour"), mean=0, std=1
+        timm.create_model("test_resnet", in_chans=1), demo_augmenter.orbit("colour"), mean=0, std=1
     )
     with pytest.raises(edt.EdtError, match="3-channel images, got 1"):
         grey(torch.rand(2, 1, 32, 32))

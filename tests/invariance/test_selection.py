@@ -49,7 +49,7 @@ def test_it_keeps_what_the_labels_allow(label, expected, width, capsys):
 
 
 def test_a_timm_model_inside_autocast():
-    model = timm.create_model("test_resnet", num_classes=2)
+    model = timm.create_model("test_resnet", num_classes=2, stem_width=8, channels=(8, 8, 8, 16))
     with torch.autocast("cpu"):
         found = select_invariance(
             model, bars("colour"), bars("colour", 64), ["hflip", "rgb"], steps=40, lr=5e-3

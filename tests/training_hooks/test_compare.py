@@ -43,6 +43,20 @@ def whole_grid(per_cell=10):
     return np.concatenate([train, test]), {name: seen[name] + unseen[name] for name in seen}
 
 
+def two_lights(cells, seed=0):
+    """Images that are quick to fit, in these (shape, light) cells."""
+    shapes, lights = np.repeat(cells, 12, 0).T
+    images = np.random.default_rng(seed).integers(150, 250, (len(lights), 8, 8), np.uint8)
+    images[lights == 1] //= 2
+    return images, {"shape": shapes, "light": lights}
+
+
+def compare_two_lights(runs, test_seed=1):
+    train, test = two_lights([(0, 0), (0, 1), (1, 0)]), two_lights([(1, 1)], test_seed)
+    options = {"label": "shape", "methods": "edt", "family": "gain", "recipe": QUICK}
+    return compare_methods(*train, test=test, runs=runs, **options).methods
+
+
 def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page):
     arguments = (*DATA, "--steps", 200, "--batch-size", 32, "--runs", tmp_path)
     result = run_json(main, capsys, *arguments)
@@ -205,19 +219,17 @@ def test_generated_images_neither_show_a_held_out_cell_nor_are_scored():
 
 
 def test_other_test_images_reuse_the_augmenter(tmp_path):
-    options = {"label": "shape", "methods": "edt", "family": "colour", "recipe": QUICK, "runs": tmp_path}
-    for per_cell in (1, 2):
-        compare_methods(*demo_data("train", 10), test=demo_data("test", per_cell), **options)
+    for test_seed in (1, 2):
+        compare_two_lights(tmp_path, test_seed)
     assert [len(list(tmp_path.glob(pattern))) for pattern in ("*.edt", "*.json")] == [1, 2]
 
 
-@pytest.mark.parametrize("damage", ["", "[]"])
-def test_damaged_kept_files_are_made_again(tmp_path, damage):
-    options = {"label": "shape", "methods": "edt", "family": "gain", "recipe": QUICK, "runs": tmp_path}
-    first = compare_methods(*whole_grid(2), **options).methods
-    for path in tmp_path.iterdir():
-        path.write_text(damage)
-    assert compare_methods(*whole_grid(2), **options).methods == first
+def test_damaged_kept_files_are_made_again(tmp_path):
+    first = compare_two_lights(tmp_path)
+    for damage in ("", "[]"):
+        for path in tmp_path.iterdir():
+            path.write_text(damage)
+        assert compare_two_lights(tmp_path) == first
 
 
 def test_without_unseen_cells_the_seen_ones_are_described(folder, capsys):
