@@ -1,11 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := .venv-floors
-# Between them, these reach every dependency. Most tests of the transforms are left out: they compile for minutes.
-CORE_TESTS := $(addprefix tests/, data swapping test_storage.py test_filled.py commands/test_fill.py \
-	commands/test_outputs.py commands/test_shell.py commands/test_audit.py invariance/test_basis.py \
-	transforms/test_albumentations.py training_hooks/test_trainer.py training_hooks/test_hook.py::test_lightning \
-	families/test_warp.py::test_values_linked_only_through_others)
+# Between them, these reach every dependency and each kind of compiled loop.
+FLOOR_TESTS := $(addprefix tests/, data swapping test_storage.py test_sharing.py invariance/test_basis.py \
+	commands/test_outputs.py commands/test_shell.py commands/test_audit.py discovery/test_looks.py \
+	commands/test_apply.py::test_lossless_files_keep_their_format_depth_and_channels \
+	commands/test_fill.py::test_two_ranks_write_the_same_files_as_one \
+	commands/test_fill.py::test_bands_and_depth_survive_from_images_inside_the_manifest \
+	families/test_detail.py::test_a_tint_and_a_blur_are_chained_and_start_no_network \
+	families/test_warp.py::test_values_linked_only_through_others \
+	kernels/test_compiled.py::test_every_noise_has_its_own_outcome \
+	test_detection.py::test_a_filled_set_reads_back_whole_and_marked \
+	training_hooks/test_hook.py::test_lightning training_hooks/test_trainer.py \
+	transforms/test_albumentations.py::test_a_warp_moves_masks_boxes_and_keypoints)
+# The tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-floors bench lint
 
@@ -36,7 +45,7 @@ $(FLOORS)/ready: setup.cfg .venv/has-dev
 		\( -name 'torch*' -o -name functorch -o -name 'triton*' -o -name 'nvidia*' -o -name 'cuda*' \) \
 		-exec ln -s {} $(FLOORS)/lib/*/site-packages ';'
 	$(FLOORS)/bin/pip install --quiet --no-compile --requirement $(FLOORS)/pins.txt \
-		hypothesis pytest pytest-xdist xlsxwriter 'pandas<3' 'pyarrow<25'
+		hypothesis pytest xlsxwriter 'pandas<3' 'pyarrow<25'
 	touch $@
 
 demo: .venv/has-core
@@ -47,11 +56,12 @@ demo: .venv/has-core
 		--augmenter runs/demo/colour.edt --methods erm,edt --steps 400 --runs runs/demo/comparison
 
 test: .venv/has-dev .venv/has-albumentationsx
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 	PYTHONPATH=.venv/albumentationsx $(BIN)/pytest --quiet tests/transforms/test_albumentations.py
 
+# Two versions of numba would overwrite each other's cache.
 test-floors: $(FLOORS)/ready
-	PYTHONPATH=$(CURDIR) $(FLOORS)/bin/pytest --quiet --numprocesses 2 --dist loadfile $(CORE_TESTS)
+	PYTHONPATH=$(CURDIR) NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba $(FLOORS)/bin/pytest --quiet $(FLOOR_TESTS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
