@@ -1,4 +1,4 @@
-"""A donor's look beside other libraries' stain and style transforms: `python -m tests.benchmarks.look_speed`."""
+"""A donor's look beside other stain and style transforms: `python -m tests.benchmarks.look_speed`."""
 
 import itertools
 
