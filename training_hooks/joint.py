@@ -20,7 +20,7 @@ from edt_augment.data import (
     open_images,
     require_linked,
 )
-from edt_augment.fitting import Evidence, draw_sample, evidence_loss
+from edt_augment.fitting import Evidence, draw_sample, evidence_loss, with_unlabelled
 from edt_augment.toolkit import UNetFamily, augmenter_loss, silent, to_unit, unknown
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 
@@ -123,14 +123,14 @@ def _evidence(
     split: SplitSpec,
 ) -> list[Evidence]:
     source, columns = open_images(images), as_columns(columns)
-    table = replace(
-        code_table(columns, augmenter.factors, training_only=True, split=split).real(), learned=names
-    )
+    table = code_table(columns, augmenter.factors, labels=augmenter.labels, training_only=True, split=split)
+    table = replace(table.real(), learned=names)
     table.require_images(len(source))
     if pair_by:
         pairs = named_column(find_column(pair_by, columns), columns)
-        codes = pairs.codes[table.rows]
         # A row that names no pair is paired with no other.
-        table = replace(table, pair_ids=np.where(codes == EMPTY, len(pairs) + table.rows, codes))
+        ids = np.where(pairs.codes == EMPTY, len(pairs) + np.arange(table.length), pairs.codes)
+        gaps = replace(table.incomplete, pair_ids=ids[table.incomplete.rows])
+        table = replace(table, pair_by=(pair_by,), pair_ids=ids[table.rows], incomplete=gaps)
     require_linked(table)
-    return list(draw_sample(source, table, 0, silent)[1].values())
+    return list(draw_sample(source, with_unlabelled(table), 0, silent)[1].values())

@@ -8,3 +8,4 @@ from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.unet.objective import evidence_loss
 from edt_augment.fitting.unet.settings import UNetSettings
+from edt_augment.fitting.unlabelled import with_unlabelled

@@ -28,12 +28,12 @@ def best_shifts(moving: Tensor, fixed: Tensor) -> Tensor:
     padded, edges = (F.pad(_edges(x.detach()), (REACH,) * 4).flatten(1) for x in (moving, fixed))
     width = fixed.shape[-1] + 2 * REACH
     margin = REACH * width + REACH
-    edges = edges[:, margin:-margin].numpy()
+    inner = edges[:, margin:-margin].numpy()
     shifts = torch.cartesian_prod(*[torch.arange(-REACH, REACH + 1)] * 2)
     # Nearest first, so that a tie leaves the image where it is.
     shifts = shifts[shifts.abs().sum(1).argsort(stable=True)]
     agreement = [
-        np.einsum("bn,bn->b", padded[:, start : start + edges.shape[1]].numpy(), edges)
+        np.einsum("bn,bn->b", padded[:, start : start + inner.shape[1]].numpy(), inner)
         for start in (margin + shifts[:, 0] * width + shifts[:, 1]).tolist()
     ]
     return shifts[np.argmax(agreement, 0)]

@@ -189,9 +189,9 @@ def _detail_reader(
         examples(spare, 1 / 6, 0, False),
         examples(spare, 1 / 4, 0.7),
     )
-    lessons, checks, usual = (binned(each, axis, factor) for each in (train, held_out, usual))
+    lessons, checks, typical = (binned(each, axis, factor) for each in (train, held_out, usual))
     reader, accuracy = best_reader(lessons, checks, axis, values, [COLOURS | {"native": native}])
-    set_regions(reader, axis, lessons, usual, DETAIL_SLACK * SLACK * allowance(spare))
+    set_regions(reader, axis, lessons, typical, DETAIL_SLACK * SLACK * allowance(spare))
     if factor.scale:
         accuracy = set_places(reader, axis, factor, train, held_out)
     return reader, accuracy

@@ -151,4 +151,5 @@ def _filters() -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
     shapes = [(WIDTHS[0], 1, 5, 5), (WIDTHS[1], WIDTHS[0], 3, 3), (WIDTHS[2], WIDTHS[1], 3, 3)]
     drawn = [torch.randn(shape, generator=generator, dtype=torch.float32) for shape in shapes]
-    return [2 * F.normalize(each - each.mean((1, 2, 3), keepdim=True), dim=(1, 2, 3)) for each in drawn]
+    centred = (each - each.mean((1, 2, 3), keepdim=True) for each in drawn)
+    return [2 * (each / torch.linalg.vector_norm(each, dim=(1, 2, 3), keepdim=True)) for each in centred]

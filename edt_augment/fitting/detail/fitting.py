@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,7 +49,7 @@ def fit_detail(evidence: Evidence, earlier: Family | None) -> DetailFamily:
     if paired:
         _set_typical(wide, source, target, spectra)
     noise = wide.gains(source, target, drawn=True)[1].mean((2, 3))
-    settings = {
+    settings: dict[str, Any] = {
         "radius": _radius(wide, source, target, spectra),
         "noisy": bool(noise.max() > FAINTEST_NOISE),
         "native": [math.log2(area) / 2 for area in evidence.patches.areas],
@@ -116,7 +117,8 @@ def _radius(family: DetailFamily, source: Tensor, target: Tensor, spectra: Seque
 def _set_response(family: DetailFamily, links: Sequence[Link], noise: Tensor) -> None:
     """How each target's noise depends on brightness, by the link that adds most to it."""
     loudest = {links[i].target: links[i] for i in noise.argsort().tolist() if noise[i] > FAINTEST_NOISE}
-    quiet = DetailFamily(family.factor, family.channels, **family.settings | {"noisy": False, "native": None})
+    settings: dict[str, Any] = {"noisy": False, "native": None}
+    quiet = DetailFamily(family.factor, family.channels, **family.settings | settings)
     quiet.load_state_dict(family.state_dict())
     for value, link in loudest.items():
         (levels, real), (had_levels, had) = map(_blocks, (link.real, link.moved(quiet, drawn=False)))
