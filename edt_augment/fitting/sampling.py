@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edt_augment._support.progress import Progress
-from edt_augment.algebra import linked_values, row_ids
+from edt_augment.algebra import linked_values, row_ids, turns
 from edt_augment.data.exact import exact_cells
 from edt_augment.data.holding_out import copy_ids, tied
 from edt_augment.data.images import ImageSource
@@ -82,9 +82,8 @@ def _are_pairs(bags: np.ndarray) -> bool:
 
 def _ranks_within(ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each row's place in a random order of the rows that share its id."""
-    order = np.lexsort((rng.random(len(ids)), ids))
-    ranks = np.empty(len(ids), np.int64)
-    ranks[order] = np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])
+    order, ranks = rng.random(len(ids)).argsort(), np.empty(len(ids), np.int64)
+    ranks[order] = turns(ids[order])
     return ranks
 
 
