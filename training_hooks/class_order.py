@@ -61,12 +61,13 @@ class ClassOrder:
     def label_codes(self, labels: Any) -> Tensor:
         if not are_indices(labels):
             raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
-        codes = self.codes(labels.device)
+        # As a byte, -1 would be 255.
+        codes, labels = self.codes(labels.device), labels.long()
         if labels.is_cpu and not ((labels >= UNKNOWN) & (labels < len(codes))).all():
             raise EdtError(
                 f"The batch's labels must be class indices from 0 to {len(codes) - 1}, or -1 for no label."
             )
-        return codes[labels.long()].where(labels >= 0, UNKNOWN)
+        return codes[labels].where(labels >= 0, UNKNOWN)
 
     def try_on(self, labels: Any, sources: Mapping[int, Tensor]) -> None:
         """Note whether the label's own order puts these training images in cells that the fit saw."""

@@ -95,7 +95,7 @@ class FillingHook:
         self._sources: Sources | None = None
         self._meter = CellMeter(self.augmenter)
         self._checked = False
-        self._unlabelled = Unlabelled()
+        self._unlabelled = Unlabelled(self.augmenter)
 
     @torch.no_grad()
     def fill(self, batch: AnyBatch) -> AnyBatch:
