@@ -1,5 +1,6 @@
 """What the readers of annotated data sets give."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 # Height and width.
 Size = tuple[int, int]
+BACKGROUND = re.compile(r"(?i)_*(background|bg|void|unlabell?ed|none)_*")
 
 
 class Annotations(ABC):

@@ -13,7 +13,15 @@ import numpy as np
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.algebra import grouped
-from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, outside_note
+from edt_augment.data.annotations.base import (
+    BACKGROUND,
+    Instances,
+    Listing,
+    Record,
+    Size,
+    class_lists,
+    outside_note,
+)
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import FILL_COLUMNS, OBJECTS, name_words
 from edt_augment.data.splits import means_training
@@ -39,6 +47,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct):
     id: int
     name: str | int | None = None
+    supercategory: Any = None
     keypoints: list[str | int] | None = None
 
 
@@ -98,6 +107,10 @@ class CocoFile(Instances):
         categories = self._decoded(parts, "categories", _Category)
         self._require_distinct("categories", [category.id for category in categories])
         self.classes = {it.id: str(it.id if it.name in (None, "") else it.name) for it in categories}
+        # A class counts even with no object here, so that a validation file gets the training file's labels.
+        groups = {str(it.supercategory) for it in categories if it.supercategory != it.name}
+        own = (n for n, name in self.classes.items() if name not in groups and not BACKGROUND.fullmatch(name))
+        self._lowest = min([1, *own])
         self.mirrored = {it.id: _mirror_order(it.keypoints) for it in categories if it.keypoints}
 
     def read(self, parts: dict[str, msgspec.Raw]) -> tuple[list[str], list[str], Any, list[str]]:
@@ -115,7 +128,7 @@ class CocoFile(Instances):
         self._objects = _Texts(pieces)
         self._order, counts = grouped(rows)[0], np.bincount(rows, minlength=len(images))
         self._starts = np.append(0, counts.cumsum())
-        self.label_offset = max(1 - int(numbers.min(initial=1)), 0)
+        self.label_offset = 1 - int(numbers.min(initial=self._lowest))
         notes = self._check_boxes(boxes, rows, names)
         return names, ids, class_lists(counts, numbers[self._order], self.classes), notes
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import Annotations, Listing, Size, class_lists, first_of
+from edt_augment.data.annotations.base import BACKGROUND, Annotations, Listing, Size, class_lists, first_of
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
 from edt_augment.data.files import read_mask
 from edt_augment.data.folders import image_files, level_columns
@@ -21,7 +21,6 @@ from edt_augment.data.roles import OBJECTS
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "leftimg8bit", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gtfine", "ann_dir", "gt")
 _NAME_ENDING = re.compile(r"(?i)[_-](mask|seg|segmentation|label|gt|leftImg8bit|gtFine_labelIds)$")
-_BACKGROUND = re.compile(r"(?i)_*(background|bg|void|unlabell?ed|none)_*")
 _WHITE, _MOST_GREYS = 255, 200
 # Colours are numbered above every grey level.
 _FIRST_COLOUR = 2**32
@@ -94,7 +93,7 @@ def _classes(values: set[int], names: dict[int, str]) -> dict[int, str]:
     # White is the object in a mask of black and white, and otherwise marks pixels to be ignored.
     if len(marked) > 1 and _WHITE not in names:
         marked = [value for value in marked if value != _WHITE]
-    names = {value: name for value, name in names.items() if not _BACKGROUND.fullmatch(name)}
+    names = {value: name for value, name in names.items() if not BACKGROUND.fullmatch(name)}
     # The list may leave out the background, and the values need not be consecutive.
     if len(names) == len(marked):
         names = dict(zip(marked, names.values(), strict=True))
