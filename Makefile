@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := .venv-floors
 # Between them, these reach every dependency and each kind of compiled loop.
-FLOOR_TESTS := $(addprefix tests/, data swapping test_storage.py test_sharing.py invariance/test_basis.py \
+FLOOR_TESTS := $(addprefix tests/, data swapping test_storage.py invariance/test_basis.py \
 	commands/test_outputs.py commands/test_shell.py commands/test_audit.py discovery/test_looks.py \
 	commands/test_apply.py::test_lossless_files_keep_their_format_depth_and_channels \
 	commands/test_fill.py::test_two_ranks_write_the_same_files_as_one \
@@ -38,14 +38,16 @@ $(BIN)/python:
 
 # Every dependency at its floor in setup.cfg, except torch and torchvision, which are linked from .venv.
 # The tests also use pandas and pyarrow, whose later versions need NumPy 2.
+# Transformers needs a later huggingface-hub than the core does, so that floor gets a folder of its own.
 $(FLOORS)/ready: setup.cfg .venv/has-dev
 	$(BIN)/python -m venv --clear $(FLOORS)
 	sed -n '/^ *torch/d; s/^  *\([a-z0-9-]*\)>=/\1==/p' setup.cfg > $(FLOORS)/pins.txt
 	find $(abspath $(BIN)/..)/lib/*/site-packages -maxdepth 1 \
 		\( -name 'torch*' -o -name functorch -o -name 'triton*' -o -name 'nvidia*' -o -name 'cuda*' \) \
 		-exec ln -s {} $(FLOORS)/lib/*/site-packages ';'
-	$(FLOORS)/bin/pip install --quiet --no-compile --requirement $(FLOORS)/pins.txt \
-		hypothesis pytest xlsxwriter 'pandas<3' 'pyarrow<25'
+	$(FLOORS)/bin/pip install --quiet --no-compile $$(grep -v huggingface-hub $(FLOORS)/pins.txt) \
+		hypothesis pytest requests xlsxwriter 'pandas<3' 'pyarrow<25'
+	$(FLOORS)/bin/pip install --quiet --no-deps --target $(FLOORS)/hub $$(grep huggingface-hub $(FLOORS)/pins.txt)
 	touch $@
 
 demo: .venv/has-core
@@ -60,8 +62,10 @@ test: .venv/has-dev .venv/has-albumentationsx
 	PYTHONPATH=.venv/albumentationsx $(BIN)/pytest --quiet tests/transforms/test_albumentations.py
 
 # Two versions of numba would overwrite each other's cache.
+test-floors: export NUMBA_CACHE_DIR := $(abspath $(FLOORS))/numba
 test-floors: $(FLOORS)/ready
-	PYTHONPATH=$(CURDIR) NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba $(FLOORS)/bin/pytest --quiet $(FLOOR_TESTS)
+	PYTHONPATH=$(CURDIR) $(FLOORS)/bin/pytest --quiet $(FLOOR_TESTS)
+	PYTHONPATH=$(FLOORS)/hub $(FLOORS)/bin/pytest --quiet tests/test_sharing.py
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
