@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from edt_augment._support.version import VERSION
 from edt_augment.data import ImageSource, Table
 
 # Images are hashed whole, in a fixed shuffled order, until one of these is reached.
@@ -37,7 +37,7 @@ def provenance(source: ImageSource, table: Table, seed: int) -> dict[str, Any]:
         else:
             add(path.stat().st_size.to_bytes(8))
     return {
-        "version": version("edt-augment"),
+        "version": VERSION,
         "seed": int(seed),
         "data_sha256": digest.hexdigest(),
         "hashed_images": hashed,
