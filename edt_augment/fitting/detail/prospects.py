@@ -17,6 +17,8 @@ SIDE = 6
 MOST_PAIRS = 256
 # A richer regression must leave at most this share of the error, and gain half a level in 255.
 CLEARLY_LESS, NOTICEABLE = 0.85, 0.5 / 255
+# A matrix, curves, and curves after levelling, whose gain no regression here would show.
+PLAIN_FORMS = 3
 
 
 def most_forms(evidence: Evidence) -> dict[str, int]:
@@ -40,7 +42,7 @@ def most_forms(evidence: Evidence) -> dict[str, int]:
 
     if gains(lit, rich):
         return {"warp": 0}
-    return {"warp": 0, "gain": 0} | ({} if gains(rich, plain) else {"colour": 2 * gains(plain, none)})
+    return {"warp": 0, "gain": 0} | ({} if gains(rich, plain) else {"colour": PLAIN_FORMS * gains(plain, none)})
 
 
 def _errors(before: Tensor, after: Tensor) -> tuple[float, ...]:
