@@ -42,7 +42,8 @@ def most_forms(evidence: Evidence) -> dict[str, int]:
 
     if gains(lit, rich):
         return {"warp": 0}
-    return {"warp": 0, "gain": 0} | ({} if gains(rich, plain) else {"colour": PLAIN_FORMS * gains(plain, none)})
+    colour = {} if gains(rich, plain) else {"colour": PLAIN_FORMS * gains(plain, none)}
+    return {"warp": 0, "gain": 0} | colour
 
 
 def _errors(before: Tensor, after: Tensor) -> tuple[float, ...]:
