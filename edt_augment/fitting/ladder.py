@@ -97,7 +97,7 @@ class Ladder:
         self.best: Attempt | None = None
         self.chosen: Family | None = None
         self.traces = Traces(None, None)
-        self._weighed: tuple[Family | None, Attempt | None] | None = None
+        self._weighed: tuple[Family | None, Attempt | None, Finish | None] | None = None
         self.finish: Finish | None = None
         # Doing nothing fits nothing, so all the data may also say whether there is a change at all.
         judges = [self.judge, context.judge(evidence)] if self.judge.unbiased else [self.judge]
@@ -134,10 +134,11 @@ class Ladder:
             traces = self._probe.traces(self.chosen)
             if adds_look and self._may_need_look(traces):
                 traces = self._try_look(traces, self.context.sample)
-        if self._weighed and self._weighed[0] and not self.evidence.exact and self.traces.beats(traces):
-            self.chosen, self.best = self._weighed
+        is_worse = self.traces.beats(traces) or not traces.keeps_class(self.traces)
+        if self._weighed and is_worse and not self.evidence.exact:
+            self.chosen, self.best, self.finish = self._weighed
         else:
-            self._weighed, self.traces = (self.chosen, self.best), traces
+            self._weighed, self.traces = (self.chosen, self.best, self.finish), traces
 
     @cached_property
     def _probe(self) -> TraceProbe:
