@@ -26,7 +26,7 @@ from training_hooks.training import Recipe, evaluate, train
 # Each set's side in training, and whether its classes survive a flip.
 SETS = {"wbc_labs": (64, True), "pacs": (64, True), "digits4": (48, False), "fashion_colour": (64, True)}
 EVERY_CELL = "every-cell"
-NAMES = ("erm", "colorjitter:hue=0.5", "mixstyle", "groupdro", "crm", "edt", EVERY_CELL)
+NAMES = ("erm", "colorjitter:hue=0.5", "mixstyle", "groupdro", "crm", *AUGMENTATIONS, "edt", EVERY_CELL)
 TRAINING, SPARE, TEST = [1], [2], [3, 4]
 FEWEST_TEST_IMAGES = 4
 

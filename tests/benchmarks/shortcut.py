@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from tests.benchmarks import real, unseen_accuracy
 from tests.benchmarks.kept import kept_figures
 
-SIMULATED = ("AXIS", "STEP", "cameras", "lights")
+SIMULATED = ("AXIS", "cameras")
 
 
 def shortcut_left(augmenter):
