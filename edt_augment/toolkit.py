@@ -11,6 +11,7 @@ from edt_augment._support.processes import Processes, launched_as_main
 from edt_augment._support.progress import Progress, silent
 from edt_augment._support.schedule import rate_share
 from edt_augment._support.seeding import seeded_training
+from edt_augment._support.timm_models import create_timm_model
 from edt_augment.applying import Draw, where_active
 from edt_augment.applying.values import code_column, require_known_names, value_column
 from edt_augment.augmenter import as_augmenter

@@ -7,6 +7,7 @@ import pickle
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError, listing, unknown
 from edt_augment._support.locations import local_file
+from edt_augment._support.timm_models import create_timm_model, is_saved_model
 from edt_augment.augmenter import Augmenter
 from edt_augment.compositional import CompositionalHead
 from edt_augment.swapping.model import PREFIX
@@ -42,28 +44,26 @@ def load_model(
 
     import edt_augment.timm  # noqa: F401
 
-    folder = Path(name).expanduser()
-    name = f"local-dir:{folder}" if (folder / "config.json").is_file() else name
-    if is_saved := name.startswith(("local-dir:", "hf-hub:", "hf_hub:")):
+    create = partial(create_timm_model, name, "Check --model.")
+    if is_saved_model(name):
         if checkpoint is not None:
             raise EdtError(f"{name} has weights of its own. Leave out --checkpoint, or name an architecture.")
-    elif folder.is_file():
+        return create(pretrained=True), []
+    if Path(name).expanduser().is_file():
         raise EdtError(
             f"{name} is a file. Give it as --checkpoint, and its architecture as --model resnet18."
         )
-    elif not timm.is_model(name):
+    if not timm.is_model(name):
         raise EdtError(f"{unknown('model', name, timm.list_models())} {_IN_PYTHON}")
-    if is_saved:
-        return _created(name, pretrained=True), []
     if checkpoint is None:
         raise EdtError(f"Give the trained weights of {name} with --checkpoint. For features, use --encoder.")
 
     everything = _read(checkpoint)
     with torch.device("meta"):
-        bare = _created(name)
+        bare = create()
     prefix, notes = _find_prefix(everything, bare, name)
     state = _under(prefix, everything)
-    model = _created(name, **_sizes(bare, state, size))
+    model = create(**_sizes(bare, state, size))
     outer = prefix.removesuffix(PREFIX)
     head = _under(outer + "head.", everything) if outer != prefix else {}
     if any(key.startswith("census.") for key in head):
@@ -88,16 +88,6 @@ def load_model(
             f"The checkpoint does not fit {name} ({cause}). Check --model. {_IN_PYTHON}"
         ) from error
     return model, notes
-
-
-def _created(name: str, **options: Any) -> Any:
-    import timm
-
-    try:
-        return timm.create_model(name, **options)
-    # timm passes on whatever the Hub's client, the JSON reader or the weights' reader raises.
-    except Exception as error:
-        raise EdtError(f"timm could not make {name} ({textwrap.shorten(str(error), 200)}).") from error
 
 
 def _read(checkpoint: str | os.PathLike[str]) -> State:

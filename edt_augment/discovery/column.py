@@ -10,15 +10,15 @@ import numpy as np
 
 from edt_augment._support.errors import EdtError, listing
 from edt_augment._support.progress import Progress, silent
-from edt_augment.algebra import name_key
+from edt_augment.algebra import Factor, name_key
 from edt_augment.data import EMPTY, MODEL_MARK, ImageSource, SplitSpec, Table, as_columns, build_table
 from edt_augment.data.columns import as_list
 from edt_augment.data.roles import LOOK, is_model_mark
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.looks import Looks
 from edt_augment.discovery.merging import tie
-from edt_augment.discovery.mixture import cell_totals
-from edt_augment.discovery.reading import MOST_VALUES, training_images
+from edt_augment.discovery.mixture import class_sums
+from edt_augment.discovery.reading import is_readable, training_images
 
 # A named domain that is tied this strongly to the looks is what they show.
 _SAME = 0.6
@@ -90,7 +90,7 @@ def discover_in(
     if source is None:
         raise EdtError("--discover opens the images, and no column holds their paths. Use --image-column.")
     columns = given = dict(as_columns(table))
-    encoder = encoder or Encoder()
+    search = partial(Looks, source, encoder=encoder or Encoder(), seed=seed, progress=progress)
     build = partial(build_table, label=label, pair_by=pair_by, split=split, ask_for_label=False)
     name = free_name(LOOK, columns)
     # A table needs a domain, so random values stand in for the looks while rows and columns are chosen.
@@ -100,14 +100,12 @@ def discover_in(
         raise EdtError("Looks are found by their tie to the class. Name the class's column with --label.")
     source.check(progress)
     rows, codes, classes = training_images(plan)
-    looks = Looks(source, rows, classes, encoder, seed, progress)
+    looks = search(rows, classes)
 
     named = {other: codes[:, plan.grid.axis(other)] for other in plan.learned if other != name}
     members = np.eye(len(looks.names) or 1)[looks.codes]
     same = [
-        other
-        for other, values in named.items()
-        if tie(cell_totals(values, members, values.max() + 1)) > _SAME
+        other for other, values in named.items() if tie(class_sums(values, members, values.max() + 1)) > _SAME
     ]
     if looks.names and not same:
         found = np.empty(len(source), np.int64)
@@ -122,9 +120,10 @@ def discover_in(
             f"The looks that are tied to the class are those of {listing(same)}." if same else looks.verdict
         ]
     for other, values in named.items():
-        hidden = _hidden(source, plan, other, rows, classes, values, encoder, seed, progress)
+        factor = plan.factors[plan.grid.axis(other)]
+        hidden = _hidden(search, factor, rows, classes, values)
         if parts := [sheet for each in hidden.values() for sheet in each]:
-            added[free_name(f"{other}_{LOOK}", columns)] = _refined(plan, other, rows, values, parts)
+            added[free_name(f"{other}_{LOOK}", columns)] = _refined(factor, plan.length, rows, values, parts)
         sheets += parts
         notes += [_hidden_note(other, value, each) for value, each in hidden.items()]
         notes += [f"Looks hidden in a value of {other!r}: none found."] * (not hidden)
@@ -165,34 +164,26 @@ def _sheets(names: list[str], codes: np.ndarray, rows: np.ndarray, classes: np.n
 
 
 def _hidden(
-    source: ImageSource,
-    plan: Table,
-    name: str,
-    rows: np.ndarray,
-    classes: np.ndarray,
-    values: np.ndarray,
-    encoder: Encoder,
-    seed: int,
-    progress: Progress,
+    search: Callable[..., Looks], factor: Factor, rows: np.ndarray, classes: np.ndarray, values: np.ndarray
 ) -> dict[Any, list[Sheet]]:
     """For each value of a named domain that has several looks, their sheets."""
-    factor, found = plan.factors[plan.grid.axis(name)], {}
-    for code, value in enumerate(
-        factor.values if factor.scale is None and len(factor) <= MOST_VALUES else ()
-    ):
+    found = {}
+    for code, value in enumerate(factor.values if is_readable(factor) else ()):
         inside = values == code
         if len(set(classes[inside].tolist()) - {EMPTY}) > 1:
-            looks = Looks(source, rows[inside], classes[inside], encoder, seed, progress, hidden=True)
+            looks = search(rows[inside], classes[inside], hidden=True)
             if looks.names and np.mean(looks.codes > 0) >= _SMALLEST_HIDDEN_SHARE:
                 names = [f"{value}-{look}" for look in looks.names]
                 found[value] = list(_sheets(names, looks.codes, rows[inside], classes[inside]))
     return found
 
 
-def _refined(plan: Table, name: str, rows: np.ndarray, values: np.ndarray, sheets: list[Sheet]) -> list[Any]:
+def _refined(
+    factor: Factor, length: int, rows: np.ndarray, values: np.ndarray, sheets: list[Sheet]
+) -> list[Any]:
     """A named domain's column in the training rows, with hidden looks in place of their value."""
-    column = np.full(plan.length, None)
-    column[rows] = np.array([*plan.factors[plan.grid.axis(name)].values, None], object)[values]
+    column = np.full(length, None)
+    column[rows] = np.array([*factor.values, None], object)[values]
     for sheet in sheets:
         column[sheet.rows] = sheet.name
     return column.tolist()

@@ -13,6 +13,7 @@ from torch.nn import functional
 from edt_augment._support.errors import EdtError
 from edt_augment._support.progress import Progress, silent
 from edt_augment._support.seeding import seeded_training
+from edt_augment._support.timm_models import create_timm_model, is_saved_model
 from edt_augment.data.images import ImageSource
 from edt_augment.data.sample import load_small
 from edt_augment.discovery import statistics
@@ -111,22 +112,13 @@ def _with_channels(images: Tensor, count: int) -> Tensor:
 def _pretrained(name: str) -> Any:
     import timm
 
-    folder = Path(name).expanduser()
-    if not (folder / "config.json").is_file() and not timm.is_model(name) and not name.startswith("hf-hub:"):
+    if not is_saved_model(name) and not timm.is_model(name):
         raise EdtError(
             f"The encoder {name!r} is neither a timm model nor a folder with a config.json. "
             "Give a name such as resnet18.a1_in1k, or a folder that timm's save_for_hf wrote."
         )
-    try:
-        place = f"local-dir:{folder}" if (folder / "config.json").is_file() else name
-        return timm.create_model(place, pretrained=True, num_classes=0)
-    # timm passes on whatever the hub's client, the JSON reader or the weights' reader raises.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise EdtError(
-            f"The encoder {name!r} could not be loaded ({type(error).__name__}: {cause}). "
-            "Give a folder with its config.json and weights, or leave it out to use built-in statistics."
-        ) from error
+    fix = "Give the encoder as a folder with its config.json and weights, or leave it out."
+    return create_timm_model(name, fix, pretrained=True, num_classes=0)
 
 
 def _input_shape(model: Any) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from scipy import special, stats
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from edt_augment.discovery.mixture import Mixture, cell_totals, covariance
+from edt_augment.discovery.mixture import Mixture, class_sums, covariance
 
 _SMALLEST_LOOK = 0.02
 _FEWEST_IN_CELL = 3
@@ -67,11 +67,11 @@ class Groups:
         self.spreads = np.sqrt(own**2 @ members / self.sizes)
 
         count = classes.max() + 1
-        self.cells = cell_totals(classes, members, count)
+        self.cells = class_sums(classes, members, count)
         plain = np.where(members > 0, np.inf, away).min(1) > _PLAINLY * own
         whole = np.minimum(self.cells.sum(0), self.cells.sum(1, keepdims=True))
         self.held = (self.cells >= np.maximum(_STRAY_SHARE * whole, _FEWEST_IN_CELL)) | (
-            cell_totals(classes, members * plain[:, None], count) >= _FEWEST_IN_CELL
+            class_sums(classes, members * plain[:, None], count) >= _FEWEST_IN_CELL
         )
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Groups:
     def _cell_means(self) -> list[np.ndarray]:
         """For each group, (classes, F)."""
         return [
-            cell_totals(np.where(self.of == group, self.classes, -1), self.features, len(counts))
+            class_sums(np.where(self.of == group, self.classes, -1), self.features, len(counts))
             / counts.clip(1)[:, None]
             for group, counts in enumerate(self.cells.T)
         ]

@@ -15,7 +15,7 @@ _UNSEEN_CELL = 0.05
 _DEGREES_OF_FREEDOM = 6
 
 
-def cell_totals(classes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+def class_sums(classes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """(count, F) the sum of `values` in each class. Class -1 is left out."""
     rows = np.flatnonzero(classes >= 0)
     return sparse.csr_array((np.ones(len(rows)), (classes[rows], rows)), (count, len(classes))) @ values
@@ -38,13 +38,13 @@ class Mixture:
         self._origin = features.mean(0)
         features = features - self._origin
         count, looks = classes.max() + 1, shares.shape[1]
-        self.cells = cell_totals(classes, shares, count)
+        self.cells = class_sums(classes, shares, count)
         self.sizes = shares.sum(0) + _UNSEEN_CELL
 
         weights = self.cells.T / (self.cells.sum(1) + _PRIOR_IMAGES)
         means = np.linalg.solve(
             np.diag(self.sizes) - weights @ self.cells,
-            shares.T @ features - weights @ cell_totals(classes, features, count),
+            shares.T @ features - weights @ class_sums(classes, features, count),
         )
         noise = covariance(features - shares @ means)
         directions = min(max(looks - 1, 1), _MOST_DIRECTIONS, len(noise))

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from edt_augment.discovery.looks import find_looks
 from edt_augment.discovery.merging import is_tied
-from edt_augment.discovery.mixture import cell_totals, settle
+from edt_augment.discovery.mixture import class_sums, settle
 
 _FOLDS = 5
 _ROUNDS = 6
@@ -50,7 +50,7 @@ class Namer:
         visible = is_tied(truth.T @ np.eye(truth.shape[1])[blind.argmax(1)])
         self._sure = _threshold(informed, truth, np.ones(len(truth))) if visible else np.inf
         # Only where a class has several values does a right reading show that the class was not its cue.
-        cells = cell_totals(classes + 1, truth, classes.max(initial=0) + 2)[classes + 1]
+        cells = class_sums(classes + 1, truth, classes.max(initial=0) + 2)[classes + 1]
         weights = ((cells > 0).sum(1) > 1) / (cells * truth).sum(1)
         self._sure_without_class = _threshold(blind, truth, weights) if visible else np.inf
         self.checked = (informed.argmax(1) == truth.argmax(1))[informed.max(1) >= self._sure]

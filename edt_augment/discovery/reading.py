@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edt_augment._support.progress import Progress, silent
-from edt_augment.algebra import row_ids
+from edt_augment.algebra import Factor, row_ids
 from edt_augment.data import EMPTY, ImageSource, Table
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.naming import Namer
@@ -36,7 +36,7 @@ def read_domains(
         values, factor = codes[:, axis], table.factors[axis]
         if not (empty := np.flatnonzero(values == EMPTY)).size:
             continue
-        if factor.scale is not None or len(factor) > MOST_VALUES:
+        if not is_readable(factor):
             notes.append(
                 f"An empty {name!r} stays unknown: only up to {MOST_VALUES} distinct values are read."
             )
@@ -46,6 +46,10 @@ def read_domains(
         guesses[empty, axis], checked = _read(source, rows, classes, values, encoder, seed, progress)
         notes.append(_note(name, guesses[empty, axis], checked, encoder))
     return replace(table.completed(guesses), notes=(*table.notes, *notes)) if notes else table
+
+
+def is_readable(factor: Factor) -> bool:
+    return factor.scale is None and len(factor) <= MOST_VALUES
 
 
 def training_images(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
