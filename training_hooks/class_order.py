@@ -10,13 +10,14 @@ from torch import Tensor
 from edt_augment import Augmenter, EdtError
 from edt_augment.algebra import Value
 from edt_augment.toolkit import UNKNOWN, listing
+from training_hooks.labels import Labels
 from training_hooks.scores import among
 
 # An assumed order is tried on this many training images. Looking at more would stall a GPU.
 IMAGES_TRIED = 256
 
 
-class ClassOrder:
+class ClassOrder(Labels):
     """The order that the user gave or, where it is evident, the label's own.
 
     Args:
@@ -24,18 +25,10 @@ class ClassOrder:
     """
 
     def __init__(self, augmenter: Augmenter, classes: Sequence[Value] | None, changed: Sequence[str]) -> None:
-        self.augmenter, self.classes, self.changed = augmenter, classes, changed
+        super().__init__(augmenter)
+        self.classes, self.changed = classes, changed
         self._codes: Tensor | None = None
         self._tried = self._fitting = 0
-
-    @property
-    def axis(self) -> int:
-        if len(self.augmenter.labels) != 1:
-            raise EdtError(
-                f"Class indices stand for one label, and this augmenter has {len(self.augmenter.labels)}. "
-                "Give the labels among the batch's values, or use EquivarianceLoss."
-            )
-        return self.augmenter.grid.axis(self.augmenter.labels[0])
 
     def codes(self, device: torch.device) -> Tensor:
         """The label's code for each class index."""
@@ -58,16 +51,25 @@ class ClassOrder:
         self._codes = self._codes.to(device)
         return self._codes
 
-    def label_codes(self, labels: Any) -> Tensor:
+    def targets(self, labels: Any, count: int) -> Tensor:
         if not are_indices(labels):
             raise EdtError("The batch's labels must be a tensor of class indices, one for each image.")
+        return labels
+
+    def cells(self, targets: Tensor, others: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        return {self.axis: self.encoded(targets)}
+
+    def encoded(self, targets: Tensor) -> Tensor:
         # As a byte, -1 would be 255.
-        codes, labels = self.codes(labels.device), labels.long()
-        if labels.is_cpu and not ((labels >= UNKNOWN) & (labels < len(codes))).all():
+        codes, indices = self.codes(targets.device), targets.long()
+        if indices.is_cpu and not ((indices >= UNKNOWN) & (indices < len(codes))).all():
             raise EdtError(
                 f"The batch's labels must be class indices from 0 to {len(codes) - 1}, or -1 for no label."
             )
-        return codes[labels].where(labels >= 0, UNKNOWN)
+        return codes[indices].where(indices >= 0, UNKNOWN)
+
+    def decoded(self, codes: Tensor, like: Tensor) -> Tensor:
+        return self.codes(like.device).argsort()[codes.to(like.device)]
 
     def try_on(self, labels: Any, sources: Mapping[int, Tensor]) -> None:
         """Note whether the label's own order puts these training images in cells that the fit saw."""

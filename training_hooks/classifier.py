@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edt_augment import EdtError
-from edt_augment.toolkit import middle_stages, unknown
+from edt_augment.toolkit import create_timm_model, middle_stages, unknown
 
 SMALL = "small"
 SMALLEST_SIDE = 8
@@ -83,10 +83,8 @@ class TimmBackbone(nn.Module):
         import timm
 
         super().__init__()
-        try:
-            self.model = timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=channels)
-        except (OSError, RuntimeError) as error:
-            raise EdtError(f"timm could not load {name!r}: {error}") from error
+        fix = "Check the name, and that its weights are in the cache or can be fetched."
+        self.model = create_timm_model(name, fix, pretrained=pretrained, num_classes=0, in_chans=channels)
         config = timm.data.resolve_model_data_config(self.model)
         limits: Any = self.model.pretrained_cfg
         too_small = size < (limits.get("min_input_size") or [0])[-1]

@@ -16,8 +16,6 @@ from edt_augment.toolkit import (
     Normalisation,
     Statistic,
     as_augmenter,
-    code_column,
-    value_column,
     warn_of,
 )
 from training_hooks.batch_forms import close_batch, join_batches, open_batch
@@ -88,12 +86,13 @@ class FillingHook:
         self._normalisation = Normalisation.of(nn.Identity(), mean, std)
         self.classes, self.cg = classes, cg
         changed = () if self.equivariance is None else self.equivariance.sampler.names
-        self._order = ClassOrder(self.augmenter, classes, changed)
-        self._form = LabelForm(self.augmenter, classes)
-        self._classifies = self._form.task.predicts == "classes"
+        self._meter = CellMeter(self.augmenter)
+        self._task = self._meter.task
+        is_classes = self._task.predicts == "classes"
+        self._order = ClassOrder(self.augmenter, classes, changed) if is_classes else None
+        self._labels = self._order or LabelForm(self.augmenter, classes)
         self._draw: Draw | None = None
         self._sources: Sources | None = None
-        self._meter = CellMeter(self.augmenter)
         self._checked = False
         self._unlabelled = Unlabelled(self.augmenter)
 
@@ -104,13 +103,13 @@ class FillingHook:
         images, values = parts[image_key], parts.get(values_key, {})
         unit = self._unnormalised(images)
         self._sources = sources = Sources(self.augmenter, unit, values, parts.get(label_key))
-        if self._classifies and are_indices(sources.labels):
+        if self._order and are_indices(sources.labels):
             sources.unlabelled = self._unlabelled.rows(sources.labels)
         if self.equivariance is None:
             return close_batch(parts | sources.for_the_loss(label_key), batch)
         sampler = self.equivariance.sampler
         known = sampler.code_columns(values, unit)
-        if self._classifies and len(self.augmenter.labels) == 1:
+        if self._order and len(self.augmenter.labels) == 1:
             known = sources.unless_mixed(known)
         changing = [name for name in sampler.names if name in self.augmenter.labels]
         # Several labels can only travel among the values; a single one is also the class index.
@@ -118,15 +117,16 @@ class FillingHook:
             len(self.augmenter.labels) == 1 or any(name not in values for name in changing)
         )
         if relabel:
-            known[self._order.axis] = self._label_codes(parts.get(label_key), len(images)).to(images.device)
+            axis, targets = self._labels.axis, self._labels.targets(sources.labels, len(images))
+            known[axis] = self._labels.encoded(targets).to(images.device)
         self._draw, active = sampler.draw_batch(unit, known)
-        if sampler.p and self._classifies:
+        if sampler.p and self._order:
             # At p=0 the loader may already have filled the images.
             self._order.try_on(sources.labels, self._draw.source)
         changed = sampler.apply_batch(unit, self._draw, active)
         filled = parts | {image_key: self._normalisation.apply(changed)}
         if relabel:
-            filled[label_key] = self._labels_for(self._draw.target[self._order.axis], parts[label_key])
+            filled[label_key] = self._labels.decoded(self._draw.target[axis], parts[label_key])
         if values:
             filled[values_key] = sampler.updated_columns(values, self._draw.target, (len(images),))
         if self.equivariance.consistency:
@@ -136,19 +136,6 @@ class FillingHook:
             filled = join_batches(filled, parts, len(images))
         sources.labels, sources.found = filled.get(label_key), self._draw.source
         return close_batch(filled | sources.for_the_loss(label_key), batch)
-
-    def _label_codes(self, labels: Any, count: int) -> Tensor:
-        factor = self.augmenter.factors[self._order.axis]
-        if factor.scale is None:
-            return self._order.label_codes(labels)
-        return code_column(factor, self._form.targets(labels, count), count, labels.device)
-
-    def _labels_for(self, codes: Tensor, labels: Tensor) -> Tensor:
-        """Undo `_label_codes(labels)`."""
-        factor = self.augmenter.factors[self._order.axis]
-        if factor.scale is None:
-            return self._order.codes(labels.device).argsort()[codes.to(labels.device)]
-        return value_column(factor, codes, labels, labels.shape)
 
     def loss(self, model: nn.Module, outputs: Outputs) -> Tensor:
         """What to add to the task's loss, given the outputs for the batch that `fill` last returned.
@@ -162,7 +149,7 @@ class FillingHook:
             raise EdtError("The consistency term needs a filled batch. Call fill before each call of loss.")
         draw, self._draw = self._draw, None
         if isinstance(outputs, Tensor) and outputs.ndim > 1 and outputs.shape[-1] > 1:
-            if self._classifies and self._order.axis in draw.target:
+            if self._order and self._order.axis in draw.target:
                 outputs = outputs[:, self._order.codes(outputs.device).argsort()]
             elif len(self.augmenter.labels) > 1:
                 outputs = outputs.unbind(1)
@@ -179,19 +166,15 @@ class FillingHook:
         values = parts.get(values_key, {})
         sources = Sources(self.augmenter, self._unnormalised(parts[image_key]), values)
         grid = self.augmenter.grid
-        labels: Any = parts.get(label_key)
         predicted = set(map(grid.axis, self.augmenter.labels))
         cells = sources.codes(set(range(len(grid.factors))) - predicted)
-        if self._classifies:
-            cells[self._order.axis] = self._order.label_codes(labels)
-        else:
-            labels = self._form.targets(labels, len(sources.images))
-            cells |= self._form.codes(labels, cells)
-            # A target that was rescaled for the model is placed by its own value, if that comes too.
-            cells |= sources.codes(
-                axis for axis in predicted if grid.factors[axis].scale and grid.factors[axis].name in values
-            )
-        scores = self._form.task.scores(logits, labels.to(logits.device))
+        targets = self._labels.targets(parts.get(label_key), len(sources.images))
+        cells |= self._labels.cells(targets, cells)
+        # A target that was rescaled for the model is placed by its own value, if that comes too.
+        cells |= sources.codes(
+            axis for axis in predicted if grid.factors[axis].scale and grid.factors[axis].name in values
+        )
+        scores = self._task.scores(logits, targets.to(logits.device))
         return {axis: codes.to(logits.device) for axis, codes in cells.items()}, scores
 
     def report(self) -> dict[str, float]:
@@ -221,9 +204,9 @@ class FillingHook:
     def _teach_heads(
         self, heads: list[CompositionalModel], outputs: Outputs, sources: Sources
     ) -> Tensor | None:
-        if not self._classifies:
+        if self._order is None:
             raise EdtError(
-                f"CompositionalHead is for classes, and the label holds {self._form.task.predicts}. "
+                f"CompositionalHead is for classes, and the label holds {self._task.predicts}. "
                 "Train the model without it."
             )
         if not (waiting := [module for module in heads if module.is_waiting]):

@@ -10,21 +10,22 @@ from torch import Tensor
 from edt_augment import Augmenter, EdtError
 from edt_augment.algebra import Value
 from edt_augment.data import NO_TAG
-from edt_augment.toolkit import UNKNOWN, listing
-from training_hooks.tasks import tag_to_score, task_of
+from edt_augment.toolkit import UNKNOWN, code_column, listing, value_column
+from training_hooks.labels import Labels
+from training_hooks.tasks import tag_to_score
 
 
-class LabelForm:
+class LabelForm(Labels):
     """
     Attributes:
         names: what each column of the labels stands for: a label, or a tag.
     """
 
     def __init__(self, augmenter: Augmenter, classes: Sequence[Value] | None) -> None:
+        super().__init__(augmenter)
         self._grid = augmenter.grid
         self._axes = list(map(self._grid.axis, augmenter.labels))
         self._labels = [augmenter.factors[axis] for axis in self._axes]
-        self.task = task_of(self._labels)
         self._tags = next((label for label in self._labels if label.kind == "tags"), None)
         self.names: list[Value] = list(augmenter.labels)
         if self._tags is not None:
@@ -43,15 +44,24 @@ class LabelForm:
             or len(labels) != count
             or labels.numel() != count * len(self.names)
         ):
-            each = "a number" if self.task.predicts == "numbers" else "a 0 or 1"
+            each = "a number" if self._labels[0].scale else "a 0 or 1"
             raise EdtError(
                 f"The batch's labels must be a tensor of shape ({count}, {len(self.names)}), with {each} for "
                 f"each of {listing(self.names)}."
             )
         return labels.reshape(count, -1)
 
-    def codes(self, targets: Tensor, others: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        """The labels' (B,) codes by axis, given those of `others` of the axes. NaN makes an image UNKNOWN."""
+    def encoded(self, targets: Tensor) -> Tensor:
+        factor = self._grid.factors[self.axis]
+        if factor.scale is None:
+            raise EdtError(f"Filling cannot change the tags {factor.name!r}. Leave them out of factors=.")
+        return code_column(factor, targets, len(targets), targets.device)
+
+    def decoded(self, codes: Tensor, like: Tensor) -> Tensor:
+        return value_column(self._grid.factors[self.axis], codes, like, like.shape)
+
+    def cells(self, targets: Tensor, others: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        """NaN makes an image UNKNOWN."""
         numbers = targets.detach().cpu().double().numpy()
         if self._tags is not None:
             columns = [self._tag_cells(numbers > 0.5, others)]

@@ -18,7 +18,7 @@ class CellMeter:
 
     def __init__(self, augmenter: Augmenter) -> None:
         self._grid = grid = augmenter.grid
-        self._task = task_of([grid.factors[grid.axis(name)] for name in augmenter.labels])
+        self.task = task_of([grid.factors[grid.axis(name)] for name in augmenter.labels])
         self._sums: dict[tuple[int, ...], list[float]] = {}
 
     def update(self, cells: dict[int, Tensor], scores: Tensor) -> None:
@@ -48,7 +48,7 @@ class CellMeter:
             return unplaced
         scores = CellScores.tally(cells[placed][:, axes], totals[placed], times[placed])
         seen, unseen = scores.split(among(scores.cells, self._grid.seen[:, axes]))
-        halves, task = {"seen": seen, "unseen": unseen}, self._task
+        halves, task = {"seen": seen, "unseen": unseen}, self.task
         figures = {f"{name}_{task.metric}": half.accuracy for name, half in halves.items() if half}
         figures["worst_cell"] = scores.worst_cell
         return {name: task.sign * figure + 0.0 for name, figure in figures.items()} | unplaced
