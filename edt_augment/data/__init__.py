@@ -9,6 +9,7 @@ from edt_augment.data.links import cell_values, describe_cell, require_linked
 from edt_augment.data.reading import read_data
 from edt_augment.data.roles import MODEL_MARK, OBJECTS
 from edt_augment.data.splits import SplitSpec
+from edt_augment.data.stand_ins import with_unlabelled
 from edt_augment.data.subjects import shared_subjects
 from edt_augment.data.table import Table, build_table, code_table
 from edt_augment.data.tags import NO_TAG, Tags
@@ -41,4 +42,5 @@ __all__ = [
     "require_linked",
     "shared_subjects",
     "tied",
+    "with_unlabelled",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from edt_augment.algebra import Grid, Value
 from edt_augment.data.columns import EMPTY
-from edt_augment.data.links import LinkedGrid, cell_values, find_islands, missing_links
+from edt_augment.data.links import Links, cell_values, reach_by
 from edt_augment.data.roles import OBJECTS
 from edt_augment.data.table import Table
 
@@ -44,13 +44,11 @@ class Audit:
     """
 
     def __init__(self, table: Table) -> None:
-        self.table = table
-        islands = find_islands(table)
-        self.grid = LinkedGrid(table.occurrences, islands)
+        self.table, self.grid, links = table, table.occurrences, Links(table)
         self.counted = "object" if OBJECTS in table.tags else "image"
-        self.reach = self.grid.reach(table.learned)
+        self.reach = reach_by(self.grid, links.islands)
         self.fillable = self.reach.unseen
-        self.links = missing_links(table, islands)
+        self.links = links.missing()
 
     @property
     def missing(self) -> int:

@@ -10,7 +10,7 @@ from edt_augment.applying import Draw
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import Table
 from edt_augment.data.annotations.base import Size
-from edt_augment.data.links import LinkedGrid
+from edt_augment.data.links import reach_by
 from edt_augment.filled.schedule import spread
 from edt_augment.kernels.placement import Placement
 
@@ -38,7 +38,7 @@ class Filler:
         sources, cells = table.tag_cells
         self.grid = Grid(table.factors, cells) if table.tags else table.grid
         islands = {name: augmenter.grid.fitted_components(name) for name in augmenter.learned}
-        self.reach = LinkedGrid(self.grid, islands).reach(augmenter.learned)
+        self.reach = reach_by(self.grid, islands)
         self._islands = [islands.get(factor.name, np.arange(len(factor))) for factor in table.factors]
         self._label_axes = [self.grid.axis(name) for name in table.labels]
         self._axes = {self.grid.axis(name): augmenter.grid.axis(name) for name in augmenter.learned}

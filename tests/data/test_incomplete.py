@@ -126,3 +126,19 @@ def test_a_domain_on_few_rows_may_have_rare_values_and_rare_classes(name, values
         name: [row % values if row < 100 else None for row in range(3000)],
     }
     assert build_table(columns, label="kind").learned == (name,)
+
+
+@pytest.mark.parametrize("cameras", [(None, None), ("z", "z"), ("x", "z")])
+def test_the_audit_and_the_fit_agree_on_which_new_sites_can_be_learned(cameras):
+    columns = {
+        "kind": [*"01" * 4, None, None],
+        "lab": [*"ccccdddd", "a", "b"],
+        "camera": [*"xxyy" * 2, *cameras],
+    }
+    table = build_table(columns, label="kind")
+    result = Audit(table).as_json()
+    refused = {lab for lab, camera in zip("ab", cameras, strict=True) if camera != "x"}
+    assert {it["cell"]["lab"] for it in result["missing"] if it["fillable"]} == {"a", "b"} - refused
+    assert {it["cell"]["lab"] for it in result["extra_images"] if it["connects"] == "lab"} == refused
+    with pytest.raises(EdtError, match="'b' cannot be learned"):
+        require_linked(table)
