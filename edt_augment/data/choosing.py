@@ -42,6 +42,9 @@ class TrainingPart:
                 spare[name] = column
         self.rows, splits = training_rows(raw, spare, split)
         self._hidden = unlabelled_rows([spare[name] for name in splits if name in spare], self.rows)
+        self._real = np.arange(len(self.rows))
+        if (made := generated_rows(raw)) is not None and not made[self.rows].all():
+            self._real = self._real[~made[self.rows]]
         self.split_notes = [split_note(name, count) for name, count in splits.items() if count]
         self.notes += [split_note(name, count) for name, count in splits.items()]
         self.columns: dict[str, Column] = {}
@@ -87,6 +90,10 @@ class TrainingPart:
         is_learnable = why == roles.MEASUREMENT and not roles.is_named_as_size(name)
         self.notes.append(f"Column {name!r} {why}, so it is left out.{hint * is_learnable}")
 
+    def real(self, column: Column) -> Column:
+        """Without the rows that edt-fill made. They show a slide in domains that it was never in."""
+        return column.take(self._real)
+
     def unnamed(self, named: Collection[str]) -> list[str]:
         return [name for name in self.columns if name not in named]
 
@@ -94,11 +101,11 @@ class TrainingPart:
         self, factors: Collection[str], domains: Collection[str], pairing: Collection[str] = ()
     ) -> dict[str, Column]:
         """The other columns that say which patient, slide or the like an image shows."""
-        outer = [self.columns[name] for name in domains]
+        outer = [self.real(self.columns[name]) for name in domains]
         found = {
             name: column
             for name, column in (self.dropped | self.columns).items()
-            if name not in factors and name not in pairing and roles.is_unit(name, column, outer)
+            if name not in factors and name not in pairing and roles.is_unit(name, self.real(column), outer)
         }
         if not found:
             return {}
@@ -133,9 +140,9 @@ def choose_columns(
         for domain in learned or [other for other in plain if not roles.is_named_as_subject(other)]:
             # A patient or two who were seen at both sites are too little to learn a site from.
             if len(columns[name]) > len(columns[domain]) and (
-                _partnered(columns, [name], domain) < 1 - _MATCHED_SHARE
+                _partnered(part, [name], domain) < 1 - _MATCHED_SHARE
                 if subject
-                else roles.follows_from(columns[domain], columns[name])
+                else roles.follows_from(part.real(columns[domain]), part.real(columns[name]))
             ):
                 part.drop(name, f"is nested in {domain!r}")
                 break
@@ -151,7 +158,7 @@ def choose_columns(
         return (
             bool(learned)
             and all(len(columns[name]) <= limits.MAX_VALUES for name in names)
-            and all(_partnered(columns, names + trusted, factor) >= _MATCHED_SHARE for factor in learned)
+            and all(_partnered(part, names + trusted, factor) >= _MATCHED_SHARE for factor in learned)
         )
 
     doubted = [name for name in doubts if name in columns]
@@ -192,8 +199,9 @@ def _drop_sparse(
             part.drop(name, roles.never_a_factor(name, columns[name]) or "is mostly empty")
 
 
-def _partnered(columns: Mapping[str, Column], matched: list[str], factor: str) -> float:
+def _partnered(part: TrainingPart, matched: list[str], factor: str) -> float:
     """The share of rows for which another row differs in `factor`, and agrees in the `matched` columns."""
+    columns = {name: part.real(part.columns[name]) for name in (*matched, factor)}
     groups = row_ids(np.stack([columns[name].codes + 1 for name in matched if name != factor], 1))
     filled = columns[factor].codes != EMPTY
     groups, values = groups[filled], columns[factor].codes[filled]

@@ -39,7 +39,7 @@ class Table:
         incomplete: the rows for training that lack a label or a domain.
         pair_ids: (N,) int64, equal for rows with the same `pair_by` value; None without `pair_by`.
         notes: what was left out and why, as sentences for the user.
-        pair_by: the columns behind `pair_ids`.
+        pair_by, unit_columns: the columns behind `pair_ids` and `units`.
         generated: for each row given, whether edt-fill made its image; None if the table is not from it.
         model_labelled: for each factor that has any, which of the rows given have their value from a model.
         numbers: for each factor with a scale, the number in each row given, or NaN. Its code is its bin.
@@ -57,6 +57,7 @@ class Table:
     pair_ids: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     pair_by: tuple[str, ...] = ()
+    unit_columns: tuple[str, ...] = ()
     generated: np.ndarray | None = None
     model_labelled: Mapping[str, np.ndarray] = field(default_factory=dict)
     numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -277,6 +278,7 @@ def build_table(
         learned=learned,
         notes=tuple(notes),
         pair_by=pairing,
+        unit_columns=tuple(units),
     )
 
 
@@ -328,6 +330,7 @@ def code_table(
         _codes(units.values(), places),
         labels=labels,
         learned=(),
+        unit_columns=tuple(units),
         notes=(*notes, *empty_notes, *spelling_notes(kept)),
     )
 

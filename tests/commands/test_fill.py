@@ -243,3 +243,19 @@ def test_real_rows_keep_their_labels_as_typed(classes, capsys):
     assert [row["animal"] for row in rows()[:20]] == typed
     assert len({row["animal"] for row in rows()[20:]}) == 3
     assert any("'Cat'" in note for note in summary["notes"]) == ("Cat" in typed)
+
+
+@pytest.mark.parametrize(
+    ("name", "subjects"),
+    [("patient", np.arange(20) % 10), ("PatientID", np.arange(20)), ("tray", np.arange(20) // 2)],
+)
+def test_generated_images_keep_their_sources_subject(name, subjects, capsys):
+    given = pl.read_csv("train.csv").with_columns(pl.Series(name, subjects), weight=pl.int_range(20) / 7)
+    given.write_csv("train.csv")
+    run_json(main, capsys, *arguments())
+    assert list(rows()[0]) == ["image", "animal", "colour", name, "generated", "source_image"]
+    for row in rows():
+        assert int(row[name]) == subjects[read_swatch(Image.open(Path("filled", row["image"])))[2]]
+    table = build_table(read_data("filled")[1], label="animal", factors="colour")
+    assert (table.grid.size, len(table.grid.seen)) == (9, 9)
+    assert name == "PatientID" or table.unit_columns == (name,)

@@ -68,7 +68,8 @@ class ManifestOutput:
 
     def values(self) -> dict[str, list[Any]]:
         """Each factor's column: for the real images, and then for the generated ones."""
-        return written_columns(self.plan, self.columns, self.rows)
+        columns = {name: cells for name, cells in self.columns.items() if name not in self.reserved}
+        return written_columns(self.plan, columns, self.rows)
 
     def marks(self) -> dict[str, list[Any]]:
         """Likewise, whether an image is generated, and from which."""

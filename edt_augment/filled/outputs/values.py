@@ -8,7 +8,7 @@ import numpy as np
 from edt_augment.algebra import Factor
 from edt_augment.data import MODEL_MARK, mark_cells
 from edt_augment.data.columns import as_list, encode, find_column
-from edt_augment.data.roles import OBJECTS
+from edt_augment.data.roles import OBJECTS, is_named_as_subject
 from edt_augment.filled.plan import FillPlan
 
 
@@ -44,6 +44,10 @@ def written_columns(plan: FillPlan, columns: Mapping[str, Any], rows: np.ndarray
         for place, code in zip(np.searchsorted(rows, table.rows[read]), table.codes[read, axis], strict=True):
             if cells[place] is None or cells[place] not in factor:
                 cells[place] = spelled[code]
+    # A later split needs these, to keep a patient's real and generated images on one side.
+    for name in columns:
+        if name not in result and (name in table.unit_columns or is_named_as_subject(name)):
+            result[name] = list(map(as_list(columns[name]).__getitem__, origins))
     if table.model_labelled:
         result[MODEL_MARK] = mark_cells(table.model_labelled, origins)
     return result
