@@ -26,6 +26,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def first_of(count: int, first: str, one: str, several: str) -> str:
+    """A note that names the first of `count` faults, as in "3 boxes are empty. The first is ..."."""
+    return f"1 {one}: {first}." if count == 1 else f"{count:,} {several}. The first is {first}."
+
+
 def unknown(what: str, name: object, choices: Iterable[object]) -> EdtError:
     """The error for a name that is not among `choices`, suggesting the nearest."""
     known = {str(choice).casefold(): choice for choice in choices}

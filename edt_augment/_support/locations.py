@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from pathlib import Path
 from urllib.parse import unquote
 
 from edt_augment._support.errors import EdtError
@@ -13,6 +14,11 @@ _PARTS = re.compile(
     r"((?P<kind>model|dataset|space)s/)?(?P<repo>[^/@]+/[^/@]+)"
     r"(@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.*[^/])"
 )
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` raises for a name such as `~old`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def hub_address(place: str | os.PathLike[str]) -> str | None:

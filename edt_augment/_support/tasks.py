@@ -1,50 +1,59 @@
 """Sharing the files that a command writes among the processes of a machine, and among machines."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from edt_augment._support.errors import EdtError
 from edt_augment._support.processes import Processes
-from edt_augment._support.progress import Progress
+from edt_augment._support.progress import Progress, silent
 
 Result = TypeVar("Result")
 IMAGES_PER_TASK = 32
 
 
-def run_tasks(
-    write: Callable[[Sequence[int]], Result],
-    tasks: Sequence[Sequence[int]],
-    processes: Processes,
-    workers: int | None,
-    progress: Progress,
-) -> Iterator[Result]:
-    """`write` of each of this process's share of `tasks`, which are lists of images' numbers.
+class Workers:
+    """Making one waits for the other processes, so do that once the output is claimed.
 
     Args:
-        workers: by default, one for each core.
+        count: the workers of this process; by default, one for each core.
+
+    Attributes:
+        progress: silent in all processes but the main one.
     """
-    share = processes.share(tasks)
-    workers = min(_cores() if workers is None else workers, len(share))
-    loader = DataLoader(
-        _Tasks(write, share), batch_size=None, num_workers=workers if workers > 1 else 0, collate_fn=_as_it_is
-    )
-    done, total = 0, sum(map(len, share))
-    try:
-        for task, result in zip(share, loader, strict=True):
-            if isinstance(result, Exception):
-                raise result
-            done += len(task)
-            progress("Writing images", done, total)
-            yield result
-    except RuntimeError as error:
-        if not str(error).startswith("DataLoader worker (pid"):
-            raise
-        raise EdtError(
-            "A worker was killed, perhaps for lack of memory. Run this again with fewer --workers to go on."
-        ) from error
+
+    def __init__(self, count: int | None, progress: Progress) -> None:
+        # The same arithmetic, and so the same files, however many processes share the work.
+        torch.set_num_threads(1)
+        self._count = _cores() if count is None else count
+        self.processes = Processes.join(torch.device("cpu"))
+        self.progress = progress if self.processes.is_main else silent
+
+    def run(self, write: Callable[[Sequence[int]], Result], tasks: Sequence[Sequence[int]]) -> list[Result]:
+        """`write` of each of `tasks`, which are lists of images' numbers. It returns when all are done."""
+        share = self.processes.share(tasks)
+        count = min(self._count, len(share))
+        loader = DataLoader(
+            _Tasks(write, share), batch_size=None, num_workers=count if count > 1 else 0, collate_fn=_as_it_is
+        )
+        results, done, total = [], 0, sum(map(len, share))
+        try:
+            for task, result in zip(share, loader, strict=True):
+                if isinstance(result, Exception):
+                    raise result
+                done += len(task)
+                self.progress("Writing images", done, total)
+                results.append(result)
+        except RuntimeError as error:
+            if not str(error).startswith("DataLoader worker (pid"):
+                raise
+            raise EdtError(
+                "A worker was killed, perhaps for lack of memory. Run this again with fewer --workers."
+            ) from error
+        return self.processes.gather(results)
 
 
 def _cores() -> int:

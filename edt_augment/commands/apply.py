@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edt_augment._support.errors import EdtError, listing
-from edt_augment._support.progress import Progress, silent
-from edt_augment.commands import shell
+from edt_augment._support.progress import Progress
+from edt_augment.commands import options, shell
 from edt_augment.commands.outputs import claim, holds_input, require_new
 from edt_augment.reports.wording import counted
 
@@ -24,7 +24,7 @@ def apply(
     data: Annotated[
         Path, typer.Argument(help="A folder of images, a manifest, or one image.", show_default=False)
     ],
-    augmenter: Annotated[str, typer.Argument(help="An .edt file from edt-fit.", show_default=False)],
+    augmenter: options.AugmenterArgument,
     to: Annotated[
         list[str], typer.Option(metavar="FACTOR=VALUE", help="The value that every image gets. Repeatable.")
     ],
@@ -38,14 +38,14 @@ def apply(
             "image. Repeatable.",
         ),
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default, one per core.")] = None,
-    ignore: shell.IgnoreOption = None,
-    image_column: shell.ImageColumnOption = None,
-    root: shell.RootOption = None,
-    layout: shell.LayoutOption = None,
-    table: shell.TableOption = None,
-    json: shell.JsonOption = False,
-    force: shell.ForceOption = False,
+    workers: options.WorkersOption = None,
+    ignore: options.IgnoreOption = None,
+    image_column: options.ImageColumnOption = None,
+    root: options.RootOption = None,
+    layout: options.LayoutOption = None,
+    table: options.TableOption = None,
+    json: options.JsonOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Bring images to given values, keeping their tree, names, sizes and formats.
 
@@ -53,9 +53,7 @@ def apply(
     """
     from edt_augment.converting.inventory import take_inventory
 
-    data, out = data.expanduser(), out.expanduser()
-    if data.suffix.lower() == ".edt":
-        raise EdtError(f"{data.name} is an augmenter. Give the images first: edt-apply DATA AUGMENTER.")
+    shell.require_data(data, "edt-apply")
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise EdtError(
             f"{str(out)!r} is or lies in {str(data)!r}, where the results would pass for originals. "
@@ -65,17 +63,13 @@ def apply(
         data, image_column=image_column, root=root, layout=layout, table=table, ignore=ignore
     )
 
-    import torch
     from PIL.Image import DecompressionBombWarning
 
-    from edt_augment._support.processes import Processes
-    from edt_augment._support.tasks import run_tasks
+    from edt_augment._support.tasks import Workers
     from edt_augment.augmenter import load
     from edt_augment.converting.conversion import Conversion
     from edt_augment.converting.record import RECORD
 
-    # The same arithmetic, and so the same files, however many processes share the work.
-    torch.set_num_threads(1)
     # The library has its own limit.
     warnings.simplefilter("ignore", DecompressionBombWarning)
     loaded = load(augmenter)
@@ -83,20 +77,19 @@ def apply(
     has_manifest = inventory.columns and layout is None and inventory.source.annotations is None
     manifest = out / "manifest.csv" if has_manifest else None
     with (
-        claim(out / RECORD, manifest, inputs=[data, Path(augmenter), inventory.source], force=True),
+        claim(out / RECORD, manifest, inputs=[data, augmenter, inventory.source], force=True),
         shell.progress_bars() as bars,
     ):
-        # The other processes wait here until the output is claimed.
-        processes = Processes.join(torch.device("cpu"))
-        progress = bars if processes.is_main else silent
+        team = Workers(workers, bars)
+        processes = team.processes
         conversion = Conversion(loaded, inventory, target, given, out, processes.rank)
         earlier = processes.from_main(
-            _earlier(conversion, manifest, force, progress) if processes.is_main else {}
+            _earlier(conversion, manifest, force, team.progress) if processes.is_main else {}
         )
-        results = list(run_tasks(conversion.write, conversion.tasks(earlier), processes, workers, progress))
-        outcomes = earlier | {image: it for part in processes.gather(results) for image, it in part.items()}
+        results = team.run(conversion.write, conversion.tasks(earlier))
         if not processes.is_main:
             return
+        outcomes = earlier | {image: outcome for part in results for image, outcome in part.items()}
         if manifest:
             conversion.write_manifest(manifest, outcomes)
         conversion.finish()
@@ -204,7 +197,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     lines += summary["notes"]
     listed = ", with manifest.csv" * bool(summary["manifest"])
     lines.append(f"{summary['out']} holds {counted(summary['images'] - len(failed), 'result')}{listed}.")
-    print(shell.printable("\n".join(lines)))
+    shell.print_lines(lines)
 
 
 main = shell.as_main(apply)

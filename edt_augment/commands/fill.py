@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edt_augment._support.errors import EdtError
-from edt_augment._support.progress import silent
-from edt_augment.commands import shell
+from edt_augment.commands import options, shell
 from edt_augment.commands.outputs import claim, holds_input, require_new
 from edt_augment.reports.wording import counted
 
@@ -23,8 +22,8 @@ class FileFormat(StrEnum):
 
 
 def fill(
-    data: shell.DataArgument,
-    augmenter: Annotated[Path, typer.Argument(help="An .edt file from edt-fit.", show_default=False)],
+    data: options.DataArgument,
+    augmenter: options.AugmenterArgument,
     out: Annotated[
         Path, typer.Option(metavar="FOLDER", help="Where the filled set goes, in the format of DATA.")
     ],
@@ -38,25 +37,24 @@ def fill(
     file_format: Annotated[
         FileFormat, typer.Option("--format", help="Images with other than 1 or 3 channels are TIFF.")
     ] = FileFormat.png,
-    workers: Annotated[int | None, typer.Option(min=0, help="Processes; by default, one per core.")] = None,
+    workers: options.WorkersOption = None,
     seed: Annotated[int, typer.Option(help="Chooses the source images and the random outcomes.")] = 0,
-    split: shell.SplitOption = None,
-    ignore: shell.IgnoreOption = None,
-    image_column: shell.ImageColumnOption = None,
-    root: shell.RootOption = None,
-    layout: shell.LayoutOption = None,
-    side_table: shell.TableOption = None,
-    json: shell.JsonOption = False,
-    force: shell.ForceOption = False,
+    split: options.SplitOption = None,
+    ignore: options.IgnoreOption = None,
+    image_column: options.ImageColumnOption = None,
+    root: options.RootOption = None,
+    layout: options.LayoutOption = None,
+    table: options.TableOption = None,
+    json: options.JsonOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Write the missing cells as files, in the format of DATA. If it is stopped, run it again to go on."""
     from edt_augment.data import read_data
     from edt_augment.data.folders import listed_manifests
 
-    if data.suffix.lower() == ".edt":
-        raise EdtError(f"{data.name} is an augmenter. Give the data first: edt-fill DATA AUGMENTER.")
+    shell.require_data(data, "edt-fill")
     source, columns = read_data(
-        data, image_column=image_column, root=root, layout=layout, table=side_table, ignore=ignore
+        data, image_column=image_column, root=root, layout=layout, table=table, ignore=ignore
     )
     # Without a manifest or annotations to list them, every image in a folder belongs to the set.
     is_tree = layout is not None or (data.is_dir() and not (source.annotations or listed_manifests(data)))
@@ -65,9 +63,7 @@ def fill(
             f"{str(out)!r} lies inside {str(data)!r}, where its images would pass for real ones. Move it."
         )
 
-    import torch
-
-    from edt_augment._support.processes import Processes
+    from edt_augment._support.tasks import Workers
     from edt_augment.augmenter import load
     from edt_augment.filled.filler import Filler
     from edt_augment.filled.generating import write_images
@@ -75,33 +71,27 @@ def fill(
     from edt_augment.filled.plan import FillPlan
     from edt_augment.filled.tables import table_for
 
-    # The same arithmetic, and so the same files, however many processes share the work.
-    torch.set_num_threads(1)
     kind, inputs = output_for(source), (data, augmenter, source)
     # The index may exist if it is this run's own, which only the plan can tell.
     with claim(out / kind.index, inputs=inputs, force=True), shell.progress_bars() as bars:
-        loaded = load(augmenter)
+        team, loaded = Workers(workers, bars), load(augmenter)
         filler = Filler(loaded, table_for(loaded, source, columns, split))
-        # The other processes wait here until the output is claimed.
-        processes = Processes.join(torch.device("cpu"))
-        progress = bars if processes.is_main else silent
-        source.check(progress)
+        source.check(team.progress)
         plan = FillPlan(
             filler, source, out, per_cell=per_cell, most_images=max_images, file_format=file_format, seed=seed
         )
         output = kind(plan, columns)
         if (replaced := output.replaced()) and not force:
             require_new(replaced[0])
-        # Summing also waits for every process, so the index never names a file that is not there.
-        written = int(processes.sum(torch.tensor(write_images(output, processes, workers, progress))))
-        if processes.is_main:
-            output.finish()
-            for folder in plan.older_folders() if force else ():
-                if not holds_input(list(folder.rglob("*")), inputs):
-                    shutil.rmtree(folder)
-    if processes.is_main:
-        summary = _summary(output, written)
-        shell.print_json(summary) if json else _print_summary(summary)
+        written = write_images(output, team)
+        if not team.processes.is_main:
+            return
+        output.finish()
+        for folder in plan.older_folders() if force else ():
+            if not holds_input(list(folder.rglob("*")), inputs):
+                shutil.rmtree(folder)
+    summary = _summary(output, written)
+    shell.print_json(summary) if json else _print_summary(summary)
 
 
 def _summary(output: "ManifestOutput", written: int) -> dict[str, Any]:
@@ -144,7 +134,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"Wrote {summary['manifest']}: {summary['real_images']:,} real and "
         f"{summary['generated_images']:,} generated images."
     )
-    print(shell.printable("\n".join(lines)))
+    shell.print_lines(lines)
 
 
 main = shell.as_main(fill)

@@ -1,4 +1,4 @@
-"""The edt-fit command."""
+"""edt-fit: learn how each factor changes an image."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,47 +8,28 @@ import typer
 
 from edt_augment._support.errors import EdtError
 from edt_augment._support.processes import launched_as_main
+from edt_augment.commands import options, shell
 from edt_augment.commands.outputs import claim
-from edt_augment.commands.shell import (
-    DATA_HELP,
-    DiscoverOption,
-    EncoderOption,
-    FactorOption,
-    ForceOption,
-    IgnoreOption,
-    ImageColumnOption,
-    JsonOption,
-    LabelOption,
-    LayoutOption,
-    PairByOption,
-    RootOption,
-    SplitOption,
-    TableOption,
-    as_main,
-    console,
-    print_json,
-    progress_bars,
-)
 from edt_augment.reports.wording import printable
 
 
 def fit(
-    data: Annotated[Path | None, typer.Argument(help=DATA_HELP, show_default=False)] = None,
+    data: Annotated[Path | None, typer.Argument(help=options.DATA_HELP, show_default=False)] = None,
     out: Annotated[
         Path,
         typer.Option(metavar="FILE", help="The augmenter to write. Its report goes beside it, as FILE.html."),
     ] = Path("augmenter.edt"),
-    label: LabelOption = None,
-    factor: FactorOption = None,
-    pair_by: PairByOption = None,
-    split: SplitOption = None,
-    ignore: IgnoreOption = None,
-    image_column: ImageColumnOption = None,
-    root: RootOption = None,
-    layout: LayoutOption = None,
-    side_table: TableOption = None,
-    discover: DiscoverOption = False,
-    encoder: EncoderOption = None,
+    label: options.LabelOption = None,
+    factor: options.FactorOption = None,
+    pair_by: options.PairByOption = None,
+    split: options.SplitOption = None,
+    ignore: options.IgnoreOption = None,
+    image_column: options.ImageColumnOption = None,
+    root: options.RootOption = None,
+    layout: options.LayoutOption = None,
+    side_table: options.TableOption = None,
+    discover: options.DiscoverOption = False,
+    encoder: options.EncoderOption = None,
     family: Annotated[
         str, typer.Option(metavar="NAME", help="auto, colour, gain, warp, look, detail or unet.")
     ] = "auto",
@@ -63,8 +44,8 @@ def fit(
     demo: Annotated[
         bool, typer.Option("--demo", help="Fit the built-in coloured shapes in place of DATA.")
     ] = False,
-    as_json: JsonOption = False,
-    force: ForceOption = False,
+    json: options.JsonOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Learn how each factor changes an image, and save the result for your training pipeline."""
     if demo == (data is not None):
@@ -84,7 +65,7 @@ def fit(
     else:
         layout = layout or (class_layout(data, label) if discover and not side_table else None)
         source, columns = read_data(
-            data, image_column=image_column, root=root, layout=layout, ignore=ignore or (), table=side_table
+            data, image_column=image_column, root=root, layout=layout, ignore=ignore, table=side_table
         )
     with claim(out, page, inputs=[data, source], force=force):
         roles: dict[str, Any] = {"label": label, "factors": factor, "pair_by": pair_by, "split": split}
@@ -101,7 +82,7 @@ def fit(
         settings = {"processes": "all"} | {
             key: value for key, _, value in (item.partition("=") for item in unet or ())
         }
-        with progress_bars() as progress:
+        with shell.progress_bars() as progress:
             context = FitContext(seed, usable_device(device), progress, checkpoints, settings)
             how: dict[str, Any] = {"encoder": Encoder(encoder, context.device), "seed": seed}
             table = table or discover_in(source, columns, progress=progress, **roles, **how).required_table()
@@ -114,16 +95,16 @@ def fit(
         write_fit_page(page, result.augmenter, source, table, result.held_out)
     # The source's notes hold file names, so they are shown and not stored.
     summary = result.augmenter.summary | {"notes": [*source.notes, *result.augmenter.summary["notes"]]}
-    if as_json:
-        print_json(summary | {"out": str(out), "report": str(page)})
+    if json:
+        shell.print_json(summary | {"out": str(out), "report": str(page)})
     else:
-        print_summary(summary)
+        _print_summary(summary)
         print(printable(f"Wrote {out}, and its pictures in {page}."))
         for step in summary["next"]:
-            console().print(printable(step))
+            shell.console().print(printable(step))
 
 
-def print_summary(summary: Mapping[str, Any]) -> None:
+def _print_summary(summary: Mapping[str, Any]) -> None:
     from rich import box
     from rich.table import Table
 
@@ -140,7 +121,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         "reader's accuracy": ("reader_accuracy", "{:.1%}"),
         "cells that it fills": ("fillable_cells", "{:,}"),
     }
-    terminal, cells = console(), summary["cells"]
+    terminal, cells = shell.console(), summary["cells"]
     for name, figures in summary["factors"].items():
         table = Table(printable(name), "", box=box.SIMPLE_HEAD, show_edge=False)
         for title, (key, style) in rows.items():
@@ -154,4 +135,4 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     terminal.print(f"{cells['fillable']:,} of the {missing:,} unseen cells can now be filled.")
 
 
-main = as_main(fit)
+main = shell.as_main(fit)

@@ -53,7 +53,7 @@ def holds_input(files: Sequence[Path], inputs: Inputs) -> bool:
         if isinstance(item, Path):
             # A folder of images has no manifest.
             with suppress(EdtError):
-                read = manifests_in(item.expanduser())
+                read = manifests_in(item)
         elif item is not None:
             read = [item.side_table, *getattr(item.annotations, "inputs", ())]
             # Looking up every image is slow, and only an image can be one of them.

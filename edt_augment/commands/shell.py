@@ -1,4 +1,4 @@
-"""What the commands share: options, progress, and how they end."""
+"""What the commands share: how they start, print and end."""
 
 import io
 import json
@@ -11,97 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from edt_augment._support.errors import EdtError, EdtWarning
+from edt_augment._support.locations import user_path
 from edt_augment._support.progress import Progress
+from edt_augment.commands.options import *  # noqa: F403
 from edt_augment.reports.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-DATA_HELP = (
-    "A manifest (CSV, TSV, Parquet, xlsx, JSON Lines), a COCO file, "
-    "or a folder of images, YOLO labels or masks."
-)
-
-DataArgument = Annotated[Path, typer.Argument(help=DATA_HELP, show_default=False)]
-LabelOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--label",
-        metavar="COLUMN[:KIND]",
-        help="A column that your model predicts. KIND is categorical, continuous or tags, where that is not "
-        "evident. Repeatable.",
-    ),
-]
-FactorOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--factor",
-        metavar="COLUMN[:KIND]",
-        help="A column to learn; by default, every domain. KIND is categorical, ordered, cyclic, continuous, "
-        "a period as in 'cyclic:24', or an order such as 'small<medium<large' or "
-        "'cyclic:north<east<south<west'. Repeatable.",
-    ),
-]
-PairByOption = Annotated[
-    str | None, typer.Option("--pair-by", metavar="COLUMN", help="The column whose value exact pairs share.")
-]
-SplitOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--split",
-        metavar="COLUMN=VALUE",
-        help="The rows for training, as in split=0 or fold=1,2,3. Needed where the table leaves it unclear.",
-    ),
-]
-IgnoreOption = Annotated[
-    list[str] | None,
-    typer.Option("--ignore", metavar="COLUMN", help="A column that is not a factor. Repeatable."),
-]
-ImageColumnOption = Annotated[
-    str | None,
-    typer.Option(
-        "--image-column", metavar="COLUMN", help="The column of image paths; by default, the one found."
-    ),
-]
-RootOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--root", metavar="FOLDER", help="Where image paths start; by default, the manifest's folder."
-    ),
-]
-TableOption = Annotated[
-    Path | None,
-    typer.Option("--table", metavar="FILE", help="More columns, such as a domain, joined on name or id."),
-]
-SaveLooksOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--save-looks", metavar="FILE.csv", help="With --discover, write a manifest with the looks."
-    ),
-]
-LayoutOption = Annotated[
-    str | None,
-    typer.Option("--layout", metavar="A/B", help="What a folder's levels stand for, as in light/person."),
-]
-EncoderOption = Annotated[
-    str | None,
-    typer.Option(
-        "--encoder",
-        metavar="NAME",
-        help="A pretrained timm model, or its folder, to describe images; by default, built-in statistics.",
-    ),
-]
-DiscoverOption = Annotated[
-    bool,
-    typer.Option("--discover", help="Find looks that are tied to the class, and use them as the domain."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite existing output.")]
 
 
 def as_main(command: Callable[..., None]) -> Callable[..., None]:
@@ -112,7 +33,7 @@ def as_main(command: Callable[..., None]) -> Callable[..., None]:
         try:
             # A command prints its notes with its result.
             with warnings.catch_warnings(action="ignore", category=EdtWarning):
-                command(**options)
+                command(**{key: user_path(it) if isinstance(it, Path) else it for key, it in options.items()})
         except EdtError as error:
             _end(f"Error: {error}", 1)
         except BrokenPipeError:
@@ -151,6 +72,11 @@ def require_page(path: Path) -> None:
         raise EdtError(f"{path.name!r} is to be a page, so it must end in .html. For data, use --json.")
 
 
+def require_data(path: Path, command: str) -> None:
+    if path.suffix.lower() == ".edt":
+        raise EdtError(f"{path.name} is an augmenter. Give the data first: {command} DATA AUGMENTER.")
+
+
 def command_line(words: Iterable[object]) -> str:
     """Words as a command that can be printed as it is, and pasted into a shell."""
     return " ".join(_quoted(str(word)) for word in words)
@@ -171,6 +97,10 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    print(*map(printable, lines), sep="\n")
 
 
 def print_json(result: object) -> None:

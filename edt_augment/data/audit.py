@@ -79,14 +79,6 @@ class Audit:
         roles = [("label", self.table.labels), ("learned", self.table.learned)]
         return ", ".join(role for role, names in roles if name in names) or "matched on"
 
-    def counts(self, down: int, across: int, most: int) -> np.ndarray:
-        """Images by the first `most` values of two factors."""
-        height, width = (min(len(self.grid.factors[axis]), most) for axis in (down, across))
-        rows, columns = self.grid.seen[:, down], self.grid.seen[:, across]
-        shown = (rows < height) & (columns < width)
-        flat = np.bincount(rows[shown] * width + columns[shown], self.grid.counts[shown], height * width)
-        return flat.reshape(height, width).astype(np.int64)
-
     def first_missing(self, most: int) -> np.ndarray:
         """The first `most` unseen cells, in sorted order."""
         sizes = [len(factor) for factor in self.grid.factors]

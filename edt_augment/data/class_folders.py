@@ -10,7 +10,6 @@ from edt_augment.data.splits import names_a_split
 
 def class_layout(path: Path, labels: Sequence[str] | None) -> str | None:
     """The layout of `class/image` or `split/class/image`; None for anything else."""
-    path = path.expanduser()
     if not path.is_dir() or listed_manifests(path):
         return None
     source, _ = read_listing(path, bare=True)

@@ -1,7 +1,8 @@
 """An audit in words and maps, for the terminal and as a page."""
 
-import os
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -10,8 +11,15 @@ from edt_augment.algebra import Factor, Grid, Reach
 from edt_augment.data.audit import Audit, Tie
 from edt_augment.data.links import describe_link
 from edt_augment.reports.cell_map import MOST_VALUES, CellMap, Tile, cell_map
+from edt_augment.reports.pages import render
 from edt_augment.reports.terminal import MOST_LINES, Terminal
+from edt_augment.reports.view import View
 from edt_augment.reports.wording import counted
+
+if TYPE_CHECKING:
+    from edt_augment.discovery.column import Discovery
+    from edt_augment.reports.look_sheets import PictureSheet
+    from edt_augment.reports.pick_views import Picks
 
 MOST_MAPS = 6
 _MARKS = {"fillable": ("+", "missing, can be filled"), "unreachable": ("x", "missing, cannot be filled")}
@@ -63,16 +71,14 @@ def count_maps(audit: Audit) -> list[CellMap]:
         images = Factor("", (f"{audit.counted}s",))
         return [cell_map(images, grid.factors[0], lambda _, i: Tile(f"{grid.counts[i]:,}", shade=counts[i]))]
     pairs = [(grid.axis(tie.label), grid.axis(tie.domain)) for tie in audit.ties[:MOST_MAPS]]
-    return [
-        count_map(grid, audit.reach, pair, audit.counts(*pair, MOST_VALUES), audit.counted) for pair in pairs
-    ]
+    return [count_map(grid, audit.reach, pair, audit.counted) for pair in pairs]
 
 
-def count_map(
-    grid: Grid, reach: Reach, axes: tuple[int, int], counts: np.ndarray, unit: str = "image"
-) -> CellMap:
-    """`counts` are by the first values of the two `axes`."""
+def count_map(grid: Grid, reach: Reach, axes: tuple[int, int], unit: str = "image") -> CellMap:
     down, across = axes
+    counts = np.zeros([min(len(grid.factors[axis]), MOST_VALUES) for axis in axes], np.int64)
+    shown = (grid.seen[:, axes] < MOST_VALUES).all(1)
+    np.add.at(counts, tuple(grid.seen[:, axes][shown].T), grid.counts[shown])
     reachable = counts > 0
     if not reachable.all():
         reachable[counts == 0] = reach.has_codes(np.argwhere(counts == 0), [down, across])
@@ -102,60 +108,73 @@ def describe_unlabelled(audit: Audit) -> list[str]:
     return lines
 
 
-def print_audit(audit: Audit, notes: list[str], terminal: Terminal) -> None:
-    say, sizes = terminal.say, [counted(len(audit.table.rows), "image")]
-    if audit.counted != "image":
-        sizes.append(counted(int(audit.grid.counts.sum()), audit.counted))
-    say(", ".join([*sizes, counted(len(audit.table.factors), "factor")]), "bold")
-    for factor in audit.table.factors:
-        say(f"  {factor.name}: {counted(len(factor), 'value')}, {factor.kind}, {audit.role(factor.name)}")
-    terminal.notes(notes)
-    for cells in count_maps(audit):
-        terminal.map(cells)
-    if audit.counted != "image":
-        say(f"Counts are of {audit.counted}s.", "dim")
-    if len(audit.table.factors) > 2:
-        say("Counts are summed over the other factors.", "dim")
-    if audit.missing:
-        say(LEGEND, "dim")
-    say()
-    for line in describe_unlabelled(audit):
-        say(line)
-    for tie in audit.ties[:MOST_MAPS]:
-        say(describe_tie(tie))
-    say(verdict(audit), "bold")
-    if words := advice(audit):
-        say(words)
-    for link in audit.links[:MOST_LINES]:
-        say(f"  {describe_link(audit.table, link)}")
-    if len(audit.links) > MOST_LINES:
-        say(f"  and {len(audit.links) - MOST_LINES:,} more, listed by --json and --out")
+@dataclass
+class AuditView(View):
+    """`name` is the data's, and `command` the one that fits it."""
 
+    name: str
+    audit: Audit
+    notes: list[str]
+    command: str
+    picks: "Picks | None" = None
+    discovery: "Discovery | None" = None
+    sheets: "Sequence[PictureSheet]" = ()
 
-def write_audit_page(
-    path: str | os.PathLike[str],
-    audit: Audit,
-    name: str,
-    notes: list[str],
-    command: str,
-    picks: object = None,
-    sheets: object = None,
-) -> None:
-    from edt_augment.reports.pages import render, write_page
+    def as_json(self) -> dict[str, Any]:
+        return self.audit.as_json() | {
+            "notes": self.notes,
+            "to_label": self.picks and self.picks.entries,
+            "command": self.command,
+            "discovery": self.discovery and self.discovery.as_json(),
+        }
 
-    html = render(
-        "audit.html",
-        name=name,
-        audit=audit,
-        verdict=verdict(audit),
-        advice=advice(audit),
-        ties=[(tie.cramers_v, describe_tie(tie)) for tie in audit.ties[:MOST_LINES]],
-        maps=count_maps(audit),
-        links=[describe_link(audit.table, link) for link in audit.links],
-        unlabelled=describe_unlabelled(audit),
-        picks=picks,
-        sheets=sheets,
-        notes=notes,
-        command=command,
-    )
-    write_page(path, html)
+    def html(self) -> str:
+        audit = self.audit
+        return render(
+            "audit.html",
+            **vars(self),
+            verdict=verdict(audit),
+            advice=advice(audit),
+            ties=[(tie.cramers_v, describe_tie(tie)) for tie in audit.ties[:MOST_LINES]],
+            maps=count_maps(audit),
+            links=[describe_link(audit.table, link) for link in audit.links],
+            unlabelled=describe_unlabelled(audit),
+        )
+
+    def show(self, terminal: Terminal) -> None:
+        audit, say = self.audit, terminal.say
+        sizes = [counted(len(audit.table.rows), "image")]
+        if audit.counted != "image":
+            sizes.append(counted(int(audit.grid.counts.sum()), audit.counted))
+        say(", ".join([*sizes, counted(len(audit.table.factors), "factor")]), "bold")
+        for factor in audit.table.factors:
+            say(f"  {factor.name}: {counted(len(factor), 'value')}, {factor.kind}, {audit.role(factor.name)}")
+        terminal.notes(self.notes)
+        for cells in count_maps(audit):
+            terminal.map(cells)
+        if audit.counted != "image":
+            say(f"Counts are of {audit.counted}s.", "dim")
+        if len(audit.table.factors) > 2:
+            say("Counts are summed over the other factors.", "dim")
+        if audit.missing:
+            say(LEGEND, "dim")
+        say()
+        for line in describe_unlabelled(audit):
+            say(line)
+        for tie in audit.ties[:MOST_MAPS]:
+            say(describe_tie(tie))
+        say(verdict(audit), "bold")
+        if words := advice(audit):
+            say(words)
+        for link in audit.links[:MOST_LINES]:
+            say(f"  {describe_link(audit.table, link)}")
+        if len(audit.links) > MOST_LINES:
+            say(f"  and {len(audit.links) - MOST_LINES:,} more, listed by --json and --out")
+        if self.picks:
+            self.picks.print(terminal)
+        elif len(audit.table.unlabelled) and audit.missing:
+            say("A few labels in the missing cells help a great deal. --budget 20 lists images to label.")
+
+    @property
+    def next_step(self) -> str:
+        return f"{'Once those images are added' if self.audit.links else 'Next'}, run:\n  {self.command}"

@@ -1,14 +1,16 @@
 """A model's check in words and maps, for the terminal and as a page."""
 
-import os
+from dataclasses import dataclass
+from typing import Any
 
 from edt_augment._support.errors import listing
 from edt_augment.checking.check import ModelCheck
 from edt_augment.checking.findings import Finding
 from edt_augment.reports.cell_map import CellMap, Tile, cell_map
-from edt_augment.reports.pages import render, write_page
+from edt_augment.reports.pages import render
 from edt_augment.reports.pick_views import Picks
 from edt_augment.reports.terminal import Terminal
+from edt_augment.reports.view import View
 from edt_augment.reports.wording import counted
 
 
@@ -62,36 +64,37 @@ def advice(check: ModelCheck) -> str:
     return ""
 
 
-def print_check(check: ModelCheck, notes: list[str], terminal: Terminal) -> None:
-    terminal.notes([*notes, *describe_inputs(check)])
-    for finding in check.findings.values():
-        terminal.map(accuracy_map(finding))
-        terminal.say(marks(finding), "dim")
-        terminal.say()
-        terminal.say(finding.verdict, "bold")
-        for line in finding.evidence:
-            terminal.say(f"  {line}")
-    if words := advice(check):
-        terminal.say(f"\n{words}")
+@dataclass
+class CheckView(View):
+    """`name` is the data's."""
 
+    name: str
+    model: str
+    check: ModelCheck
+    notes: list[str]
+    picks: Picks | None
 
-def write_check_page(
-    path: str | os.PathLike[str],
-    check: ModelCheck,
-    model: str,
-    name: str,
-    notes: list[str],
-    picks: Picks | None,
-) -> None:
-    html = render(
-        "check.html",
-        model=model,
-        name=name,
-        check=check,
-        maps=[(finding, accuracy_map(finding)) for finding in check.findings.values()],
-        marks=marks,
-        advice=advice(check),
-        notes=[*notes, *describe_inputs(check)],
-        picks=picks,
-    )
-    write_page(path, html)
+    def as_json(self) -> dict[str, Any]:
+        return self.check.as_json() | {"to_label": self.picks and self.picks.entries, "notes": self.notes}
+
+    def html(self) -> str:
+        return render(
+            "check.html",
+            **vars(self) | {"notes": [*self.notes, *describe_inputs(self.check)]},
+            maps=[(finding, accuracy_map(finding)) for finding in self.check.findings.values()],
+            marks=marks,
+            advice=advice(self.check),
+        )
+
+    def show(self, terminal: Terminal) -> None:
+        terminal.notes([*self.notes, *describe_inputs(self.check)])
+        for finding in self.check.findings.values():
+            terminal.map(accuracy_map(finding))
+            terminal.say(marks(finding), "dim")
+            terminal.say(f"\n{finding.verdict}", "bold")
+            for line in finding.evidence:
+                terminal.say(f"  {line}")
+        if words := advice(self.check):
+            terminal.say(f"\n{words}")
+        if self.picks:
+            self.picks.print(terminal)

@@ -1,25 +1,60 @@
 """What a stored augmenter holds, for the terminal, as JSON and as a page. The file may be a stranger's."""
 
-import os
 from collections.abc import Mapping
 from itertools import islice, product
 from typing import Any
 
-import numpy as np
-
 from edt_augment._support.errors import listing
-from edt_augment.algebra import Grid
 from edt_augment.augmenter import Augmenter
 from edt_augment.reports.audit_views import LEGEND, MOST_MAPS, count_map
-from edt_augment.reports.cell_map import MOST_VALUES, CellMap
-from edt_augment.reports.pages import render, write_page
+from edt_augment.reports.cell_map import CellMap
+from edt_augment.reports.pages import render
 from edt_augment.reports.terminal import Terminal
+from edt_augment.reports.view import View
 from edt_augment.reports.wording import counted
 
 _PROVENANCE = ("version", "seed", "data_sha256", "hashed_images")
 
 
-def contents(augmenter: Augmenter) -> dict[str, Any]:
+class FileView(View):
+    def __init__(self, name: str, augmenter: Augmenter) -> None:
+        self._name, self._augmenter = name, augmenter
+        self._held = held = _contents(augmenter)
+        self._notes = notes if isinstance(notes := augmenter.summary.get("notes"), list) else []
+        self._verdicts = [f"{key}: {it['verdict']}" for key, it in held["factors"].items() if it["verdict"]]
+
+    def as_json(self) -> dict[str, Any]:
+        return self._held
+
+    def html(self) -> str:
+        return render(
+            "file.html",
+            name=self._name,
+            overview=self._augmenter._repr_html_(),
+            verdicts=self._verdicts,
+            origin=_origin(self._held),
+            maps=_maps(self._augmenter),
+            notes=self._notes,
+        )
+
+    def show(self, terminal: Terminal) -> None:
+        held, say = self._held, terminal.say
+        say(f"An augmenter that changes {', '.join(held['learned']) or 'nothing'}", "bold")
+        for name, factor in held["factors"].items():
+            role = factor["form"] or ("label" if name in held["labels"] else "not changed")
+            say(f"  {name}: {role}; {factor['kind']}, {listing(factor['values'])}")
+        terminal.notes(self._notes)
+        maps, cells = _maps(self._augmenter), held["cells"]
+        for each in maps:
+            terminal.map(each)
+        if (missing := cells["total"] - cells["seen"]) and maps:
+            say(LEGEND, "dim")
+        filled = f"It can fill {cells['fillable']:,} of {missing:,} missing cells."
+        for line in ["", filled if missing else "No cell is missing.", *self._verdicts, "", *_origin(held)]:
+            say(line)
+
+
+def _contents(augmenter: Augmenter) -> dict[str, Any]:
     """JSON data. What an older file did not record is None."""
     grid, summary = augmenter.grid, augmenter.summary
     made, figures = (_mapping(summary.get(key)) for key in ("provenance", "factors"))
@@ -58,60 +93,8 @@ def _origin(held: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _verdicts(held: Mapping[str, Any]) -> list[str]:
-    return [f"{name}: {factor['verdict']}" for name, factor in held["factors"].items() if factor["verdict"]]
-
-
 def _maps(augmenter: Augmenter) -> list[CellMap]:
     axes, reach = range(len(augmenter.factors)), augmenter.reach()
     downs = [augmenter.grid.axis(name) for name in augmenter.labels] or [0]
     pairs = islice(product(downs, [axis for axis in axes if axis not in downs]), MOST_MAPS)
-    return [count_map(augmenter.grid, reach, pair, _counts(augmenter.grid, pair)) for pair in pairs]
-
-
-def _counts(grid: Grid, axes: tuple[int, int]) -> np.ndarray:
-    counts = np.zeros([min(len(grid.factors[axis]), MOST_VALUES) for axis in axes], np.int64)
-    shown = (grid.seen[:, axes] < MOST_VALUES).all(1)
-    np.add.at(counts, tuple(grid.seen[shown][:, axes].T), grid.counts[shown])
-    return counts
-
-
-def _notes(augmenter: Augmenter) -> list[str]:
-    notes = augmenter.summary.get("notes")
-    return notes if isinstance(notes, list) else []
-
-
-def print_file(augmenter: Augmenter, terminal: Terminal) -> None:
-    held, say = contents(augmenter), terminal.say
-    say(f"An augmenter that changes {', '.join(augmenter.learned) or 'nothing'}", "bold")
-    for name, factor in held["factors"].items():
-        role = factor["form"] or ("label" if name in augmenter.labels else "not changed")
-        say(f"  {name}: {role}; {factor['kind']}, {listing(factor['values'])}")
-    terminal.notes(_notes(augmenter))
-    maps, cells = _maps(augmenter), held["cells"]
-    for each in maps:
-        terminal.map(each)
-    if (missing := cells["total"] - cells["seen"]) and maps:
-        say(LEGEND, "dim")
-    say()
-    say(
-        f"It can fill {cells['fillable']:,} of {missing:,} missing cells."
-        if missing
-        else "No cell is missing."
-    )
-    for line in [*_verdicts(held), "", *_origin(held)]:
-        say(line)
-
-
-def write_file_page(path: str | os.PathLike[str], augmenter: Augmenter, name: str) -> None:
-    held = contents(augmenter)
-    html = render(
-        "file.html",
-        name=name,
-        overview=augmenter._repr_html_(),
-        verdicts=_verdicts(held),
-        origin=_origin(held),
-        maps=_maps(augmenter),
-        notes=_notes(augmenter),
-    )
-    write_page(path, html)
+    return [count_map(augmenter.grid, reach, pair) for pair in pairs]

@@ -1,15 +1,17 @@
 """Each discovered look as a sheet of its images."""
 
-import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from edt_augment.data import ImageSource
 from edt_augment.discovery.column import Discovery
 from edt_augment.discovery.space import balanced_sample
-from edt_augment.reports.pages import render, write_page
+from edt_augment.reports.pages import render
 from edt_augment.reports.pictures import thumbnails
+from edt_augment.reports.terminal import Terminal
+from edt_augment.reports.view import View
 
 _PICTURES = 24
 _MOST_SHEETS = 32
@@ -34,6 +36,19 @@ def look_sheets(source: ImageSource, found: Discovery) -> list[PictureSheet]:
     return sheets
 
 
-def write_none_found_page(path: str | os.PathLike[str], name: str, verdict: str) -> None:
-    """The audit of data that has no domain, named or found."""
-    write_page(path, render("no_looks.html", name=name, verdict=verdict))
+@dataclass
+class NoLooksView(View):
+    """The whole audit of data that has no domain, named or found."""
+
+    name: str
+    found: Discovery
+    next_step = "So there is no domain to fit. If you know of one, add its column for a hundred images."
+
+    def as_json(self) -> dict[str, Any]:
+        return {"discovery": self.found.as_json(), "notes": self.found.notes, "command": None}
+
+    def html(self) -> str:
+        return render("no_looks.html", name=self.name, verdict=self.found.notes[0])
+
+    def show(self, terminal: Terminal) -> None:
+        terminal.say("\n".join(self.found.notes))

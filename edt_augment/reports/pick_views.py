@@ -7,6 +7,7 @@ import numpy as np
 
 from edt_augment.data import EMPTY, ImageSource, Table
 from edt_augment.data.paths import PathList
+from edt_augment.reports.pictures import thumbnails
 from edt_augment.reports.terminal import Terminal
 from edt_augment.reports.wording import counted
 
@@ -43,8 +44,6 @@ class Picks:
         return "  ".join(filter(None, [f"row {entry['row']:,}", entry["image"], *values]))
 
     def illustrated(self) -> Iterator[tuple[dict[str, Any], str]]:
-        from edt_augment.reports.pictures import thumbnails
-
         return zip(self.entries, thumbnails(self._source, self._rows), strict=True)
 
     def print(self, terminal: Terminal) -> None:

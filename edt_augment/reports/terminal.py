@@ -1,15 +1,13 @@
 """Lines and maps on a terminal. Users' text stays text."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from edt_augment.reports.cell_map import CellMap
 from edt_augment.reports.wording import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
 
 MOST_LINES = 20
 _WIDEST_VALUE = 16
@@ -17,7 +15,7 @@ _STYLES = {"seen": "", "fillable": "green", "unreachable": "red"}
 
 
 class Terminal:
-    def __init__(self, console: "Console") -> None:
+    def __init__(self, console: Console) -> None:
         self._console = console
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -46,8 +44,6 @@ def _corner(cells: CellMap) -> str:
 
 def _fitted(cells: CellMap, width: int) -> CellMap:
     """As much of a map as a terminal has room for."""
-    from rich.cells import cell_len
-
     side = [_corner(cells), *(_short(value) for value, _ in cells.rows)]
     columns = [
         [_short(value), *(row[i].text for row in cells.tiles)] for i, value in enumerate(cells.columns)
@@ -56,10 +52,7 @@ def _fitted(cells: CellMap, width: int) -> CellMap:
     return cells.cropped(MOST_LINES, max(int((ends[1:] <= width).sum()), 1))
 
 
-def _terminal_table(cells: CellMap) -> "Table":
-    from rich.table import Table
-    from rich.text import Text
-
+def _terminal_table(cells: CellMap) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column(Text(_corner(cells)), style="bold")
     for value in cells.columns:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from edt_augment import EdtError
-from edt_augment.commands import shell
+from edt_augment.commands import options, shell
 from tests.commands.running import run
 
 
@@ -18,7 +18,7 @@ from tests.commands.running import run
     ],
 )
 def test_a_command_ends_in_one_plain_line(error, status, words, capsys):
-    def command(force: shell.ForceOption = False):
+    def command(force: options.ForceOption = False):
         raise error
 
     code, out, message = run(shell.as_main(command), capsys)

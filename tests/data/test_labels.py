@@ -116,7 +116,7 @@ def test_every_form_of_tags_reads_alike(columns, label):
         assert len(table.rows) == 120 and table.factors[0].values[3:] == (NO_TAG,)
         assert np.array_equal(tags.multi_hot(table.rows), HOT)
         assert np.array_equal(table.codes, built.codes)
-    assert Audit(built).counts(0, 1, 9).tolist() == [[24, 24], [36, 36], [12, 12], [12, 12]]
+    assert Audit(built).grid.counts.reshape(4, 2).tolist() == [[24, 24], [36, 36], [12, 12], [12, 12]]
 
 
 @pytest.mark.parametrize(

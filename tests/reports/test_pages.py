@@ -9,7 +9,7 @@ from edt_augment.data import build_table, open_images
 from edt_augment.data.audit import Audit
 from edt_augment.demo import COLOURS, demo_data, draw
 from edt_augment.fitting.fit import fit_table
-from edt_augment.reports.audit_views import write_audit_page
+from edt_augment.reports.audit_views import AuditView
 from edt_augment.reports.fit_page import write_fit_page
 
 HOSTILE = "\"></td></script><script>alert(1)</script><img src=x onerror='alert(2)'>"
@@ -117,7 +117,7 @@ def test_the_audit_page_of_a_large_grid(tmp_path, open_page):
     columns = {"y": [row // 2 for row in range(600)], "d": [(row + 1) // 2 % 50 for row in range(600)]}
     columns["d"][:2] = [HOSTILE, HOSTILE]
     audit = Audit(build_table(columns, label="y", factors="d"))
-    write_audit_page(tmp_path / "a.html", audit, HOSTILE, [HOSTILE], HOSTILE)
+    (tmp_path / "a.html").write_text(AuditView(HOSTILE, audit, [HOSTILE], HOSTILE).html(), encoding="utf-8")
     page = open_page(tmp_path / "a.html", width=380)
     assert page.title() == f"Audit of {HOSTILE}"
     assert page.locator(".map td").count() == 40 * 40

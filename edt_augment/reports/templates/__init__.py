@@ -1,1 +1,1 @@
-"""The pages' jinja2 templates, style sheet and script."""
+"""The pages' jinja2 templates and style sheets."""
