@@ -1,12 +1,10 @@
 """One run of `edt-apply`: which files are still to write, and writing them."""
 
-import csv
-import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shutil import copyfileobj
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +16,11 @@ from edt_augment.augmenter import Augmenter
 from edt_augment.converting.inventory import Inventory
 from edt_augment.converting.pixels import Layers
 from edt_augment.converting.record import Record, content_hash
+from edt_augment.converting.rewriting import read_original
 from edt_augment.data import EMPTY
-from edt_augment.data.columns import encode
+from edt_augment.data.columns import as_list
 from edt_augment.data.files import File
-from edt_augment.data.rewriting import read_original
-from edt_augment.data.spreadsheets import as_cell
+from edt_augment.data.writing import csv_bytes
 from edt_augment.model.reader import UNKNOWN
 from edt_augment.model.storage import checksum
 
@@ -155,24 +153,18 @@ class Conversion:
     def write_manifest(self, path: Path, outcomes: Mapping[int, Outcome]) -> None:
         """The given rows, with the new values, and without those that failed."""
         inventory, factors = self.inventory, self.augmenter.factors
-        images = inventory.images.tolist()
+        rows = [row for row, image in enumerate(inventory.images.tolist()) if not outcomes[image].failure]
+        images = inventory.images[rows].tolist()
         # With "./" in front, a name such as "=1.png" is no formula.
-        table = {"image": [f"./{inventory.names[image]}" for image in images]}
-        for name, raw in inventory.columns.items():
-            if name != "image" and (column := encode(raw)) is not None:
-                cells = [*map(as_cell, column.values), ""]
-                table[name] = [cells[code] for code in column.codes.tolist()]
+        table: dict[str, list[Any]] = {"image": [f"./{inventory.names[image]}" for image in images]}
+        for name, cells in inventory.columns.items():
+            table.setdefault(name, list(map(as_list(cells).__getitem__, rows)))
         for axis, code in self.target.items():
             name = next((n for n in table if name_key(n) == name_key(factors[axis].name)), factors[axis].name)
-            value = as_cell(factors[axis].value(code))
-            table[name] = ["" if outcomes[image].unread >> axis & 1 else value for image in images]
-        rows = zip(images, zip(*table.values(), strict=True), strict=True)
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(map(as_cell, table))
-        writer.writerows(row for image, row in rows if not outcomes[image].failure)
+            value = factors[axis].value(code)
+            table[name] = [None if outcomes[image].unread >> axis & 1 else value for image in images]
         with self._record.adding(self._manifest_origin(), path, 0) as stream:
-            stream.write(text.getvalue().encode(errors="surrogateescape"))
+            stream.write(csv_bytes(table))
 
     def _manifest_origin(self) -> bytes:
         return self._settings + os.fsencode("\0".join(self.inventory.names))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from edt_augment._support.atomic import atomic_path
 from edt_augment.data.files import File, opened
@@ -19,12 +19,8 @@ def content_hash(file: File) -> bytes:
         return _hash_of(stream)
 
 
-def _hash_of(stream: BinaryIO) -> bytes:
-    """`hashlib.file_digest` spends longer on its buffer than on a small file."""
-    digest = hashlib.sha256()
-    while block := stream.read(2**16):
-        digest.update(block)
-    return digest.digest()
+def _hash_of(stream: Any) -> bytes:
+    return hashlib.file_digest(stream, "sha256").digest()
 
 
 class Record:

@@ -4,10 +4,12 @@ import math
 import struct
 from collections.abc import Callable
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
+import cv2
 import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image, JpegImagePlugin
 
 from edt_augment._support.errors import EdtError
@@ -16,6 +18,8 @@ from edt_augment.data.files import (
     TIFF_STARTS,
     File,
     Pixels,
+    band_axis,
+    has_plain_bands,
     open_image,
     opened,
     orientation,
@@ -40,19 +44,11 @@ _TIFF_METADATA = {
 _LOSSLESS_TIFF = ("NONE", "LZW", "PACKBITS", "ADOBE_DEFLATE", "ZSTD", "LZMA")
 
 
-class Original(NamedTuple):
+def read_original(file: File) -> tuple[Pixels, Writer]:
+    """The upright pixels, and what stores an array like theirs the way up that the file does.
+
+    Raises for a file that is damaged, or that would lose frames or bits by being written again.
     """
-    Attributes:
-        pixels: upright, as `read_file` gives them.
-        write: takes an array like theirs, and stores it the way up that the file does.
-    """
-
-    pixels: Pixels
-    write: Writer
-
-
-def read_original(file: File) -> Original:
-    """Raise for a file that is damaged, or that would lose frames or bits by being written again."""
     pixels = read_file(file)
     with opened(file) as stream:
         start = stream.read(len(png.SIGNATURE))
@@ -65,7 +61,7 @@ def read_original(file: File) -> Original:
             image = open_image(stream)
             write = _like_jpeg(image) if image.format in ("JPEG", "MPO") else _like_other(image, stream)
             turn = orientation(image)
-    return Original(pixels, partial(_write_turned, write, turn))
+    return pixels, partial(_write_turned, write, turn)
 
 
 def _write_turned(write: Writer, turn: int | None, stream: BinaryIO, array: np.ndarray) -> None:
@@ -117,8 +113,6 @@ def _like_jpeg(image: Any) -> Writer:
 
 
 def _like_other(image: Image.Image, stream: BinaryIO) -> Writer:
-    import cv2
-
     if getattr(image, "n_frames", 1) > 1:
         raise _several_images()
     kind = image.format
@@ -142,8 +136,6 @@ def _like_other(image: Image.Image, stream: BinaryIO) -> Writer:
 
 def _like_tiff(stream: BinaryIO, pixels: Pixels) -> tuple[Writer, int | None]:
     """It puts back into `pixels` the alpha that reading multiplied out."""
-    import tifffile
-
     array = pixels.array
     with tifffile.TiffFile(stream) as tiff:
         series, *others = tiff.series
@@ -153,32 +145,11 @@ def _like_tiff(stream: BinaryIO, pixels: Pixels) -> tuple[Writer, int | None]:
             raise _several_images()
         if page.bitspersample > 8 * array.itemsize:
             raise _too_deep()
-        turn, kind = page.tags.valueof("Orientation"), tifffile.PHOTOMETRIC(page.photometric).name
-        as_stored = kind in ("MINISBLACK", "MINISWHITE", "RGB") and page.bitspersample >= 8
-        # Where the file has its bands, which may be pages.
-        axis = -1
-        if as_stored and series.ndim == 3:
-            axis = series.axes.index("S") if "S" in series.axes else series.shape.index(min(series.shape))
+        turn, as_stored = page.tags.valueof("Orientation"), has_plain_bands(page)
+        axis = band_axis(series) if as_stored and series.ndim == 3 else -1
         if as_stored and pixels.alpha and page.extrasamples[-1] == tifffile.EXTRASAMPLE.ASSOCALPHA:
             _restore_alpha(array, upright(series.asarray().take(-1, axis), turn))
-        colours = 1 if kind.startswith("MINIS") else 3
-        extra = ["unassalpha"] if pixels.alpha else page.extrasamples if as_stored else ()
-        kept = _TIFF_METADATA | ({"InterColorProfile"} if kind not in ("SEPARATED", "CIELAB") else set())
-        options: dict[str, Any] = {
-            **_tiff_compression(page, array),
-            "bigtiff": tiff.is_bigtiff,
-            "byteorder": tiff.byteorder,
-            "photometric": "rgb" if colours == 3 else "minisblack",
-            "planarconfig": page.planarconfig if as_stored and page.samplesperpixel > 1 else None,
-            "extrasamples": extra or None,
-            "tile": page.tile if page.is_tiled else None,
-            "resolution": page.resolution,
-            "resolutionunit": page.resolutionunit,
-            "software": page.software.encode() or False,
-            "description": page.description.encode() if as_stored or not tiff.is_shaped else None,
-            "metadata": None,
-            "extratags": [tag.astuple() for tag in page.tags.values() if tag.name in kept],
-        }
+        options = _tiff_options(tiff, page, pixels.alpha) | _tiff_compression(page, array)
         nodata = page.nodata
         empty = (array == nodata).all(2) if "GDAL_NODATA" in page.tags else None
 
@@ -190,6 +161,26 @@ def _like_tiff(stream: BinaryIO, pixels: Pixels) -> tuple[Writer, int | None]:
         )
 
     return write, turn
+
+
+def _tiff_options(tiff: Any, page: Any, alpha: bool) -> dict[str, Any]:
+    as_stored, kind = has_plain_bands(page), tifffile.PHOTOMETRIC(page.photometric).name
+    extra = ["unassalpha"] if alpha else page.extrasamples if as_stored else ()
+    kept = _TIFF_METADATA | ({"InterColorProfile"} if kind not in ("SEPARATED", "CIELAB") else set())
+    return {
+        "bigtiff": tiff.is_bigtiff,
+        "byteorder": tiff.byteorder,
+        "photometric": "minisblack" if kind.startswith("MINIS") else "rgb",
+        "planarconfig": page.planarconfig if as_stored and page.samplesperpixel > 1 else None,
+        "extrasamples": extra or None,
+        "tile": page.tile if page.is_tiled else None,
+        "resolution": page.resolution,
+        "resolutionunit": page.resolutionunit,
+        "software": page.software.encode() or False,
+        "description": page.description.encode() if as_stored or not tiff.is_shaped else None,
+        "metadata": None,
+        "extratags": [tag.astuple() for tag in page.tags.values() if tag.name in kept],
+    }
 
 
 def _tiff_compression(page: Any, array: np.ndarray) -> dict[str, Any]:

@@ -36,10 +36,8 @@ class TrainingPart:
     def __init__(self, readings: Readings, named: Collection[str], split: SplitSpec) -> None:
         raw, self.notes = readings.columns, list(readings.notes)
         self.dropped: dict[str, Column] = {}
-        spare = {}
-        for name in [name for name in raw if name not in named and not roles.is_model_mark(name)]:
-            if (column := self._read(name, raw[name])) is not None:
-                spare[name] = column
+        others = [name for name in raw if name not in named and not roles.is_model_mark(name)]
+        spare = {name: column for name in others if (column := self._read(name, raw[name])) is not None}
         self.rows, splits = training_rows(raw, spare, split)
         self._hidden = unlabelled_rows([spare[name] for name in splits if name in spare], self.rows)
         self._real = np.arange(len(self.rows))
@@ -132,45 +130,55 @@ def choose_columns(
             f"Columns {listing(plain, 3)} are too many to match images on, so they are left out."
         )
 
+    domains = learned or [name for name in plain if not roles.is_named_as_subject(name)]
     for name in part.unnamed(named):
-        subject = roles.is_named_as_subject(name)
-        # Any other column could be the label, or a domain that the user wants learned.
-        if not subject and not (learned and labels):
-            continue
-        for domain in learned or [other for other in plain if not roles.is_named_as_subject(other)]:
-            # A patient or two who were seen at both sites are too little to learn a site from.
-            if len(columns[name]) > len(columns[domain]) and (
-                _partnered(part, [name], domain) < 1 - _MATCHED_SHARE
-                if subject
-                else roles.follows_from(part.real(columns[domain]), part.real(columns[name]))
-            ):
-                part.drop(name, f"is nested in {domain!r}")
-                break
-        else:
-            # As an axis of the grid, a patient seen at several sites would be on both sides of a hold-out.
-            has_domain = learned or not all(map(roles.is_named_as_subject, plain))
-            if subject and labels and has_domain and len(columns[name]) > _MOST_STUDIES:
-                part.drop(name, "says whom or what an image shows")
+        if roles.is_named_as_subject(name):
+            _drop_subject(part, name, domains, bool(labels))
+        # Unless both are named, any other column could be the label, or a domain that the user wants learned.
+        elif learned and labels:
+            _drop_nested(part, name, domains)
+    _drop_unmatchable(part, {name: why for name, why in doubts.items() if name in columns}, learned)
+    fixed = [name for name in labels if name not in learned]
+    _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)
 
-    trusted = [name for name in columns if name not in doubts]
+
+def _drop_subject(part: TrainingPart, name: str, domains: Collection[str], has_label: bool) -> None:
+    size = len(part.columns[name])
+    for domain in domains:
+        # A patient or two who were seen at both sites are too little to learn a site from.
+        if size > len(part.columns[domain]) and _partnered(part, [name], domain) < 1 - _MATCHED_SHARE:
+            part.drop(name, f"is nested in {domain!r}")
+            return
+    # As an axis of the grid, a patient seen at several sites would be on both sides of a hold-out.
+    if has_label and domains and size > _MOST_STUDIES:
+        part.drop(name, "says whom or what an image shows")
+
+
+def _drop_nested(part: TrainingPart, name: str, domains: Collection[str]) -> None:
+    column = part.columns[name]
+    for domain in domains:
+        outer = part.columns[domain]
+        if len(column) > len(outer) and roles.follows_from(part.real(outer), part.real(column)):
+            part.drop(name, f"is nested in {domain!r}")
+            return
+
+
+def _drop_unmatchable(part: TrainingPart, doubts: Mapping[str, str], learned: Collection[str]) -> None:
+    """Columns that look like ids, for the reasons in `doubts`, stay only if images have partners in them."""
+    trusted = [name for name in part.columns if name not in doubts]
 
     def matchable(names: list[str]) -> bool:
-        return (
-            bool(learned)
-            and all(len(columns[name]) <= limits.MAX_VALUES for name in names)
-            and all(_partnered(part, names + trusted, factor) >= _MATCHED_SHARE for factor in learned)
+        return all(len(part.columns[name]) <= limits.MAX_VALUES for name in names) and all(
+            _partnered(part, names + trusted, factor) >= _MATCHED_SHARE for factor in learned
         )
 
-    doubted = [name for name in doubts if name in columns]
-    matched = [name for name in doubted if matchable([name])]
+    matched = [name for name in doubts if learned and matchable([name])]
     # In a large table, rows agree in an x or in a y by chance, but not in both.
     if len(matched) > 1 and not matchable(matched):
         matched = []
-    for name in doubted:
+    for name, why in doubts.items():
         if name not in matched:
-            part.drop(name, doubts[name])
-    fixed = [name for name in labels if name not in learned]
-    _drop_copies(part, part.unnamed(named), [*fixed, *learned] if labels else [], domains_needed=not learned)
+            part.drop(name, why)
 
 
 def _drop_sparse(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -179,15 +179,14 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
     with tifffile.TiffFile(stream) as tiff:
         series = tiff.series[0]
         page = series.keyframe
-        kinds = tifffile.PHOTOMETRIC
-        if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) or page.bitspersample < 8:
+        if not has_plain_bands(page):
             return None
         shape = list(series.shape)
         if len(shape) > 3:
             raise EdtError(
                 f"The file is a stack of shape {series.shape}. Save each image in a file of its own."
             )
-        axis = series.axes.index("S") if "S" in series.axes else shape.index(min(shape))
+        axis = band_axis(series)
         if len(shape) == 3:
             limits.require_at_most(limits.MAX_CHANNELS, shape.pop(axis), "The image", "bands", "Keep fewer.")
         _require_size(shape[0] * shape[1])
@@ -196,7 +195,7 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
         white = 2**page.bitspersample - 1 if array.dtype.kind == "u" else 1
         if array.dtype == np.uint16 and white < 65535:
             array, white = (array * np.float32(65535 / white)).round().astype(np.uint16), 65535
-        if page.photometric == kinds.MINISWHITE:
+        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
             array[..., 0] = white - array[..., 0]
         extra = page.extrasamples[-1] if page.extrasamples and array.shape[2] in (2, 4) else None
         premultiplied = extra == tifffile.EXTRASAMPLE.ASSOCALPHA
@@ -207,6 +206,17 @@ def _read_bands(stream: BinaryIO) -> Pixels | None:
         holds_data = tiff.is_shaped or page.software.startswith("tifffile") or page.is_geotiff
         alpha = premultiplied or (extra == tifffile.EXTRASAMPLE.UNASSALPHA and not holds_data)
         return Pixels(upright(array, page.tags.valueof("Orientation")), alpha)
+
+
+def has_plain_bands(page: Any) -> bool:
+    """Whether a TIFF page holds grey or RGB in whole bytes. Pillow converts the other kinds."""
+    kind = getattr(page.photometric, "name", None)
+    return kind in ("MINISBLACK", "MINISWHITE", "RGB") and page.bitspersample >= 8
+
+
+def band_axis(series: Any) -> int:
+    """Where a TIFF image has its bands, which may be pages."""
+    return series.axes.index("S") if "S" in series.axes else series.shape.index(min(series.shape))
 
 
 def upright(array: np.ndarray, tag: int | None) -> np.ndarray:

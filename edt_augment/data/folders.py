@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
-from edt_augment.data.splits import names_a_split
+from edt_augment.data.splits import means_training, names_a_split
 
 _MANIFEST_PATTERNS = (
     *(f"metadata.{suffix}" for suffix in ("csv", "jsonl", "parquet")),
@@ -85,6 +86,20 @@ def level_columns(files: list[str], layout: str) -> dict[str, list[str | None]]:
         if "split" not in names and names_a_split(folders):
             columns["split"] = folders
     return columns
+
+
+def split_folders(paths: Any) -> dict[str, Any]:
+    """A column `split`, if one level of the paths has folders such as `train` and `test`."""
+    import polars as pl
+
+    folders = pl.Series(paths).str.replace_all("\\", "/", literal=True).str.replace("[^/]*$", "")
+    distinct = folders.drop_nulls().unique()
+    parts = distinct.str.split("/")
+    for place in range(max(parts.list.len(), default=0)):
+        level = parts.list.get(place, null_on_oob=True)
+        if names_a_split(marks := level.unique()) and any(map(means_training, marks)):
+            return {"split": folders.replace_strict(distinct, level)}
+    return {}
 
 
 def image_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:

@@ -2,16 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.data.columns import encode, find_column
 from edt_augment.data.files import IMAGE_SUFFIXES
+from edt_augment.data.folders import split_folders
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import FILL_COLUMNS, is_named_as_label, name_words
-from edt_augment.data.splits import may_split, means_training, names_a_split
+from edt_augment.data.splits import may_split
 
 _PROBED_ROWS = 20
 _IMAGE_NAME = f"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"
@@ -47,9 +47,10 @@ def images_in(column: pl.Series, root: Path, origin: str) -> PathList | pl.Serie
         raise EdtError(f"Column {column.name!r} holds no image paths. Choose another with --image-column.")
     if column.has_nulls():
         raise _no_image(column.is_null().arg_true()[0], "nothing", origin)
-    if column.dtype == pl.Binary:
-        return column
+    return column if column.dtype == pl.Binary else paths_in(column, root, origin)
 
+
+def paths_in(column: pl.Series, root: Path, origin: str) -> PathList:
     names = _relocated(column.str.strip_chars().str.replace_all("\\", "/", literal=True), root)
     paths = PathList(names.to_list(), root)
     odd = (~names.str.contains(_IMAGE_NAME)).arg_true()
@@ -69,18 +70,6 @@ def with_split_folders(frame: pl.DataFrame, name: str) -> pl.DataFrame:
         if not any(column and may_split(title, column) for title, column in columns):
             return frame.with_columns(**split)
     return frame
-
-
-def split_folders(paths: pl.Series | list[str]) -> dict[str, Any]:
-    """A column `split`, if one level of the paths has folders such as `train` and `test`."""
-    folders = pl.Series(paths).str.replace_all("\\", "/", literal=True).str.replace("[^/]*$", "")
-    distinct = folders.drop_nulls().unique()
-    parts = distinct.str.split("/")
-    for place in range(max(parts.list.len(), default=0)):
-        level = parts.list.get(place, null_on_oob=True)
-        if names_a_split(marks := level.unique()) and any(map(means_training, marks)):
-            return {"split": folders.replace_strict(distinct, level)}
-    return {}
 
 
 def find_mask_column(frame: pl.DataFrame) -> str | None:

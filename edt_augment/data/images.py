@@ -126,10 +126,10 @@ class ImageSource:
         if not self._checked and (isinstance(self.items, PathList) or self.origin is not None):
             headers = set(self.map(self._read_header, range(len(self)), "Checking images", progress))
             self._header = _common(headers)
-            if any(header.channels != self.channels for header in headers) and self.channels != 3:
-                self.read(
-                    next(row for row in range(len(self)) if self._read_header(row).channels != self.channels)
-                )
+            # Grey becomes RGB. Any other mix is an error, which reading an odd image raises.
+            if self.channels != 3 and len({header.channels for header in headers}) > 1:
+                rows = range(len(self))
+                self.read(next(row for row in rows if self._read_header(row).channels != self.channels))
         self._checked = True
 
     def map(

@@ -10,7 +10,7 @@ import numpy as np
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, listing
-from edt_augment.algebra import Factor, name_key, value_key
+from edt_augment.algebra import Factor, name_key
 from edt_augment.data import roles
 from edt_augment.data.columns import (
     EMPTY,
@@ -127,9 +127,7 @@ class Readings:
         for name in names:
             columns[name] = column = encode(self.columns[name])
             if not is_binary(column):
-                if column is not None and {"0", "1"} <= set(
-                    map(value_key, column.values[: roles.FEW_VALUES])
-                ):
+                if column is not None:
                     require_no_slip(name, column)
                 return False
         self.tags[title] = from_columns(columns)  # type: ignore[arg-type]
@@ -176,7 +174,6 @@ def read_named(
         labels = {title: None} | {name: spec for name, spec in labels.items() if name not in plain}
     for name in free:
         readings.read_as(name, labels[name], _BINS_OF_SEVERAL_TARGETS if len(free) > 1 else None)
-    for name in free:
         if name in readings.numbers:
             readings.forget_minus_one(name)
     if not labels and (found := _evident_label(readings, bool(learned), pairing)):
@@ -219,11 +216,8 @@ def read_known(
     readings, keys = Readings(dict(raw)), set(map(name_key, raw))
     for factor in factors:
         columns = [str(value) for value in factor.values if value != NO_TAG]
-        if (
-            factor.kind == "tags"
-            and name_key(factor.name) not in keys
-            and set(map(name_key, columns)) <= keys
-        ):
+        has_columns = name_key(factor.name) not in keys and set(map(name_key, columns)) <= keys
+        if factor.kind == "tags" and has_columns:
             readings.merge_tags([find_column(name, raw) for name in columns], factor.name)
     names = [find_column(factor.name, readings.columns) for factor in factors]
     for name, factor in zip(names, factors, strict=True):

@@ -10,17 +10,15 @@ from itertools import islice
 from pathlib import Path
 
 import polars as pl
-from bs4 import UnicodeDammit
 
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError
 from edt_augment.data.files import is_image_name
 from edt_augment.data.splits import means_training
-from edt_augment.data.spreadsheets import FORMULA_START
+from edt_augment.data.text import read_text
+from edt_augment.data.writing import FORMULA_START
 
 _SEPARATORS = ",\t;|"
-# In order of preference. UTF-16 is known by its byte-order mark.
-_ENCODINGS = ["utf-8", "windows-1252"]
 _TOP_ROWS = 200
 _MOST_COLUMNS = 2_000
 
@@ -51,19 +49,6 @@ def _unreadable(path: Path, error: Exception) -> EdtError:
 
 def _require_rows(path: Path, count: int) -> None:
     limits.require_at_most(limits.MAX_ROWS, count, path.name, "rows", "Use a sample of them.")
-
-
-def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
-    text = decoded.unicode_markup or ""
-    known = str(decoded.original_encoding).startswith(("utf", *_ENCODINGS))
-    if text and (not known or decoded.contains_replacement_characters):
-        raise EdtError(f"{path.name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    if "\0" in text:
-        raise EdtError(
-            f"{path.name} holds a NUL character, so it is not plain text. Save it as CSV in UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_delimited(path: Path) -> pl.DataFrame:
@@ -165,7 +150,7 @@ def _below_header(cells: pl.DataFrame, path: Path, cells_can_shift: bool) -> pl.
     if cells.is_empty():
         return cells
     cells = cells.select(
-        pl.all().str.strip_chars().str.replace(f"^'({FORMULA_START})", "$1").replace("", None)
+        pl.all().str.strip_chars().str.replace(f"^'({FORMULA_START.pattern})", "$1").replace("", None)
     )
     cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
     if cells.is_empty():

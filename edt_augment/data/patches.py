@@ -9,8 +9,7 @@ from torch import Tensor
 
 from edt_augment._support.formats import to_unit_tensor
 from edt_augment.data.images import ImageSource
-
-_MEASURED_IMAGES = 15
+from edt_augment.data.sample import some_shapes
 
 
 class Patches:
@@ -44,6 +43,8 @@ class Patches:
 
 
 class _Store:
+    """What all selections of one `Patches` share."""
+
     def __init__(self, source: ImageSource, rows: np.ndarray, side: int) -> None:
         self.source, self.rows, self.side = source, rows, side
         self.patches: dict[int, Tensor] = {}
@@ -51,8 +52,7 @@ class _Store:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        rows = self.rows[np.unique(np.linspace(0, len(self.rows) - 1, _MEASURED_IMAGES).astype(int))]
-        shapes = [self.source.read(row, at_least=self.side).shape[:2] for row in rows.tolist()]
+        shapes = some_shapes(self.source, self.rows, self.side)
         height, width = np.sort(shapes, 0)[len(shapes) // 2].clip(max=self.side).tolist()
         return height, width
 

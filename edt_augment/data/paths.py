@@ -34,7 +34,7 @@ class PathList:
 
     def missing(self) -> list[int]:
         """The rows that have no file."""
-        names_in = cache(_names_in_any_spelling)
+        names_in = cache(lambda folder: _names_in(_respelled(Path(folder))))
 
         def is_missing(path: str) -> bool:
             folder, name = os.path.split(path)
@@ -57,19 +57,18 @@ def _respelled(path: Path) -> Path:
     if path == path.parent or os.access(path, os.F_OK):
         return path
     folder = _respelled(path.parent)
-    if not os.access(folder, os.R_OK) or not folder.is_dir():
-        return path
-    names = _names_in(folder, folder.stat().st_mtime_ns).get(name_key(path.name), [])
+    names = _names_in(folder).get(name_key(path.name), [])
     return folder / (names[0] if len(names) == 1 else path.name)
 
 
-def _names_in_any_spelling(folder: str) -> dict[str, list[str]]:
-    found = _respelled(Path(folder))
-    return _names_in(found, found.stat().st_mtime_ns) if os.access(found, os.R_OK) and found.is_dir() else {}
+def _names_in(folder: Path) -> dict[str, list[str]]:
+    """A folder's entries by their `name_key`."""
+    readable = os.access(folder, os.R_OK) and folder.is_dir()
+    return _listed(folder, folder.stat().st_mtime_ns) if readable else {}
 
 
 @lru_cache(maxsize=256)
-def _names_in(folder: Path, version: int) -> dict[str, list[str]]:
+def _listed(folder: Path, changed: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for path in folder.iterdir():
         names.setdefault(name_key(path.name), []).append(path.name)

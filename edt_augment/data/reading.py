@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from edt_augment._support.errors import EdtError, listing, warn_of
+from edt_augment._support.errors import EdtError, first_of, listing, warn_of
+from edt_augment._support.locations import user_path
 from edt_augment.algebra import name_key
-from edt_augment.data.annotations.base import Listing, first_of
+from edt_augment.data.annotations.base import Listing
 from edt_augment.data.columns import find_column, named_column
-from edt_augment.data.folders import level_columns, listed_manifests, manifests_in, read_tree
+from edt_augment.data.folders import level_columns, listed_manifests, manifests_in, read_tree, split_folders
 from edt_augment.data.images import ImageSource
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import OBJECTS
@@ -73,42 +74,33 @@ def read_listing(
     bare: bool = False,
 ) -> tuple[ImageSource | None, dict[str, Any]]:
     """As `read_data`, but a manifest need not name images. With `bare`, a folder need not have columns."""
-    path = Path(path).expanduser()
+    path = user_path(path)
+    start, side = (None if given is None else user_path(given) for given in (root, table))
     if not path.exists():
         raise EdtError(f"{str(path)!r} does not exist. Give a manifest or a folder of images.")
-    if root is not None and not Path(root).expanduser().is_dir():
-        raise EdtError(
-            f"The root {os.fspath(root)!r} is not a folder. Give the folder where image paths start."
-        )
-    start = None if root is None else Path(root).expanduser()
+    if start and not start.is_dir():
+        raise EdtError(f"The root {str(start)!r} is not a folder. Give the folder where image paths start.")
     ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
-    side = None if table is None else Path(table).expanduser()
-    ids = None
     source: ImageSource | None
     if found := _read_annotated(path, start, layout):
         source = ImageSource(found.paths, found.origin, annotations=found.annotations, notes=found.notes)
-        columns, ids = found.columns, found.ids
+        columns = found.columns
         if layout is not None:
             columns |= level_columns([found.paths.name(row) for row in range(len(source))], layout)
-        side = side or next(
-            (found.home / name for name in _SIDE_TABLES if (found.home / name).is_file()), None
-        )
-    elif layout is None and not ((bare or side) and path.is_dir() and not listed_manifests(path)):
-        source, columns = _read_manifests(manifests_in(path), image_column, start, ignore)
-        image_column = None
-    elif path.is_dir():
+        side = side or next(filter(Path.is_file, map(found.home.joinpath, _SIDE_TABLES)), None)
+    elif path.is_dir() and (layout is not None or ((bare or side) and not listed_manifests(path))):
         files, columns = read_tree(path, layout)
         source = ImageSource(PathList(files, path), origin=path.resolve().name)
         if side and layout is None:
-            from edt_augment.data.image_column import split_folders
-
             columns = split_folders(files)
+    elif layout is None:
+        source, columns = _read_manifests(manifests_in(path), image_column, start, ignore)
+        # It has named the manifest's column, and so not the side table's.
+        image_column = None
     else:
-        raise EdtError(
-            f"--layout describes a folder, but {path.name} is a file. Leave it out for a manifest."
-        )
+        raise EdtError(f"--layout describes a folder, but {path.name} is a file. Leave it out.")
     if side is not None:
-        columns = _with_side_table(source, columns, side, ids, image_column)
+        columns = _with_side_table(source, columns, side, found.ids if found else None, image_column)
     if source is not None and source.annotations and (missing := source.items.missing()):
         first = repr(source.items.name(missing[0]))
         note = first_of(len(missing), first, "image was not found", "images were not found")
@@ -156,6 +148,7 @@ def _read_manifests(
         find_image_column,
         find_mask_column,
         images_in,
+        paths_in,
         with_split_folders,
     )
     from edt_augment.data.manifest import read_manifest
@@ -171,13 +164,8 @@ def _read_manifests(
     source = ImageSource(images_in(frame[name], root, origin), origin)
     columns: dict[str, Any] = frame.drop(name).to_dict()
     mask_column = find_mask_column(frame.drop(name))
-    if (
-        mask_column
-        and name_key(mask_column) not in map(name_key, ignore)
-        and isinstance(source.items, PathList)
-    ):
-        masks = images_in(frame[mask_column], root, origin)
-        assert isinstance(masks, PathList)
+    if mask_column and source.path(0) and name_key(mask_column) not in map(name_key, ignore):
+        masks = paths_in(frame[mask_column], root, origin)
         if masks.exists(0):
             source.annotations, columns[OBJECTS] = listed_masks(masks, shards[0], mask_column)
             del columns[mask_column]

@@ -19,10 +19,15 @@ _OVERSAMPLING = 4
 _CONVERTED_AT_ONCE = 256
 
 
+def some_shapes(source: ImageSource, rows: Sequence[int] | np.ndarray, side: int) -> np.ndarray:
+    """(n, 2) heights and widths of a few of `rows`. A JPEG's may be smaller, down to `side`."""
+    chosen = np.unique(np.linspace(0, len(rows) - 1, _MEASURED_IMAGES).astype(int))
+    return np.array([source.read(int(rows[place]), at_least=side).shape[:2] for place in chosen])
+
+
 def small_shape(source: ImageSource, rows: Sequence[int], side: int) -> tuple[int, int]:
     """The height and width of a typical one of `rows`, shrunk if need be to at most `side`."""
-    chosen = np.unique(np.linspace(0, len(rows) - 1, _MEASURED_IMAGES).astype(int))
-    shapes = np.array([source.read(int(rows[i]), at_least=side).shape[:2] for i in chosen])
+    shapes = some_shapes(source, rows, side)
     middle = len(shapes) // 2
     typical = shapes[np.argsort(shapes[:, 0] / shapes[:, 1])[middle]]
     longest = min(side, np.sort(shapes.max(1))[middle])

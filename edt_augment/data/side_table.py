@@ -7,8 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from edt_augment._support.errors import EdtError, listing
-from edt_augment.data.annotations.base import first_of
+from edt_augment._support.errors import EdtError, first_of, listing
 from edt_augment.data.columns import find_column
 from edt_augment.data.files import is_image_name
 from edt_augment.data.image_column import find_image_column, holds_images

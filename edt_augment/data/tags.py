@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edt_augment._support.errors import EdtError
-from edt_augment.algebra import Factor, Value, name_key, row_ids, turns
+from edt_augment.algebra import Factor, Value, name_key, row_ids, turns, value_key
 from edt_augment.data.blanks import UNLABELLED, is_mark
 from edt_augment.data.columns import EMPTY, Column, as_list, encode
 from edt_augment.data.order import as_number, natural_key
-from edt_augment.data.roles import BLANKS, TICKS
+from edt_augment.data.roles import BLANKS, FEW_VALUES, TICKS
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -249,6 +249,8 @@ def is_binary(column: Column | None) -> bool:
 
 def require_no_slip(name: str, column: Column) -> None:
     """Raise if a column would hold only yes and no, but for a few cells that are no class number either."""
+    if not {"0", "1"} <= set(map(value_key, column.values[:FEW_VALUES])):
+        return
     odd = [
         code
         for code, value in enumerate(column.values)

@@ -1,14 +1,27 @@
-"""Paths and values as the cells of a manifest that the library writes."""
+"""The manifests that the library writes."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterable
-from functools import cache, lru_cache
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
-from edt_augment.data.spreadsheets import as_cell
+from edt_augment.data.order import as_number
 
-_as_cell = lru_cache(4096, typed=True)(as_cell)
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+FORMULA_START = re.compile(r"'*[=+\-@]")
+
+
+def csv_bytes(columns: Mapping[str, Iterable[object]]) -> bytes:
+    """A CSV file in which no spreadsheet runs a cell. Reading it as a manifest gives the values back."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell_text, columns))
+    writer.writerows(zip(*(map(cell_text, cells) for cells in columns.values()), strict=True))
+    return text.getvalue().encode(errors="surrogateescape")
 
 
 def relative_files(files: Iterable[str], start: Path) -> list[str]:
@@ -26,8 +39,7 @@ def relative_files(files: Iterable[str], start: Path) -> list[str]:
 
 
 def cell_text(value: object) -> str:
-    if value is None:
-        return ""
-    return _as_cell(
-        json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
-    )
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    text = "" if value is None else str(value)
+    return f"'{text}" if FORMULA_START.match(text) and ("/" in text or as_number(text) is None) else text

@@ -207,7 +207,7 @@ def test_a_mask_folder_keeps_its_images_for_validation_apart(tmp_path):
             shutil.copytree(voc / kind, tmp_path / f"parts/{part}_{kind}")
     assert read(tmp_path / "parts")[1]["split"] == ["train_images"] * 8 + ["val_images"] * 8
     (voc / "ImageSets/Segmentation").mkdir(parents=True)
-    (voc / "ImageSets/Segmentation/train.txt").write_text("s0\ns2\n")
+    (voc / "ImageSets/Segmentation/train.txt").write_text("s0\ns2\n", "utf-8-sig")
     assert read(voc)[1]["split"][:3] == ["train", "val", "train"]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edt_augment._support.errors import first_of
 from edt_augment.data.paths import PathList
 
 if TYPE_CHECKING:
@@ -90,8 +91,3 @@ def class_lists(counts: Any, numbers: Any, classes: Mapping[int, str]) -> "pl.Se
 
 def outside_note(count: int, first: str) -> str:
     return first_of(count, first, "box reaches outside its image", "boxes reach outside their images")
-
-
-def first_of(count: int, first: str, one: str, several: str) -> str:
-    """A note that names the first of `count` faults, as in "3 boxes are empty. The first is ..."."""
-    return f"1 {one}: {first}." if count == 1 else f"{count:,} {several}. The first is {first}."

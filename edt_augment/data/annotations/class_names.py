@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from edt_augment.data.text import read_text
+
 _FILE_NAMES = ("classes.txt", "obj.names", "classes.names")
 
 
@@ -11,7 +13,5 @@ def class_file_in(folder: Path) -> Path | None:
 
 def read_class_names(path: Path) -> dict[int, str]:
     """Each name by its line, counted from 0."""
-    from edt_augment.data.manifest import read_text
-
     lines = read_text(path).rstrip().splitlines()
     return {number: line.strip() or str(number) for number, line in enumerate(lines)}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from edt_augment.data.annotations.base import (
     class_lists,
     outside_note,
 )
+from edt_augment.data.folders import split_folders
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import FILL_COLUMNS, OBJECTS, name_words
 from edt_augment.data.splits import means_training
@@ -77,6 +78,12 @@ class _Object(msgspec.Struct, gc=False):
 
 
 _decode_object = msgspec.json.Decoder(_Object, strict=False).decode
+
+
+def _checked_record(piece: bytes) -> Record:
+    """The checked fields replace the file's own, whose numbers may be written as text."""
+    checked = msgspec.to_builtins(_decode_object(piece))
+    return msgspec.json.decode(piece) | {key: value for key, value in checked.items() if value is not None}
 
 
 class _Texts:
@@ -135,6 +142,18 @@ class CocoFile(Instances):
     def image(self, row: int) -> dict[str, Any]:
         return msgspec.json.decode(self._images[row])
 
+    def fields(self, rows: Sequence[int]) -> dict[str, Any]:
+        """A column for each field that these images have, and that COCO does not define."""
+        columns: dict[str, Any] = {}
+        for place, row in enumerate(rows):
+            for name, value in _own_fields(self.image(row)):
+                if name not in columns:
+                    columns[name] = [None] * len(rows)
+                columns[name][place] = value
+            fix = "Keep fewer."
+            limits.require_at_most(limits.MAX_IMAGE_FIELDS, len(columns), self._name, "image fields", fix)
+        return columns
+
     def pieces(self, row: int) -> list[bytes]:
         """The JSON of each of an image's annotations."""
         return [self._objects[index] for index in self._order[self._starts[row] : self._starts[row + 1]]]
@@ -144,16 +163,7 @@ class CocoFile(Instances):
 
     def records(self, row: int, size: Size) -> list[Record]:
         self.require_size(row, size)
-        # The checked fields replace the file's own, whose numbers may be written as text.
-        return [
-            msgspec.json.decode(piece)
-            | {
-                key: value
-                for key, value in msgspec.to_builtins(_decode_object(piece)).items()
-                if value is not None
-            }
-            for piece in self.pieces(row)
-        ]
+        return list(map(_checked_record, self.pieces(row)))
 
     def require_size(self, row: int, size: Size) -> None:
         if (abs(self._sizes[row] - size) >= 1).any():
@@ -257,31 +267,22 @@ def coco_file_in(folder: Path) -> Path | None:
 def read_coco(path: Path, root: Path | None) -> Listing:
     import polars as pl
 
-    from edt_augment.data.image_column import images_in, split_folders
+    from edt_augment.data.image_column import paths_in
 
     limits.require_at_most(limits.MAX_MANIFEST_BYTES, path.stat().st_size, path.name, "bytes", "Divide it.")
     parts = _parts(path)
     coco = CocoFile(path, parts)
     names, ids, objects, notes = coco.read(parts)
     del parts
-    paths = images_in(pl.Series("file_name", names), root or _image_folder(path, names), path.name)
-    assert isinstance(paths, PathList)
-    columns: dict[str, Any] = {}
-    for row in range(len(names)):
-        for name, value in own_fields(coco.image(row)):
-            if name not in columns:
-                columns[name] = [None] * len(names)
-            columns[name][row] = value
-        limits.require_at_most(
-            limits.MAX_IMAGE_FIELDS, len(columns), path.name, "image fields", "Keep fewer."
-        )
+    paths = paths_in(pl.Series("file_name", names), root or _image_folder(path, names), path.name)
+    columns = coco.fields(range(len(names)))
     if not means_training(path.stem) and columns.keys().isdisjoint({"split", FILL_COLUMNS[0]}):
         columns |= split_folders(names)
     return Listing(paths, columns | {OBJECTS: objects}, coco, path.name, path.parent, ids, notes)
 
 
-def own_fields(image: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The fields that COCO does not define. One inside another is named as in `attributes.weather`."""
+def _own_fields(image: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A field inside another is named as in `attributes.weather`."""
     for key, value in image.items():
         if isinstance(value, dict):
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from edt_augment._support import limits
-from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import BACKGROUND, Annotations, Listing, Size, class_lists, first_of
+from edt_augment._support.errors import EdtError, first_of
+from edt_augment.data.annotations.base import BACKGROUND, Annotations, Listing, Size, class_lists
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
 from edt_augment.data.files import read_mask
-from edt_augment.data.folders import image_files, level_columns
+from edt_augment.data.folders import image_files, level_columns, split_folders
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import OBJECTS
+from edt_augment.data.text import read_text
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "leftimg8bit", "img_dir")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass", "gtfine", "ann_dir", "gt")
@@ -124,30 +125,9 @@ def read_masks(folder: Path, layout: str | None) -> Listing | None:
         levels = level_columns([f"{pairs[0][0]}/{'_/' * layout.count('/')}_.png"], layout)
         if [pairs[0][0].rpartition("/")[2]] in levels.values():
             return None
-    names, masks, unmasked, strays = [], [], [], []
-    for image_folder, mask_folder in pairs:
-        files = list(image_files(folder / mask_folder))
-        by_key = {_key(name): name for name in files} | {name.rpartition(".")[0]: name for name in files}
-        used = set()
-        for name in image_files(folder / image_folder):
-            if mask := by_key.get(name.rpartition(".")[0]) or by_key.get(_key(name)):
-                names.append(f"{image_folder}/{name}")
-                masks.append(f"{mask_folder}/{mask}")
-                used.add(mask)
-            else:
-                unmasked.append(f"{image_folder}/{name}")
-        # Cityscapes has other pictures among its masks.
-        strays += [f"{mask_folder}/{name}" for name in files if name not in used and "_gtFine_" not in name]
+    names, masks, notes = _paired_files(folder, pairs)
     if not names:
         return None
-    from edt_augment.data.image_column import split_folders
-
-    notes = []
-    if unmasked:
-        wording = "image has no mask, and is left out", "images have no mask, and are left out"
-        notes.append(first_of(len(unmasked), repr(unmasked[0]), *wording))
-    if strays:
-        notes.append(first_of(len(strays), repr(strays[0]), "mask has no image", "masks have no image"))
     searched = (folder,) if "/" in pairs[0][0] else tuple(folder / name for pair in pairs for name in pair)
     annotations = MaskFolder(PathList(masks, folder), searched, class_file_in(folder))
     columns = split_folders(names) | _listed_split(folder, names) | {OBJECTS: annotations.scan()}
@@ -168,11 +148,36 @@ def _paired_folders(folder: Path, prefix: str) -> list[tuple[str, str]]:
     return list(pairs.values())
 
 
+def _paired_files(folder: Path, pairs: list[tuple[str, str]]) -> tuple[list[str], list[str], list[str]]:
+    """The images that have a mask, their masks, and notes on the other files."""
+    names, masks, unmasked, strays = [], [], [], []
+    for image_folder, mask_folder in pairs:
+        files = list(image_files(folder / mask_folder))
+        by_key = {_key(name): name for name in files} | {name.rpartition(".")[0]: name for name in files}
+        used = set()
+        for name in image_files(folder / image_folder):
+            if mask := by_key.get(name.rpartition(".")[0]) or by_key.get(_key(name)):
+                names.append(f"{image_folder}/{name}")
+                masks.append(f"{mask_folder}/{mask}")
+                used.add(mask)
+            else:
+                unmasked.append(f"{image_folder}/{name}")
+        # Cityscapes has other pictures among its masks.
+        strays += [f"{mask_folder}/{name}" for name in files if name not in used and "_gtFine_" not in name]
+    notes = []
+    if unmasked:
+        wording = "image has no mask, and is left out", "images have no mask, and are left out"
+        notes.append(first_of(len(unmasked), repr(unmasked[0]), *wording))
+    if strays:
+        notes.append(first_of(len(strays), repr(strays[0]), "mask has no image", "masks have no image"))
+    return names, masks, notes
+
+
 def _listed_split(folder: Path, names: list[str]) -> dict[str, Any]:
     """Pascal VOC keeps all images in one folder, and lists those for training."""
     if not (file := folder / "ImageSets/Segmentation/train.txt").is_file():
         return {}
-    training = set(os.fsdecode(file.read_bytes()).split())
+    training = set(read_text(file).split())
     return {"split": ["train" if Path(name).stem in training else "val" for name in names]}
 
 

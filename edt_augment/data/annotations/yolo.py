@@ -10,21 +10,15 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import yaml
 
-from edt_augment._support.errors import EdtError
-from edt_augment.data.annotations.base import (
-    Instances,
-    Listing,
-    Record,
-    Size,
-    class_lists,
-    first_of,
-    outside_note,
-)
+from edt_augment._support.errors import EdtError, first_of
+from edt_augment.data.annotations.base import Instances, Listing, Record, Size, class_lists, outside_note
 from edt_augment.data.annotations.class_names import class_file_in, read_class_names
-from edt_augment.data.folders import image_files
+from edt_augment.data.folders import image_files, split_folders
 from edt_augment.data.paths import PathList
 from edt_augment.data.roles import OBJECTS
+from edt_augment.data.text import read_text
 
 PARTS = ("train", "val", "test")
 # As a share of the image, whose size in pixels the labels do not give.
@@ -197,20 +191,17 @@ def read_yolo(path: Path, root: Path | None) -> Listing | None:
 
 
 def _describes_a_set(file: Path) -> bool:
-    keys = {line.partition(b":")[0].lstrip(b"\xef\xbb\xbf") for line in file.read_bytes().splitlines()}
-    return b"train" in keys and not keys.isdisjoint({b"names", b"nc"})
+    keys = {line.partition(":")[0] for line in read_text(file).splitlines()}
+    return "train" in keys and not keys.isdisjoint({"names", "nc"})
 
 
 def _read_bare(folder: Path, class_file: Path | None) -> Listing | None:
-    from edt_augment.data.image_column import split_folders
-
     names = list(image_files(folder))
     classes = read_class_names(class_file) if class_file else {}
     images = PathList(names, folder)
     yolo = YoloFolder(images, classes, (folder, *filter(None, [class_file])), class_file=class_file)
-    if not any(
-        Path(yolo.file(row)).is_file() for row in range(0, len(names), len(names) // _PROBED_IMAGES + 1)
-    ):
+    probed = range(0, len(names), len(names) // _PROBED_IMAGES + 1)
+    if not any(Path(yolo.file(row)).is_file() for row in probed):
         return None
     objects, notes = yolo.scan()
     columns = split_folders(names) | {OBJECTS: objects}
@@ -257,10 +248,6 @@ def _read_described(path: Path, root: Path | None) -> Listing:
 
 
 def _read_settings(path: Path) -> _Settings:
-    import yaml
-
-    from edt_augment.data.manifest import read_text
-
     try:
         # This loader keeps every value as text, so that a class called `no` is not False.
         loaded = yaml.load(read_text(path), yaml.BaseLoader)
@@ -294,8 +281,6 @@ def _located(entry: str, starts: list[Path]) -> Path | None:
 
 def _images_at(place: Path) -> list[str]:
     """The images in a folder, or those that a text file lists."""
-    from edt_augment.data.manifest import read_text
-
     if place.is_dir():
         return [f"{place.as_posix()}/{name}" for name in image_files(place)]
     lines = list(filter(None, (line.strip().replace("\\", "/") for line in read_text(place).split("\n"))))

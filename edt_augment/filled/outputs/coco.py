@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from edt_augment.data.annotations.base import Record, Size
-from edt_augment.data.annotations.coco import STANDARD_FIELDS, CocoFile, own_fields
+from edt_augment.data.annotations.coco import STANDARD_FIELDS, CocoFile
 from edt_augment.data.roles import FILL_COLUMNS
 from edt_augment.filled.moving import moved_records
 from edt_augment.filled.outputs.manifest import ManifestOutput
@@ -49,6 +49,7 @@ class CocoOutput(ManifestOutput):
         index = self.plan.out / self.index
         try:
             return super().replaced() if index.exists() else []
+        # The index is from another fill, if this one's moved objects are not there yet.
         except FileNotFoundError:
             return [index]
 
@@ -70,11 +71,11 @@ class CocoOutput(ManifestOutput):
         plan, values = self.plan, self.values() | self.marks()
         values[FILL_COLUMNS[0]] = [mark == "true" for mark in values[FILL_COLUMNS[0]]]
         real = [self._coco.image(row) for row in self.rows.tolist()]
-        stale = {
-            "coco_url",
-            "flickr_url",
-            *_bound_to(real, [values[name] for name in plan.filler.augmenter.learned]),
-        }
+        fields = self._coco.fields(self.rows.tolist())
+        domains = [values[name] for name in plan.filler.augmenter.learned]
+        # A new domain outdates the fields that follow from it, as `camera_id` does from `camera`.
+        stale = {name for name, cells in fields.items() if any(_follows(cells, it) for it in domains)}
+        stale |= {"coco_url", "flickr_url"}
         new_ids = _ids_after([image["id"] for image in real])
         made = [self._coco.image(row) | {"id": next(new_ids)} for row in plan.source_rows.tolist()]
         for image in made:
@@ -114,25 +115,15 @@ class CocoOutput(ManifestOutput):
 
 
 def _place(image: dict[str, Any], name: str) -> tuple[dict[str, Any], str]:
-    """The dict and the key of one of `own_fields`."""
+    """The dict and the key of one of `CocoFile.fields`."""
     outer, _, inner = name.partition(".")
     return (image[outer], inner) if inner and isinstance(image.get(outer), dict) else (image, name)
 
 
-def _bound_to(images: list[dict[str, Any]], domains: list[list[Any]]) -> set[str]:
-    """The fields that follow from a domain, as `camera_id` does from `camera`. A new domain outdates them."""
-    fields: dict[str, list[tuple[int, str]]] = {}
-    for place, image in enumerate(images):
-        for name, value in own_fields(image):
-            fields.setdefault(name, []).append((place, repr(value)))
-    return {
-        name
-        for name, cells in fields.items()
-        for domain in domains
-        if len({text for _, text in cells}) > 1
-        and len({(domain[place], text) for place, text in cells})
-        == len({domain[place] for place, _ in cells})
-    }
+def _follows(cells: list[Any], domain: list[Any]) -> bool:
+    pairs = {(value, repr(cell)) for value, cell in zip(domain, cells, strict=False) if cell is not None}
+    values, texts = ({pair[side] for pair in pairs} for side in (0, 1))
+    return len(texts) > 1 and len(pairs) == len(values)
 
 
 def _ids_after(ids: list[Any]) -> Iterator[int | str]:

@@ -1,7 +1,5 @@
 """A filled folder with a manifest: the given rows, and then the generated ones."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +11,7 @@ from edt_augment._support.atomic import atomic_path, remove_partial_files
 from edt_augment._support.errors import EdtError
 from edt_augment.data.annotations.base import Size
 from edt_augment.data.roles import FILL_COLUMNS
-from edt_augment.data.spreadsheets import as_cell
-from edt_augment.data.writing import cell_text, relative_files
+from edt_augment.data.writing import csv_bytes, relative_files
 from edt_augment.filled.outputs.values import written_columns
 from edt_augment.filled.plan import FillPlan
 from edt_augment.kernels.placement import Placement
@@ -55,19 +52,11 @@ class ManifestOutput:
 
     def descriptions(self) -> dict[str, bytes]:
         """The files that describe the whole set, with `index` last."""
-        values = self.values() | self.marks()
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(["image", *map(as_cell, values)])
         files = self.real_files + list(map(self.file, range(len(self.plan.sources))))
-        sources = values.pop(FILL_COLUMNS[1])
-        writer.writerows(
-            zip(files, *(map(cell_text, column) for column in values.values()), sources, strict=True)
-        )
-        return {self.index: text.getvalue().encode(errors="surrogateescape")}
+        return {self.index: csv_bytes({"image": files} | self.values() | self.marks())}
 
     def values(self) -> dict[str, list[Any]]:
-        """Each factor's column: for the real images, and then for the generated ones."""
+        """The column of each factor and subject: for the real images, and then for the generated ones."""
         columns = {name: cells for name, cells in self.columns.items() if name not in self.reserved}
         return written_columns(self.plan, columns, self.rows)
 
