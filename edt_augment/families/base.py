@@ -23,7 +23,7 @@ class Stage(IntEnum):
     POSE = 2
     LIGHT = 3
     CAMERA = 4
-    DETAIL = 6
+    DETAIL = 5
 
 
 class Cue(IntEnum):

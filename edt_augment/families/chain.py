@@ -1,6 +1,6 @@
 """Families in a row, for a factor that changes an image in several ways."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor, nn
 
@@ -19,6 +19,12 @@ class Chain(Family):
         self.stage = min(part.stage for part in parts)
         self.cue = max(part.cue for part in parts)
         self.pointwise = all(part.pointwise for part in parts)
+
+    @staticmethod
+    def of(parts: Iterable[Family]) -> Family:
+        """Their chain, or the one part as it is."""
+        first, *others = parts
+        return Chain([first, *others]) if others else first
 
     @property
     def parts(self) -> tuple[Family, ...]:

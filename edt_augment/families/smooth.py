@@ -26,8 +26,7 @@ def smoothed(family: Family) -> Family:
     """A family or chain that takes all of its factor's codes, which on a scale are more than its values."""
     if family.factor.scale is None or isinstance(family.parts[0], Smooth):
         return family
-    first, *others = map(Smooth, family.parts)
-    return Chain([first, *others]) if others else first
+    return Chain.of(map(Smooth, family.parts))
 
 
 class Smooth(Family):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 import torch
 from torch import Tensor
 
-from edt_augment.families.base import Act
+from edt_augment.families.base import Act, Stage
 from edt_augment.fitting.colour.forms import Forms
 from edt_augment.fitting.colour.links import Links, reverse
 from edt_augment.fitting.colour.objectives import MatchedClouds
@@ -16,13 +16,13 @@ from edt_augment.fitting.texture import separation, textures
 
 # The links whose textures are compared, the images from each side, and the risk of a false alarm.
 MOST_LINKS, MOST_IMAGES, CHANCE = 8, 256, 0.01
-# The widest axes of a cell's spread, which are put down to the shares of what its images show.
+# The widest axes of a cell's spread are put down to the shares of what its images show. The rest are narrow.
 WIDE = 3
-# Distances below are in units of the images' own spread.
-# Only shares differ if a map leaves at least this on the wide axes, and that many times the narrow ones' gap,
-OTHER_SHARES, WIDE_TO_NARROW = 0.4, 9
-# while it cuts the narrow ones' gap to this share. A gap of `EXACT` is beyond any two sets of scenes.
+# Gaps are in units of the images' own spread. A map *explains* the colours if it leaves this share of the gap
+# on the narrow axes. Only a real change of colour lets it leave less than `EXACT`.
 NARROW_LEFT, EXACT = 0.3, 0.015
+# Shares differ if such a map leaves this gap on the wide axes, and this many times that on the narrow ones.
+OTHER_SHARES, WIDE_TO_NARROW = 0.4, 9
 # Between classes of EuroSAT, the squared gap in colour is up to about five times that in texture.
 COLOUR_PER_TEXTURE = 25
 
@@ -31,6 +31,10 @@ class Content(Enum):
     ALIKE = auto()  # or it differs too little to account for the colours
     IN_OTHER_SHARES = auto()  # the same things in other amounts, and in other colours
     UNLIKE = auto()  # other scenes, and nothing to match them by
+
+    def allows(self, stage: Stage) -> bool:
+        """Whether a family of this stage can be learned. Other content would pass for light or sharpness."""
+        return self is Content.ALIKE or (self is Content.IN_OTHER_SHARES and stage is Stage.CAMERA)
 
 
 def compare_content(evidence: Evidence) -> Content:

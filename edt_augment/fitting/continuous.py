@@ -8,12 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import torch
-from torch import Tensor
-
 from edt_augment._support.errors import EdtError, listing
 from edt_augment.families import FAMILIES, Family
-from edt_augment.fitting.chains import refitted
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import fitter_for
@@ -42,13 +38,9 @@ def choose_all_families(
     ladders = choose_families({f: _centred(it, rough) for f, it in continuous.items()}, blending, lenient)
     found = {ladder.evidence.axis: ladder.chosen for ladder in ladders.values()}
     for factor, ladder in ladders.items():
-        if ladder.best and ladder.chosen and rough[ladder.evidence.axis]:
+        if ladder.chosen and rough[ladder.evidence.axis]:
             # What the rough fit missed was still spread over each bin.
-            family = refitted(ladder.chosen, _centred(evidence[factor], found), context)
-            went_astray = ladder.judge.is_clear(
-                ladder.judge.score(family, family.pointwise) - ladder.best.score
-            )
-            ladder.chosen = ladder.chosen if went_astray else family
+            ladder.refit(_centred(evidence[factor], found))
     others = {factor: _centred(part, found) for factor, part in evidence.items() if factor not in ladders}
     ladders |= choose_families(others, names, context)
     return {factor: ladders[factor] for factor in evidence}
@@ -75,20 +67,10 @@ def _rough_fit(evidence: Evidence, names: Sequence[str], context: FitContext) ->
     return best
 
 
-@torch.no_grad()
 def _centred(evidence: Evidence, by_axis: Mapping[int, Family | None]) -> Evidence:
     """Exact pairs, with each image moved from its numbers to the centres of its bins."""
     families = {axis: family for axis, family in by_axis.items() if family}
     if not (families and evidence.exact):
         return evidence
-    actions = Actions(families, {})
-
-    def moved(view: Tensor) -> Tensor:
-        batches = zip(
-            *(each.split(256) for each in (view, evidence.exact_cells, evidence.cells)), strict=True
-        )
-        return torch.cat([actions(images.float(), old, new).half() for images, old, new in batches])
-
-    images = moved(evidence.images)
-    same = evidence.points is evidence.images or not all(each.pointwise for each in families.values())
-    return replace(evidence, images=images, points=images if same else moved(evidence.points))
+    pointwise = all(family.pointwise for family in families.values())
+    return evidence.moved(Actions(families, {}), evidence.exact_cells, evidence.cells, pointwise)

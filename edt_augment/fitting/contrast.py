@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from edt_augment.families.base import Act
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.judge import Score, in_batches
+from edt_augment.fitting.judge import Score
 
 # A fit tries to leave every edge this share of its strength.
 LEAST_KEPT = 1 / 3

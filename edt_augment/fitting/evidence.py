@@ -1,6 +1,6 @@
 """One factor's training data: small images, grouped so that a group differs in that factor alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from edt_augment.algebra import Factor, grouped, row_ids
 from edt_augment.data.holding_out import hold_out, tied
 from edt_augment.data.patches import Patches
+from edt_augment.fitting.batches import in_batches
 
 HELD_OUT_SHARE = 0.25
 # Bounds the matches of a group with many values, which would otherwise grow with their square.
@@ -137,6 +138,15 @@ class Evidence:
         patches = self.patches and self.patches.select(rows)
         columns = {name: getattr(self, name)[rows] for name in ("cells", "groups", "subjects", "exact_cells")}
         return replace(self, images=images, points=points, patches=patches, **columns)
+
+    def moved(self, act: Callable[..., Tensor], old: Tensor, new: Tensor, pointwise: bool) -> "Evidence":
+        """With `act(images, old, new)` for images. Only a `pointwise` action can be given picked pixels."""
+
+        def acted_on(view: Tensor) -> Tensor:
+            return in_batches(lambda *batch: act(*batch).half(), view, old, new)
+
+        images, apart = acted_on(self.images), pointwise and self.points is not self.images
+        return replace(self, images=images, points=acted_on(self.points) if apart else images)
 
     def split(self) -> tuple["Evidence", "Evidence | None"]:
         """A part to fit on, which still links every value, and a part to judge on if any can be spared."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from edt_augment.data.holding_out import hold_out
 from edt_augment.families import Family
+from edt_augment.fitting.batches import in_batches, in_eight_bits
 from edt_augment.fitting.sampling import Sample
 from edt_augment.kernels.detail import detail_features
 from edt_augment.model.actions import Actions
@@ -30,9 +31,8 @@ class Examples:
     images: Tensor
     cells: Tensor
 
-    @torch.no_grad()
     def features(self, reader: Reader) -> Tensor:
-        return torch.cat([reader.features(batch.float()) for batch in self.images.split(_batch(reader))])
+        return in_batches(reader.features, self.images, size=_batch(reader))
 
     @torch.no_grad()
     def accuracy(self, reader: Reader, axis: int) -> float:
@@ -63,10 +63,8 @@ class PatchExamples(Examples):
             parts.append(F.pad(detail_features(images), (0, 1), value=math.log2(zoom)))
         return cls(examples.images[rows], examples.cells[rows], torch.cat(parts))
 
-    @torch.no_grad()
     def features(self, reader: Reader) -> Tensor:
-        coarse = [reader.coarse_features(batch.float()) for batch in self.images.split(_batch(reader))]
-        return torch.cat([torch.cat(coarse), self.fine], 1)
+        return torch.cat([in_batches(reader.coarse_features, self.images, size=_batch(reader)), self.fine], 1)
 
 
 def _batch(reader: Reader) -> int:
@@ -82,7 +80,7 @@ def resized(patches: Tensor, zoom: float) -> Tensor:
     middles = patches[..., top : top + height, left : left + width]
     ways = zip(middles.tensor_split(2), ("bilinear", "bicubic"), strict=True)
     parts = [F.interpolate(part, size, mode=mode, antialias=True) for part, mode in ways]
-    return (torch.cat(parts).clamp(0, 1) * 255).round() / 255
+    return in_eight_bits(torch.cat(parts).clamp(0, 1))
 
 
 def _crops(images: Tensor) -> Tensor:
@@ -126,6 +124,5 @@ def filled(
             codes = family.factor.exact_codes
             cells[batch, axis] = torch.randint(codes.start, codes.stop, batch.shape)
         moved = actions(images[batch].float(), source, cells[batch], torch.rand(source.shape))
-        # Users' images mostly have eight bits, which a dark value shows.
-        images[batch] = ((moved * 255).round() / 255).half()
+        images[batch] = in_eight_bits(moved).half()
     return Examples(images, cells)

@@ -73,13 +73,12 @@ def fit(
         checkpoints: a folder from which an interrupted U-Net fit resumes.
         progress: called with a task's description, the steps done and the steps in all.
     """
-    source = open_images(images)
+    source, device = open_images(images), usable_device(device)
     built = build_table(table, label=label, factors=factors, pair_by=pair_by, split=split).real()
-    reader = Encoder(encoder, usable_device(device))
-    built = read_domains(source, built, encoder=reader, seed=seed, progress=progress)
+    built = read_domains(source, built, encoder=Encoder(encoder, device), seed=seed, progress=progress)
     warn_of(built.notes)
     folder = None if checkpoints is None else Path(checkpoints)
-    context = FitContext(seed, usable_device(device), progress, folder, unet or {})
+    context = FitContext(seed, device, progress, folder, unet or {})
     return fit_table(source, built, family=family, context=context).augmenter
 
 
@@ -122,9 +121,6 @@ def fit_table(
         figures = measure(actions, sample, {name: held_out[name] for name in families}, accuracy)
         appearance = fit_appearance(sample, by_axis) if by_axis else None
     summary = summarise(table, ladders, figures) | {"provenance": made}
-    return FitResult(
-        Augmenter(
-            table.occurrences, table.labels, actions, source.channels, source.alpha, summary, appearance
-        ),
-        held_out,
-    )
+    grid, labels = table.occurrences, table.labels
+    augmenter = Augmenter(grid, labels, actions, source.channels, source.alpha, summary, appearance)
+    return FitResult(augmenter, held_out)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from edt_augment.families.base import Act
@@ -40,12 +39,6 @@ class Score:
 
 def unchanged(images: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return images
-
-
-@torch.no_grad()
-def in_batches(act: Act, images: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    batches = zip(images.split(128), source.split(128), target.split(128), strict=True)
-    return torch.cat([act(batch.float(), old, new) for batch, old, new in batches])
 
 
 class Judge(ABC):

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from edt_augment.families.base import Act
 from edt_augment.fitting.alignment import best_shifts, shifted
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.contrast import Erasure
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.grain import grain_of, most_grain
-from edt_augment.fitting.judge import Judge, Score, in_batches, unchanged
+from edt_augment.fitting.judge import Judge, Score, unchanged
 from edt_augment.model.reader import hinges_through
 
 # Bounds the work of judging a network.
@@ -30,26 +31,25 @@ class PairJudge(Judge):
         self.evidence = evidence
         count = min(max(256, 8 * len(evidence.factor)), MOST_IMAGES)
         self.first, self.second = torch.stack(evidence.draw_pairs(count), 1).unique(dim=0).unbind(1)
-        self.forgiving = False
-        strict = self._score(unchanged, evidence.images)
-        self.forgiving = True
+        strict, lenient = (self._score(unchanged, evidence.images, forgiving) for forgiving in (False, True))
         # Where a small shift is all that the factor does, forgiving one would hide it.
-        self.forgiving = self._score(unchanged, evidence.images).value > 0.3 * strict.value
-        self.baseline = self._score(unchanged, evidence.images)
+        self.forgiving = lenient.value > 0.3 * strict.value
+        self.baseline = lenient if self.forgiving else strict
         self.most_grain = most_grain(evidence.images[self.first], evidence.images[self.second])
 
     def score(self, act: Act, pointwise: bool = False) -> Score:
         views = [self.evidence.images]
         if pointwise and self.evidence.points is not self.evidence.images:
             views.append(self.evidence.points)
-        return min((self._score(act, view, pointwise) for view in views), key=lambda score: score.value)
+        scores = (self._score(act, view, self.forgiving, pointwise) for view in views)
+        return min(scores, key=lambda score: score.value)
 
-    def _score(self, act: Act, view: Tensor, pointwise: bool = False) -> Score:
+    def _score(self, act: Act, view: Tensor, forgiving: bool, pointwise: bool = False) -> Score:
         source, target = self.evidence.values[self.first], self.evidence.values[self.second]
         before, truth = view[self.first], view[self.second].float()
         moved = in_batches(act, before, source, target)
         errors, grain = _errors_and_grain(moved - truth)
-        if self.forgiving:
+        if forgiving:
             aligned, aligned_grain = _errors_and_grain(shifted(moved, best_shifts(moved, truth)) - truth)
             # A little of the shift still counts, so that the more exact of two warps wins.
             errors = errors.minimum(aligned).lerp(errors, 0.03)
@@ -115,9 +115,7 @@ class CellJudge(Judge):
         blurred = (F.avg_pool2d(part.float(), side, 2).flatten(2) for part in points.split(16))
         # A few images at a time stay in the processor's cache.
         colours = [(weight @ part).add_(bias).relu_().mean(-1).sqrt() for part in blurred]
-        layouts = torch.cat(
-            [F.adaptive_avg_pool2d(part.float().mean(1), 12).flatten(1) for part in images.split(256)]
-        )
+        layouts = in_batches(lambda part: F.adaptive_avg_pool2d(part.mean(1), 12).flatten(1), images)
         # Relative brightness: a dim light from one side shows however much the scenes differ in lightness.
         return [torch.cat(colours), layouts / (layouts.mean(1, keepdim=True) + 0.02)]
 

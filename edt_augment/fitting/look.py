@@ -7,9 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment.algebra import Factor, row_ids
+from edt_augment.families.base import Stage
 from edt_augment.families.look import LookFamily
+from edt_augment.fitting.batches import in_batches
+from edt_augment.fitting.chains import chained
+from edt_augment.fitting.content import Content
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.fitter import Fitter
+from edt_augment.fitting.search import Attempt, Finisher, Search
+from edt_augment.fitting.shortcut import LITTLE
 from edt_augment.kernels.look import looks_of
 
 # Donors for each value, and the most for all of them together.
@@ -21,17 +26,48 @@ ROUNDS = 300
 LEAST_SPREAD = 0.01
 
 
-class LookFitter(Fitter[LookFamily]):
+class LookFitter(Finisher[LookFamily]):
+    """Beside other families, a look adds the spread around their typical image."""
+
     def forms(self, evidence: Evidence) -> Iterator[LookFamily]:
         yield fit_looks(evidence.factors, evidence.axis, evidence.points, evidence.cells, alone=True)
 
     def refit(self, family: LookFamily, evidence: Evidence) -> LookFamily:
         return next(self.forms(evidence))
 
+    def finish(self, search: Search) -> Attempt | None:
+        evidence, judge, sample = search.evidence, search.judge, self.context.sample
+        if sample is None or not _may_need_look(search):
+            return None
+        parts = search.chosen.parts if search.chosen else ()
+        alone = not any(part.stage in (Stage.CONTENT, Stage.CAMERA) for part in parts)
+        look = fit_looks(evidence.factors, evidence.axis, sample.points, sample.cells, alone)
+        family = chained([*parts, look]).eval()
+        drawn = judge.score(lambda x, old, new: family(x, old, new, torch.rand(len(x))), family.pointwise)
+        without = search.traces_of(search.chosen)
+        if drawn.erases or search.traces_of(family).is_worse_than(without):
+            return None
+        so_far = search.best.score if search.chosen and search.best else judge.baseline
+        is_closer = drawn.value < judge.family_gain * so_far.value and judge.is_clear(so_far - drawn)
+        # Around a colour map between like scenes, the spread is wanted. Otherwise the look must help.
+        is_wanted = not alone and search.content is Content.ALIKE
+        if not (is_wanted or is_closer or search.traces_of(family).beats(without)):
+            return None
+        return Attempt(family, drawn, family, search.best.detail if search.best else None)
+
+
+def _may_need_look(search: Search) -> bool:
+    evidence = search.evidence
+    if evidence.exact or evidence.factor.scale:
+        return False
+    # With nothing to match images on, a difference in looks may be one of content.
+    is_real = search.chosen or (search.changes_images and len(evidence.factors) > 1)
+    return bool(is_real and (search.traces_of(search.chosen).shortcut_left or 0.0) > LITTLE)
+
 
 def fit_looks(factors: Sequence[Factor], axis: int, images: Tensor, cells: Tensor, alone: bool) -> LookFamily:
     """From (N, C, h, w) images of true colours, among which every value of the factor at `axis` occurs."""
-    looks = torch.cat([looks_of(part.float()) for part in images.split(512)])
+    looks = in_batches(looks_of, images, size=512)
     values, count = cells[:, axis], len(factors[axis])
     others = [torch.from_numpy(row_ids(column[:, None].numpy())) for column in cells.T]
     own, rest = _parts(looks, values, others[:axis] + others[axis + 1 :])

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.examples import Examples
-from edt_augment.fitting.judge import in_batches
 from edt_augment.fitting.readers import OUTLINE, train_reader
 from edt_augment.fitting.sampling import Sample
 from edt_augment.model.actions import Actions
@@ -73,9 +73,8 @@ def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Probe]) -> d
     first, second = evidence.draw_pairs(8 * PROBES)
     family = actions.family(evidence.axis)
     moved = in_batches(family, evidence.images[first], evidence.values[first], evidence.values[second])
-    real, generated = (
-        Examples(images, evidence.cells[second]) for images in (evidence.images[second], moved)
-    )
+    real = Examples(evidence.images[second], evidence.cells[second])
+    generated = Examples(moved, real.cells)
     return {
         evidence.factors[axis].name: max(probe.accuracy(real) - probe.accuracy(generated), 0.0)
         for axis, probe in probes.items()
@@ -86,6 +85,7 @@ def leakage(actions: Actions, evidence: Evidence, probes: dict[int, Probe]) -> d
 def measure(
     actions: Actions, sample: Sample, held_out: Mapping[str, Evidence], accuracy: Mapping[int, float]
 ) -> dict[str, dict[str, Any]]:
+    """The summary's figures for each applied factor. `accuracy` is that of the readers, by axis."""
     figures: dict[str, dict[str, Any]] = {}
     probes: dict[int, Probe] = {}
     # A probe that had memorised the real images would find every generated one worse.

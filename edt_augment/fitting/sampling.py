@@ -1,6 +1,6 @@
 """Choosing the bounded set of images that a fit looks at, however large the table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -66,10 +66,10 @@ def draw_sample(
         places = np.unique(firsts[repeats[np.searchsorted(rows, chosen)]])
         if len(places) < len(chosen):
             exact = exact or _are_pairs(row_ids(table.codes[rows[places]]))
-        whole = Evidence(
-            table.factors, axes[name], images, points, cells, torch.from_numpy(groups[rows]), exact, subjects
-        )
-        evidence[name] = replace(whole, exact_cells=numbers, patches=patches).select(torch.from_numpy(places))
+        group_ids = torch.from_numpy(groups[rows])
+        evidence[name] = Evidence(
+            table.factors, axes[name], images, points, cells, group_ids, exact, subjects, numbers, patches
+        ).select(torch.from_numpy(places))
     kept = slice(None) if len(firsts) == len(rows) else torch.from_numpy(np.sort(firsts))
     patches = patches.select(torch.arange(len(rows))[kept])
     return Sample(images[kept], points[kept], cells[kept], subjects[kept], numbers[kept], patches), evidence

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from edt_augment.discovery.statistics import SIDE, look_statistics, shape_statistics
 from edt_augment.families import Family
+from edt_augment.fitting.batches import in_batches, in_eight_bits
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.sampling import Sample
 
@@ -21,8 +22,8 @@ LITTLE, MUCH = 0.25, 0.5
 CLEAR = 0.05
 # More variety always costs the probe a little of the class. Below this share, the class itself has suffered.
 SURVIVES = 0.75
-PAIRS, OTHERS = 160, 128
-TARGETS = 3
+# The probe moves this many matched pairs, and this many images from all over the grid, to this many values.
+PAIRS, OTHERS, TARGETS = 160, 128, 3
 FOLDS = 5
 # Traces far smaller than the differences between real images go unread, as they do by a model in training.
 RIDGE = 0.1
@@ -51,9 +52,12 @@ class Traces:
 
     def beats(self, other: "Traces") -> bool:
         """Whether it leaves clearly less of the shortcut, while the class survives."""
-        return (self.shortcut_left or 0.0) < (other.shortcut_left or 0.0) - CLEAR and self.keeps_class(other)
+        return (self.shortcut_left or 0.0) < (other.shortcut_left or 0.0) - CLEAR and self._keeps_class(other)
 
-    def keeps_class(self, other: "Traces") -> bool:
+    def is_worse_than(self, other: "Traces") -> bool:
+        return other.beats(self) or not self._keeps_class(other)
+
+    def _keeps_class(self, other: "Traces") -> bool:
         return (self.class_kept or 0.0) >= SURVIVES * (other.class_kept or 0.0)
 
 
@@ -79,19 +83,23 @@ class TraceProbe:
         spread = real.std(0, correction=0)
         self.unit = (spread + 0.2 * spread.mean() + 1e-3) * real.shape[1] ** 0.5
         self.before = [question.success(real / self.unit) for question in self.questions]
+        self._known: dict[Family | None, Traces] = {None: self._as_shares(self.before)}
 
     def traces(self, family: Family | None) -> Traces:
-        if family is None:
-            return Traces(*(1.0 if was > UNREADABLE else None for was in self.before))
-        after = torch.zeros(2)
+        if family is not None and family not in self._known:
+            self._known[family] = self._as_shares(self._successes(family))
+        return self._known[family]
+
+    def _successes(self, family: Family) -> list[float]:
+        total = torch.zeros(len(self.questions))
         for target, noise in zip(self.targets, self.noise, strict=True):
-            parts = zip(self.images.split(128), self.values.split(128), noise.split(128), strict=True)
-            moved = torch.cat(
-                [family(x.float(), old, target.expand(len(x)), drawn) for x, old, drawn in parts]
-            )
-            features = _features((moved * 255).round() / 255) / self.unit
-            after += torch.tensor([question.success(features) for question in self.questions])
-        shares = zip((after / len(self.targets)).tolist(), self.before, strict=True)
+            moved = in_batches(family, self.images, self.values, target.expand(len(noise)), noise)
+            features = _features(in_eight_bits(moved)) / self.unit
+            total += torch.tensor([question.success(features) for question in self.questions])
+        return (total / len(self.targets)).tolist()
+
+    def _as_shares(self, successes: list[float]) -> Traces:
+        shares = zip(successes, self.before, strict=True)
         return Traces(*(min(max(now / was, 0.0), 1.0) if was > UNREADABLE else None for now, was in shares))
 
 

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from scipy import stats
+from scipy import special
 from torch import Tensor
 
 SIDES = 32, 16, 8, 4
@@ -16,9 +16,11 @@ def textures(images: Tensor) -> Tensor:
     """
     grey = F.adaptive_avg_pool2d(images.float().mean(1, keepdim=True), SIDES[0])
     light = F.interpolate(F.adaptive_avg_pool2d(grey.mean(0, keepdim=True), 8), SIDES[0], mode="bilinear")
-    grey = grey / (light + 0.02)
-    ranks = torch.from_numpy(stats.rankdata(grey.flatten(1).numpy(), axis=1)).float()
-    ranks = ranks.view_as(grey) / ranks.shape[1]
+    grey = (grey / (light + 0.02)).flatten(1)
+    # Ties share their ranks, as in `scipy.stats.rankdata`, whose import takes half a second.
+    ordered = grey.sort().values
+    ranks = (torch.searchsorted(ordered, grey) + torch.searchsorted(ordered, grey, right=True) + 1) / 2
+    ranks = ranks.view(-1, 1, SIDES[0], SIDES[0]) / grey.shape[1]
     features = []
     for side in SIDES:
         level = F.avg_pool2d(ranks, SIDES[0] // side)[:, 0]
@@ -44,4 +46,4 @@ def separation(first: Tensor, second: Tensor) -> tuple[float, float]:
     gap = first.mean(0) - second.mean(0)
     distance, chance = float(gap @ torch.linalg.solve(spread, gap)), 1 / len(first) + 1 / len(second)
     ratio = distance / chance * (count - size - 1) / (size * (count - 2))
-    return distance - size * chance, float(stats.f.sf(ratio, size, count - size - 1))
+    return distance - size * chance, float(special.fdtrc(size, count - size - 1, ratio))

@@ -107,8 +107,7 @@ class LearnedOrbit(Orbit):
     def rebuild(cls, factor: dict, channels: int, families: list, reader: dict, home: int) -> Self:
         """The orbit with these `settings`, ready for its weights."""
         known = Factor.from_json(factor)
-        parts = [FAMILIES[name](known, channels, **settings) for name, settings in families]
-        family = parts[0] if len(parts) == 1 else Chain(parts)
+        family = Chain.of(FAMILIES[name](known, channels, **settings) for name, settings in families)
         return cls(smoothed(family), Reader(len(known), channels, **reader), home)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

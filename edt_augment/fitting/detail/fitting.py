@@ -1,7 +1,7 @@
 """The detail family from the spectra of linked values. Nothing here needs gradient descent."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,16 @@ from torch import Tensor
 
 from edt_augment.families import Family
 from edt_augment.families.detail import DetailFamily
+from edt_augment.fitting.batches import in_eight_bits
 from edt_augment.fitting.detail.links import Link, evenly, links_of
 from edt_augment.fitting.detail.spectra import FAINTEST, IN_REGISTER, Spectra, likeness
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.examples import resized
-from edt_augment.fitting.fitter import Fitter
 from edt_augment.kernels.detail import FREQUENCIES, detail_features, mixed, plane_basis, tap_gains, tap_map
 
 PATCHES = 320
 RADII = (2, 3, 4, 6, 8, 12)
+# Coarse error widens a filter up to this radius, and not at all below this share of the target's power.
 WIDEST_FOR_COARSE, NEGLIGIBLE = 6, 0.001
 # A wider filter must remove this much error, as a share of the target's fine detail or of the whole change.
 WORTH_WIDENING = 0.015
@@ -28,12 +29,6 @@ FAINTEST_NOISE = (0.33 / 255) ** 2
 # How strongly an action that keeps a value is held to change nothing, beside a measured one.
 IDENTITY_WEIGHT = 0.01
 BRIGHTNESS_BINS = 8
-
-
-class DetailFitter(Fitter[DetailFamily]):
-    def forms(self, evidence: Evidence) -> Iterator[DetailFamily]:
-        if evidence.patches is not None:
-            yield fit_detail(evidence, None)
 
 
 @torch.no_grad()
@@ -64,9 +59,8 @@ def fit_detail(evidence: Evidence, earlier: Family | None) -> DetailFamily:
 
 def _set_spectra(family: DetailFamily, source: Tensor, target: Tensor, spectra: Sequence[Spectra]) -> None:
     values = len(family.factor)
-    arrived, real = (
-        torch.stack(side).log() for side in zip(*((it.arrived, it.real) for it in spectra), strict=True)
-    )
+    arrived = torch.stack([it.arrived for it in spectra]).log()
+    real = torch.stack([it.real for it in spectra]).log()
     targets = F.one_hot(target, values).float()
     family.spectra.copy_(torch.tensordot(F.normalize(targets.T, 1), real, 1))
     # Least squares for each value's two terms. The links may leave them open, so keeping a value counts too.
@@ -98,9 +92,8 @@ def _radius(family: DetailFamily, source: Tensor, target: Tensor, spectra: Seque
     frequencies = np.linspace(0, 0.5, FREQUENCIES)
     along = torch.from_numpy(np.sin(np.pi * frequencies) ** 2).float()
     gradient = along[:, None] + along
-    arrived, real = (
-        torch.stack(side)[:, 0] for side in ([it.arrived for it in spectra], [it.real for it in spectra])
-    )
+    arrived = torch.stack([it.arrived[0] for it in spectra])
+    real = torch.stack([it.real[0] for it in spectra])
     gains = torch.stack([family.gains(source, target, drawn)[0] for drawn in (False, True)])
     kept = [torch.from_numpy(tap_gains(each, frequencies)).float() @ tap_map(each, 1.0) for each in RADII]
     errors = torch.stack([(each @ gains @ each.T - gains).square() * arrived for each in kept])
@@ -157,9 +150,8 @@ def _match_draws(family: DetailFamily, links: Sequence[Link]) -> None:
     along = torch.linspace(0, 1, FREQUENCIES).square()
     fine = (2 * (along[:, None] + along).sqrt()).clamp_max(1)
     native = family.at_native_scale()
-    targets = F.normalize(
-        F.one_hot(torch.tensor([it.target for it in links]), len(family.factor)).T.float(), 1
-    )
+    codes = torch.tensor([link.target for link in links])
+    targets = F.normalize(F.one_hot(codes, len(family.factor)).T.float(), 1)
     wanted = torch.stack([_amount(link.real) for link in links])
     for _ in range(3):
         gaps = wanted - torch.stack([_amount(link.moved(native, drawn=True)) for link in links])
@@ -170,7 +162,7 @@ def _match_draws(family: DetailFamily, links: Sequence[Link]) -> None:
 
 def _amount(patches: Tensor) -> Tensor:
     """Each plane's log amplitude of fine detail: midway between its mean and its root mean square."""
-    planes = mixed(plane_basis(patches.shape[1]), (patches * 255).round() / 255)
+    planes = mixed(plane_basis(patches.shape[1]), in_eight_bits(patches))
     bends = (planes.diff(2, dim=2)[..., 1:-1] + planes.diff(2, dim=3)[..., 1:-1, :]).abs()
     return ((bends.square().mean((0, 2, 3)).sqrt() * bends.mean((0, 2, 3))) + FAINTEST_NOISE).log() / 2
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.families import Family
+from edt_augment.fitting.batches import in_batches, in_eight_bits
 from edt_augment.fitting.detail.links import Link
 from edt_augment.kernels.detail import BANDS, POOLINGS, SEEN_PLANES, detail_features, mixed, plane_basis
 
@@ -60,9 +61,7 @@ def _gaps(images: Tensor, real: Tensor, exact: bool) -> tuple[Tensor, Tensor, Te
 
 def _shapes(images: Tensor) -> Tensor:
     """Each plane's bands over its contrast, which it is colour's work to match."""
-    images = (images * 255).round() / 255
-    features = torch.cat([detail_features(part) for part in images.split(32)]).view(
-        len(images), POOLINGS, -1, BANDS
-    )[:, 1:]
+    images = in_eight_bits(images)
+    features = in_batches(detail_features, images, size=32).view(len(images), POOLINGS, -1, BANDS)[:, 1:]
     contrast = mixed(plane_basis(images.shape[1])[:SEEN_PLANES], images).var((2, 3))[:, None, :, None]
     return ((features.mul(2).exp() + VISIBLE**2) / (contrast + LEAST_PICTURE**2)).log().flatten(1) / 2

@@ -1,7 +1,7 @@
 """Patches of two values that can be compared: of the same things, or of the same mix of cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,11 +11,15 @@ from edt_augment.families import Family
 from edt_augment.families.base import Stage
 from edt_augment.families.chain import Chain
 from edt_augment.families.detail import DetailFamily
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.evidence import Evidence
 
 # With more pairs of values than this, only enough of them are compared to connect all the values.
 MOST_LINKS = 10
 FEWEST_PATCHES = 8
+# The patches of each side, and the pairs of values, that a glance takes.
+GLANCE, GLANCED_LINKS = 128, 24
+SMALLEST_SIDE = 12
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -32,14 +36,11 @@ class Link:
     arrived: Tensor
     real: Tensor
 
-    @torch.no_grad()
     def moved(self, family: Family, drawn: bool) -> Tensor:
         """`arrived` after one more action."""
-        parts = []
-        for images, noise in zip(self.arrived.split(32), evenly(len(self.arrived)).split(32), strict=True):
-            codes = (torch.full(noise.shape, code) for code in (self.source, self.target))
-            parts.append(family(images, *codes, noise if drawn else None))
-        return torch.cat(parts)
+        count = len(self.arrived)
+        columns = [torch.full((count,), self.source), torch.full((count,), self.target)]
+        return in_batches(family, self.arrived, *columns, *[evenly(count)] * drawn, size=32)
 
 
 def evenly(count: int) -> Tensor:
@@ -59,6 +60,13 @@ def on_patches(family: Family, patches: Patches) -> Family | None:
     return Chain(parts) if parts else None
 
 
+def glance(evidence: Evidence, earlier: Family | None) -> list[Link]:
+    """A few patches of a few pairs of values; none if the images are too small to have detail."""
+    if evidence.patches is None or min(evidence.patches.shape) < SMALLEST_SIDE:
+        return []
+    return links_of(evidence, earlier, GLANCE, GLANCED_LINKS)
+
+
 def links_of(evidence: Evidence, earlier: Family | None, budget: int, most: int | None = None) -> list[Link]:
     """Each link is followed by its reverse.
 
@@ -68,19 +76,15 @@ def links_of(evidence: Evidence, earlier: Family | None, budget: int, most: int 
         most: keep only this many pairs of values.
     """
     patches, links = evidence.patches, []
-    if patches is None:
-        return []
+    assert patches is not None
     pairs = _value_pairs(evidence)
     pairs = [pairs[i] for i in evenly(len(pairs)).argsort()[:most]]
-    for pair in pairs:
-        sides = [
-            patches[rows] for rows in _matched_rows(evidence, pair, max(budget // len(pairs), FEWEST_PATCHES))
-        ]
-        family = earlier and on_patches(earlier, patches)
-        for way in (1, -1):
-            link = Link(*pair[::way], *sides[::way])
-            arrived = link.moved(family, drawn=False) if family else link.arrived
-            links.append(Link(link.source, link.target, arrived, link.real))
+    family = earlier and on_patches(earlier, patches)
+    for source, target in pairs:
+        rows = _matched_rows(evidence, (source, target), max(budget // len(pairs), FEWEST_PATCHES))
+        first, second = (patches[each] for each in rows)
+        for link in Link(source, target, first, second), Link(target, source, second, first):
+            links.append(replace(link, arrived=link.moved(family, drawn=False)) if family else link)
     return links
 
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment.fitting.detail import judge
-from edt_augment.fitting.detail.finishing import ALIKE, glance
-from edt_augment.fitting.detail.spectra import aligned, likeness
+from edt_augment.fitting.detail.links import glance
+from edt_augment.fitting.detail.spectra import ALIKE, aligned, likeness
 from edt_augment.fitting.evidence import Evidence
 
 # Images are compared at this side, where little of their detail is left.
@@ -30,10 +30,8 @@ def most_forms(evidence: Evidence) -> dict[str, int]:
         return {}
     errors = []
     for link in links:
-        matches = evidence.matches_between(link.source, link.target)
-        rows = torch.tensor(
-            [[evidence.bags[bag][0] for bag in pair] for pair in matches[:MOST_PAIRS].tolist()]
-        )
+        matches = evidence.matches_between(link.source, link.target)[:MOST_PAIRS]
+        rows = torch.tensor([[evidence.bags[bag][0] for bag in pair] for pair in matches.tolist()])
         errors.append(_errors(*(F.adaptive_avg_pool2d(evidence.images[r].float(), SIDE) for r in rows.T)))
     none, plain, rich, lit = torch.tensor(errors).T
 

@@ -16,8 +16,9 @@ PERIOD = 2 * (FREQUENCIES - 1)
 FLAT_SHARE = 0.25
 # Keeps ratios finite where an image is blank. It is a tenth of the power of rounding to 8 bits.
 FAINTEST = 0.1 / 12 / 255**2
-# Two pictures of one view correlate at 0.8 or more, even if one is blurred.
-IN_REGISTER = 0.6
+# Pairs of this `likeness` can be compared pixel by pixel. At the second, they differ only in tone and detail.
+IN_REGISTER, ALIKE = 0.6, 0.85
+# A shift must leave at most this share of a pair's mismatch.
 CLEARLY_CLOSER = 0.6
 
 

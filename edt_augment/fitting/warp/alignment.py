@@ -5,6 +5,7 @@ Coordinates run from -1 to 1 along the longer side. A *pull* maps the target's c
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -83,6 +84,14 @@ def damped_step(curvature: Tensor, slope: Tensor, damping: float) -> Tensor:
     return -torch.linalg.solve(damped.double(), slope.double()).float().clamp(-0.3, 0.3)
 
 
+class Guesses(NamedTuple):
+    """(G, 3, 3) pulls, with what `Pictures.grid` gives for them."""
+
+    maps: Tensor
+    grid: Tensor
+    inside: Tensor
+
+
 class Aligner:
     """Finds the one map that aligns a stack of pairs, however far apart they are.
 
@@ -110,10 +119,8 @@ class Aligner:
         for motion in [motions.SIMILARITY] * 3 + [motions.AFFINE] * 2:
             pulls = self._improved(self.coarse, stacks, pulls, motion)
         mismatch = self._mismatch(stacks, pulls)
-        best = (
-            torch.arange(len(pulls)),
-            (mismatch.log() + self.caution * motions.strangeness(pulls)).argmin(1),
-        )
+        costs = mismatch.log() + self.caution * motions.strangeness(pulls)
+        best = torch.arange(len(pulls)), costs.argmin(1)
         stacks, pulls = stacks[best], pulls[best]
         for _ in range(2):
             pulls = self._improved(self.fine, stacks, pulls, motions.AFFINE)
@@ -136,25 +143,24 @@ class Aligner:
 
         Every turn of the sources meets every shift of the targets in one matrix product.
         """
-        sides = []
-        for pictures, (maps, grid, inside) in zip(self._detail[stack].unbind(1), self._guesses, strict=True):
-            seen = F.grid_sample(
-                pictures.movedim(0, 1).expand(len(maps), -1, -1, -1), grid, align_corners=False
-            )
-            seen = seen.flatten(2) * inside[:, None]
-            sides.append((maps, seen.flatten(1), seen.square().sum(1), inside))
-        (turns, sources, source_energy, source_inside), (shifts, targets, target_energy, target_inside) = (
-            sides
-        )
+        turns, shifts = self._guesses
+        sources, source_energy, source_inside = self._under(turns, stack[:, 0])
+        targets, target_energy, target_inside = self._under(shifts, stack[:, 1])
         energy = (source_energy @ target_inside.T) * (source_inside @ target_energy.T)
-        overlap = _overlap(source_inside @ target_inside.T / source_inside.shape[1], turns[:, None])
-        scores, best_shift = (
-            sources @ targets.T / (energy.sqrt() + 1e-9) * overlap.clamp_max(1) ** 0.25
-        ).max(1)
-        scores = scores - 0.02 * motions.strangeness(turns)
-        by_sector = scores.where(motions.nearest_right_angle(turns) == torch.arange(8)[:, None], -2).max(1)
+        overlap = _overlap(source_inside @ target_inside.T / source_inside.shape[1], turns.maps[:, None])
+        correlations = sources @ targets.T / (energy.sqrt() + 1e-9)
+        scores, best_shift = (correlations * overlap.clamp_max(1) ** 0.25).max(1)
+        scores = scores - 0.02 * motions.strangeness(turns.maps)
+        in_sector = motions.nearest_right_angle(turns.maps) == torch.arange(8)[:, None]
+        by_sector = scores.where(in_sector, -2).max(1)
         best = by_sector.indices[by_sector.values.topk(3).indices]
-        return torch.cat([torch.eye(3)[None], turns[best] @ shifts[best_shift[best]].inverse()])
+        return torch.cat([torch.eye(3)[None], turns.maps[best] @ shifts.maps[best_shift[best]].inverse()])
+
+    def _under(self, guesses: Guesses, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Some pictures under each guess, all as one row; each pixel's energy; and where they are inside."""
+        pictures = self._detail[rows].movedim(0, 1).expand(len(guesses.maps), -1, -1, -1)
+        seen = F.grid_sample(pictures, guesses.grid, align_corners=False).flatten(2) * guesses.inside[:, None]
+        return seen.flatten(1), seen.square().sum(1), guesses.inside
 
     @cached_property
     def _detail(self) -> Tensor:
@@ -167,8 +173,8 @@ class Aligner:
         return F.normalize(pixels, dim=(2, 3))  # type: ignore[arg-type]
 
     @cached_property
-    def _guesses(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """The linear maps and the shifts to try, each with its sampling grid."""
+    def _guesses(self) -> list[Guesses]:
+        """The linear maps and the shifts to try."""
         angles = torch.arange(36) * torch.pi / 18
         turns = motions.along(
             ("rotation", "scale"), torch.cartesian_prod(angles, torch.tensor([-0.3, 0, 0.3]))
@@ -179,7 +185,7 @@ class Aligner:
         linear += [motions.along(("stretch",), torch.cartesian_prod(*[torch.linspace(-0.7, 0.7, 5)] * 2))]
         steps = torch.zeros(1) if self.centred else torch.arange(-6, 7) * 2 / COARSE_SIDE
         shifts = motions.along(("shift",), torch.cartesian_prod(steps, steps))
-        return [(maps, *self.coarse.grid(maps)) for maps in (torch.cat(linear), shifts)]
+        return [Guesses(maps, *self.coarse.grid(maps)) for maps in (torch.cat(linear), shifts)]
 
 
 def _each_pair(stacks: Tensor, pulls: Tensor) -> tuple[Tensor, Tensor]:

@@ -85,9 +85,8 @@ def _warp_of_scenes(evidence: Evidence, links: Links, border: Border) -> WarpFam
 def _graph(evidence: Evidence, links: Links, portraits: Portraits, centred: bool) -> PoseGraph:
     # Neighbouring ordered values mostly differ by a small move, while categories may differ by any.
     caution = 0.2 if evidence.factor.kind == "categorical" else 0.6
-    return PoseGraph(
-        links, Aligner(portraits.pictures, portraits.noise, centred, caution), len(evidence.factor)
-    )
+    aligner = Aligner(portraits.pictures, portraits.noise, centred, caution)
+    return PoseGraph(links, aligner, len(evidence.factor))
 
 
 def _tolerance(evidence: Evidence) -> float:

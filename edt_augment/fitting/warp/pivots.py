@@ -9,6 +9,7 @@ from edt_augment.fitting.warp.portraits import Landmarks
 
 # Pixels by which a centroid wanders when a shape is drawn on the pixel grid.
 CENTROID_NOISE = 0.12
+# A simpler model may err this many times as much as the best.
 TOLERANCE = 1.15
 # The pixel grid gives a symmetric shape a lean of up to this many pixels.
 LEAN_NOISE = 0.04
@@ -67,14 +68,12 @@ def find_pivot(landmarks: Landmarks, pairs: Tensor, values: Tensor, linear: Tens
     def predicts_travel(option: Pivot) -> bool:
         """Whether the shifts predict each pair, and are not just the mean of randomly placed objects."""
         moved = option.travel.norm(dim=1) > floor
-        return bool(
-            ((option.travel - observed).norm(dim=1) / option.travel.norm(dim=1))[moved].median() < 0.5
-        )
+        misses = (option.travel - observed).norm(dim=1) / option.travel.norm(dim=1)
+        return bool(misses[moved].median() < 0.5)
 
     options = [about_objects(shifting=False), fitted(shifting=False, about_object=False)]
-    options += filter(
-        predicts_travel, [about_objects(shifting=True), fitted(shifting=True, about_object=False)]
-    )
+    with_shifts = about_objects(shifting=True), fitted(shifting=True, about_object=False)
+    options += filter(predicts_travel, with_shifts)
     limit = TOLERANCE * min(option.error for option in options)
     return next(option for option in options if option.error <= limit)
 

@@ -1,6 +1,9 @@
 """One affine pose for each value, such that the action from u to v is `pose[v] @ pose[u].inverse()`."""
 
+import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 from torch import Tensor
 
 from edt_augment.fitting.warp import motions
@@ -31,21 +34,16 @@ class PoseGraph:
     def chained(self) -> Tensor | None:
         """(V, 3, 3) first poses, each tree's root at the identity; None if they add up to nonsense."""
         edges, pulls = self._aligned_forest()
-        neighbours: list[list[tuple[int, Tensor]]] = [[] for _ in range(self.size)]
-        for (source, target), pull, push in zip(edges.tolist(), pulls, pulls.inverse(), strict=True):
-            neighbours[source].append((target, push))
-            neighbours[target].append((source, pull))
-        poses, waiting = torch.eye(3).repeat(self.size, 1, 1), set(range(self.size))
-        while waiting:
-            reached = [min(waiting)]
-            waiting.remove(reached[0])
-            for value in reached:
-                for other, step in neighbours[value]:
-                    if other in waiting:
-                        poses[other] = step @ poses[value]
-                        waiting.remove(other)
-                        reached.append(other)
-            self.roots[reached] = reached[0]
+        # For each edge, the step from the pose at its one end to that at the other, either way.
+        ends = [*map(tuple, edges.tolist()), *map(tuple, edges.flip(1).tolist())]
+        steps = dict(zip(ends, [*pulls.inverse(), *pulls], strict=True))
+        forest = coo_array((np.ones(len(edges)), edges.T.int().numpy()), (self.size, self.size)).tocsr()
+        trees, poses = connected_components(forest, directed=False)[1], torch.eye(3).repeat(self.size, 1, 1)
+        self.roots = torch.from_numpy(np.unique(trees, return_index=True)[1][trees])
+        for root in self.roots.unique().tolist():
+            reached, parents = breadth_first_order(forest, root, directed=False)
+            for value in reached[1:]:
+                poses[value] = steps[parents[value], value] @ poses[parents[value]]
         return poses if poses.isfinite().all() and torch.linalg.cond(poses).max() < MOST_DISTORTION else None
 
     def _aligned_forest(self) -> tuple[Tensor, Tensor]:
