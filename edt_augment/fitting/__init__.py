@@ -1,6 +1,7 @@
 """From a table and its images to an augmenter: evidence, the ladder of families, readers and figures."""
 
 # ruff: noqa: F401
+from edt_augment.data import with_unlabelled
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fit import check_family, fit_table, usable_device
@@ -8,4 +9,3 @@ from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.unet.checkpoints import remove_checkpoints
 from edt_augment.fitting.unet.objective import evidence_loss
 from edt_augment.fitting.unet.settings import UNetSettings
-from edt_augment.fitting.unlabelled import with_unlabelled

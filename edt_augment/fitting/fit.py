@@ -14,6 +14,7 @@ from edt_augment._support.seeding import seeded_training
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, SplitSpec, Table, build_table, check_targets, open_images
 from edt_augment.data.links import require_linked
+from edt_augment.data.stand_ins import with_unlabelled
 from edt_augment.discovery.encoder import Encoder, EncoderName
 from edt_augment.discovery.reading import read_domains
 from edt_augment.families import FAMILIES
@@ -27,7 +28,6 @@ from edt_augment.fitting.readers import train_readers
 from edt_augment.fitting.sampling import draw_sample
 from edt_augment.fitting.summary import summarise
 from edt_augment.fitting.unet.settings import UNetSettings
-from edt_augment.fitting.unlabelled import with_unlabelled
 from edt_augment.model.actions import Actions
 
 

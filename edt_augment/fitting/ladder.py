@@ -18,7 +18,7 @@ from edt_augment.fitting.fitter import fitter_for
 from edt_augment.fitting.judge import Score
 from edt_augment.fitting.search import Attempt, Finisher, Search
 
-# Families that cost this much get a round of their own, for the factors that the others explain poorly.
+# A family that costs this much gets a round of its own, for the factors that cheaper ones explain poorly.
 SLOW = 60
 # The share of a weak fit's gain that must be lost when source and target are swapped.
 DIRECTED_SHARE = 0.25
@@ -33,14 +33,16 @@ def choose_families(
     """Each factor's finished search among the named families."""
     names = sorted(names, key=lambda name: FAMILIES[name].cost)
     ladders = {factor: Ladder(part, context, names) for factor, part in evidence.items()}
-    _one_round(ladders, [name for name in names if FAMILIES[name].cost < SLOW], context)
+    slow = [name for name in names if FAMILIES[name].cost >= SLOW]
+    _one_round(ladders, [name for name in names if name not in slow], context)
     for ladder in ladders.values():
         ladder.finish()
-    cheaper = {ladder: ladder.best for ladder in ladders.values()}
-    _one_round(ladders, [name for name in names if FAMILIES[name].cost >= SLOW], context)
-    for ladder, attempt in cheaper.items():
-        if ladder.chosen and ladder.best is not attempt:
-            ladder.finish_or_return_to(attempt)
+    for name in slow:
+        cheaper = {ladder: ladder.best for ladder in ladders.values()}
+        _one_round(ladders, [name], context)
+        for ladder, attempt in cheaper.items():
+            if ladder.chosen and ladder.best is not attempt:
+                ladder.finish_or_return_to(attempt)
     return ladders
 
 

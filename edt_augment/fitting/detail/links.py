@@ -79,10 +79,11 @@ def links_of(evidence: Evidence, earlier: Family | None, budget: int, most: int 
     assert patches is not None
     pairs = _value_pairs(evidence)
     pairs = [pairs[i] for i in evenly(len(pairs)).argsort()[:most]]
-    family = earlier and on_patches(earlier, patches)
     for source, target in pairs:
         rows = _matched_rows(evidence, (source, target), max(budget // len(pairs), FEWEST_PATCHES))
         first, second = (patches[each] for each in rows)
+        # Only now: the images' sizes are known once some have been read.
+        family = earlier and on_patches(earlier, patches)
         for link in Link(source, target, first, second), Link(target, source, second, first):
             links.append(replace(link, arrived=link.moved(family, drawn=False)) if family else link)
     return links
