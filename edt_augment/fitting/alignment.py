@@ -57,14 +57,14 @@ class Pairs:
     target: Tensor
 
     @classmethod
-    def aligned(cls, evidence: Evidence, view: Tensor) -> "Pairs":
-        """Random pairs from `view`, the evidence's images or points."""
+    def aligned(cls, evidence: Evidence) -> "Pairs":
+        """Random pairs of the evidence's images."""
         first, second = evidence.draw_pairs(min(max(384, 24 * len(evidence.factor)), 1536))
-        return cls.between(evidence, view, first, second)
+        return cls.between(evidence, evidence.images, first, second)
 
     @classmethod
     def between(cls, evidence: Evidence, view: Tensor, first: Tensor, second: Tensor) -> "Pairs":
-        """The pairs of these rows."""
+        """The pairs of these rows of `view`, the evidence's images or points."""
         shifts = best_shifts(evidence.images[second].float(), evidence.images[first].float())
         return cls(
             view[first], shifted(view[second], shifts), evidence.values[first], evidence.values[second]
@@ -77,9 +77,7 @@ class Pairs:
         flat = before.norm(dim=1) * after.norm(dim=1) < 1e-6
         return bool((flat | (F.cosine_similarity(before, after) > SHARED_EDGES)).float().mean() > 0.5)
 
-    def draw(self, count: int, stride: int = 1) -> "Pairs":
-        """A random float32 batch, of every `stride`-th row and column."""
+    def draw(self, count: int) -> "Pairs":
+        """A random batch."""
         rows = torch.randint(len(self.source), (count,))
-        top, left = (int(torch.randint(min(stride, length), ())) for length in self.before.shape[2:])
-        before, after = (x[:, :, top::stride, left::stride][rows].float() for x in (self.before, self.after))
-        return Pairs(before, after, self.source[rows], self.target[rows])
+        return Pairs(*(each.index_select(0, rows) for each in vars(self).values()))

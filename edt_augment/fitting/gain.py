@@ -11,9 +11,10 @@ from edt_augment.fitting.alignment import Pairs
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fitter import Fitter
-from edt_augment.fitting.many_values import EVERY_VALUE, Rows, acting_with
 
 QUANTILES = 6
+# An offset moves this much more slowly than a field.
+OFFSET_STEP = 0.2
 
 
 class GainFitter(Fitter[GainFamily]):
@@ -29,23 +30,27 @@ class GainFitter(Fitter[GainFamily]):
 
 
 def _fit(family: GainFamily, pairs: Pairs) -> GainFamily:
-    values = len(family.factor)
-    basis = _basis(family.settings["detailed"])
+    values, size = len(family.factor), pairs.before.shape[2:]
+    basis = _basis(family.settings["detailed"]).view(-1, 1, FIELD_SIDE, FIELD_SIDE)
+    # The fields are smooth, so their logarithms can be brought to the pairs' size once, not at every step.
+    resized = F.interpolate(basis, size, mode="bilinear").flatten(1)
     weights = torch.zeros(values, len(basis), requires_grad=True)
-    offsets = torch.zeros(values, requires_grad=True)
+    offsets = torch.zeros(values, 1, 1, 1, requires_grad=True)
 
-    def state(rows: Rows) -> dict[str, Tensor]:
-        fields = {"log_fields": (weights[rows] @ basis).view(-1, 1, FIELD_SIDE, FIELD_SIDE)}
-        return fields if family.offsets is None else fields | {"offsets": 0.2 * offsets[rows]}
-
-    def loss() -> Tensor:
+    def gradients() -> tuple[Tensor, ...]:
         batch = pairs.draw(40)
-        moved = acting_with(family, state)(batch.before, batch.source, batch.target)
-        # Keeps the field flat where the images are black and say nothing.
-        return F.l1_loss(moved, batch.after) + 2e-4 * weights.square().sum() / values
+        changes = weights.index_select(0, batch.target) - weights.index_select(0, batch.source)
+        field = (changes @ resized).exp().view(-1, 1, *size)
+        moved = batch.before * field
+        if family.offsets is not None:
+            moved = moved + OFFSET_STEP * (offsets[batch.target] - offsets[batch.source] * field)
+        # Hardtanh is a clamp with a quicker gradient. The prior keeps the field flat where images are black.
+        loss = F.l1_loss(F.hardtanh(moved, 0, 1), batch.after) + 2e-4 / values * weights.square().sum()
+        return torch.autograd.grad(loss, [weights, offsets], materialize_grads=True)
 
-    descend([weights, offsets], loss, steps=min(200 + 10 * values, 2000), rate=0.05)
-    family.load_state_dict(state(EVERY_VALUE))
+    descend([weights, offsets], gradients, steps=min(200 + 10 * values, 2000), rate=0.05)
+    state = {"log_fields": torch.tensordot(weights, basis, 1), "offsets": OFFSET_STEP * offsets.flatten()}
+    family.load_state_dict(state, strict=False)
     return family
 
 
@@ -67,7 +72,7 @@ def _shrunk(images: Tensor, side: int) -> Tensor:
 
 def _pairs(evidence: Evidence) -> Pairs:
     if evidence.exact:
-        pairs = Pairs.aligned(evidence, evidence.images)
+        pairs = Pairs.aligned(evidence)
         return Pairs(
             _shrunk(pairs.before, FIELD_SIDE), _shrunk(pairs.after, FIELD_SIDE), pairs.source, pairs.target
         )

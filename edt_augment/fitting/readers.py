@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edt_augment._support.progress import Progress
+from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.families.detail import DetailFamily
 from edt_augment.fitting.chains import without_detail
@@ -26,7 +27,9 @@ LAYOUT = {"side": 32, "averaged": True, "layout": True, "width": 128}
 OBJECT = OUTLINE | {"follows": True}
 # The readers worth trying, the quickest first. An outline would read an object by where such objects lay.
 KINDS = {Cue.COLOURS: [COLOURS, LIGHTING, FINE_COLOURS], Cue.LAYOUT: [OUTLINE, LAYOUT], Cue.OBJECT: [OBJECT]}
-FILLED_EXAMPLES = 6144
+FILLED_EXAMPLES, HELD_OUT_EXAMPLES = 6144, 1024
+# A factor of many values gets up to four times the steps.
+STEPS, BATCH, SMOOTHING = 500, 128, 0.01
 # The share of its examples that are crops, for a family that may come after a crop.
 CROPPED = 0.12
 GOOD_ENOUGH = 0.985
@@ -49,7 +52,28 @@ LEAST_DETAIL, DETAIL_JITTER = 0.03, 0.5
 BESIDE_DETAIL, DETAIL_SLACK = 0.15, 1.5
 
 
+def entropy_gradients(layers: Sequence[Tensor], features: Tensor, wanted: Tensor) -> list[Tensor]:
+    """The gradients of the cross-entropy between `Reader.classify` and the (B, values) shares `wanted`.
+
+    Autograd would take several times as long over a network this small.
+    """
+    hidden_weight, hidden_bias, output_weight, output_bias = layers
+    hidden = F.linear(features, hidden_weight, hidden_bias).relu_()
+    # With the values down the rows, softmax is vectorised however few they are.
+    logits = torch.addmm(output_bias[:, None], output_weight, hidden.T)
+    at_output = logits.softmax(0).sub_(wanted.T).div_(len(features))
+    at_hidden = (at_output.T @ output_weight).mul_(hidden.sign())
+    return [at_hidden.T @ features, at_hidden.sum(0), at_output @ hidden, at_output.sum(1)]
+
+
 def train_reader(examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int) -> Reader:
+    return _trained(examples, axis, values, settings, steps)[0]
+
+
+def _trained(
+    examples: Examples, axis: int, values: int, settings: dict[str, Any], steps: int
+) -> tuple[Reader, Tensor]:
+    """A reader, and its hidden layer's inputs for the examples."""
     reader = Reader(values, examples.images.shape[1], **settings)
     reader.hinge_weight, reader.hinge_bias = hinges_through(examples.images)
     features = examples.features(reader)
@@ -58,7 +82,7 @@ def train_reader(examples: Examples, axis: int, values: int, settings: dict[str,
     scale[HINGES:] = scale[HINGES:].amax() * 2 if reader.layout else 1
     if reader.follows:
         scale[:] = 0.5
-    features, codes = (features - mean) / scale, examples.cells[:, axis]
+    features, codes = features.sub_(mean).div_(scale), examples.cells[:, axis]
     if reader.native:
         # Bands of detail rise and fall together, and what tells is how they differ.
         variances, directions = torch.linalg.eigh(features[:, HINGES:].T.cov())
@@ -68,43 +92,54 @@ def train_reader(examples: Examples, axis: int, values: int, settings: dict[str,
         features[:, :HINGES] *= BESIDE_DETAIL
         scale[:HINGES] /= BESIDE_DETAIL
 
-    def loss() -> Tensor:
-        rows = torch.randint(len(codes), (128,))
-        batch = features[rows]
+    def gradients() -> list[Tensor]:
+        rows = torch.randint(len(codes), (BATCH,))
+        batch = features.index_select(0, rows)
         if reader.native:
             # Few patches are read, and they are soon learned by heart.
-            batch = batch + DETAIL_JITTER * torch.randn_like(batch)
-        return F.cross_entropy(reader.classify(batch), codes[rows], label_smoothing=0.01)
+            batch.add_(torch.randn_like(batch), alpha=DETAIL_JITTER)
+        wanted = torch.full((BATCH, values), SMOOTHING / values)
+        wanted.scatter_(1, codes[rows, None], 1 - SMOOTHING + SMOOTHING / values)
+        return entropy_gradients(layers, batch, wanted)
 
-    descend(reader.parameters(), loss, steps, rate=0.005 if reader.layout else 0.02)
-    reader.requires_grad_(False)
+    layers = [*reader.requires_grad_(False).parameters()]
+    descend(layers, gradients, steps, rate=0.005 if reader.layout else 0.02)
+    hidden = reader.hidden(features)
+    # From here on it takes the features as they come.
     if reader.native:
         reader.hidden.weight[:, HINGES:] = reader.hidden.weight[:, HINGES:] @ whitening
     reader.hidden.weight.div_(scale)
     reader.hidden.bias.sub_(reader.hidden.weight @ mean)
-    return reader
+    return reader, hidden
 
 
-def best_reader(
-    train: Examples, held_out: Examples, axis: int, values: int, kinds: Sequence[dict[str, Any]]
+def _best_reader(
+    examples: Sequence[Examples], axis: int, factor: Factor, kinds: Sequence[dict[str, Any]], slack: float
 ) -> tuple[Reader, float]:
-    """The quickest reader that does about as well as any, and its accuracy on `held_out`."""
-    best: tuple[Reader, float] | None = None
+    """The quickest of these kinds that does about as well as any, and its accuracy.
+
+    Args:
+        examples: those to train on; held-out ones from all over the grid; and held-out ones as usually met.
+    """
+    train, held_out, usual = (binned(each, axis, factor) for each in examples)
+    steps = min(STEPS + 20 * len(factor), 4 * STEPS)
+    best: tuple[float, Reader, Tensor] | None = None
     for settings in kinds:
-        reader = train_reader(train, axis, values, settings, steps=min(500 + 20 * values, 2000))
+        reader, hidden = _trained(train, axis, len(factor), settings, steps)
         accuracy = held_out.accuracy(reader, axis)
-        if best is None or accuracy > best[1] + WORTH_THE_TIME * min(1, 10 * (1 - best[1])):
-            best = reader, accuracy
+        if best is None or accuracy > best[0] + WORTH_THE_TIME * min(1, 10 * (1 - best[0])):
+            best = accuracy, reader, hidden
         if accuracy >= GOOD_ENOUGH:
             break
     assert best is not None
-    return best
+    accuracy, reader, hidden = best
+    _set_regions(reader, hidden, train.cells[:, axis], usual, slack)
+    return reader, set_places(reader, axis, factor, *examples[:2]) if factor.scale else accuracy
 
 
 @torch.no_grad()
-def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples, slack: float) -> None:
+def _set_regions(reader: Reader, hidden: Tensor, codes: Tensor, held_out: Examples, slack: float) -> None:
     """Tell the reader where each value's images lie, so that it knows an image that lies elsewhere."""
-    hidden, codes = reader.hidden(train.features(reader)), train.cells[:, axis]
     members = [hidden[codes == code] for code in range(len(reader.centres))]
     means = torch.stack([rows.sum(0) / max(len(rows), 1) for rows in members])
     pooled = (hidden - means[codes]).T.cov(correction=0)
@@ -122,7 +157,7 @@ def set_regions(reader: Reader, axis: int, train: Examples, held_out: Examples, 
 
 
 @torch.no_grad()
-def set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) -> None:
+def _set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) -> None:
     """Choose the least lead of the best logit at which the reader is worth believing."""
     top, codes = reader.classify(held_out.features(reader)).topk(2)
     truth, read = held_out.cells[:, axis], codes[:, 0]
@@ -184,17 +219,9 @@ def _detail_reader(
         drawn = filled(view, sample.exact_cells[rows], torch.arange(len(rows)), moving, count, real)
         return PatchExamples.of(drawn, other_sizes)
 
-    train, held_out, usual = (
-        examples(seen, 1, 0.2),
-        examples(spare, 1 / 6, 0, False),
-        examples(spare, 1 / 4, 0.7),
-    )
-    lessons, checks, typical = (binned(each, axis, factor) for each in (train, held_out, usual))
-    reader, accuracy = best_reader(lessons, checks, axis, values, [COLOURS | {"native": native}])
-    set_regions(reader, axis, lessons, typical, DETAIL_SLACK * SLACK * allowance(spare))
-    if factor.scale:
-        accuracy = set_places(reader, axis, factor, train, held_out)
-    return reader, accuracy
+    parts = examples(seen, 1, 0.2), examples(spare, 1 / 6, 0, False), examples(spare, 1 / 4, 0.7)
+    slack = DETAIL_SLACK * SLACK * allowance(spare)
+    return _best_reader(parts, axis, factor, [COLOURS | {"native": native}], slack)
 
 
 def _coarse_readers(
@@ -207,8 +234,8 @@ def _coarse_readers(
         if all(family.pointwise for family in families.values()) and min(view.shape[2:]) > 32:
             view = F.interpolate(view, 32, mode="nearest-exact")
         whole = filled(view, sample.exact_cells, seen, families, FILLED_EXAMPLES, real=0.2)
-        held_out = filled(view, sample.exact_cells, spare, families, 1024, real=0)
-        met = filled(view, sample.exact_cells, spare, families, 1024, real=0.7)
+        held_out = filled(view, sample.exact_cells, spare, families, HELD_OUT_EXAMPLES, real=0)
+        met = filled(view, sample.exact_cells, spare, families, HELD_OUT_EXAMPLES, real=0.7)
         for axis, family in families.items():
             if family.pointwise != pointwise:
                 continue
@@ -217,12 +244,9 @@ def _coarse_readers(
             if all(part.stage is Stage.CAMERA and part.pointwise for part in family.parts):
                 train, usual = train.cropped(CROPPED), usual.cropped(0.5)
             kinds = _kinds(family, families.values(), max(view.shape[2:]))
-            lessons, checks, usual = (binned(each, axis, family.factor) for each in (train, held_out, usual))
-            readers[axis], accuracy[axis] = best_reader(lessons, checks, axis, len(family.factor), kinds)
-            set_regions(readers[axis], axis, lessons, usual, SLACK * allowance(spare))
-            if family.factor.scale:
-                # It needs no margin: an image between two bins is read as a number between them.
-                accuracy[axis] = set_places(readers[axis], axis, family.factor, train, held_out)
-            else:
-                set_margin(readers[axis], axis, family, usual)
+            parts, slack = (train, held_out, usual), SLACK * allowance(spare)
+            readers[axis], accuracy[axis] = _best_reader(parts, axis, family.factor, kinds, slack)
+            # A reader of numbers needs no margin: an image between two bins is read as a number between them.
+            if not family.factor.scale:
+                _set_margin(readers[axis], axis, family, usual)
     return readers, accuracy

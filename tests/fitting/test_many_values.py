@@ -1,10 +1,10 @@
-"""Factors with hundreds of values, of which each step of a fit computes only a few."""
+"""Factors with hundreds of values."""
 
 import cv2
 import numpy as np
+import pytest
 
 import edt_augment as edt
-from edt_augment.fitting.many_values import FEW_VALUES
 
 
 def blotches(count):
@@ -18,8 +18,9 @@ def fit(images, values, family):
     return edt.fit(images, table, factors={"value": "ordered"}, pair_by="scene", family=family)
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_each_value_gets_its_own_light():
-    count = FEW_VALUES + 20
+    count = 120
     slopes = np.random.default_rng(1).uniform(-0.5, 0.5, (count, 1, 1, 1))
     lit = (
         (blotches(5)[:, None] * 0.6 * np.exp(slopes * np.linspace(-1, 1, 16)[:, None]))
@@ -32,8 +33,9 @@ def test_each_value_gets_its_own_light():
     assert errors.max() < 2 < np.abs(lit[4, 0] - lit[4].astype(float)).mean()
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_each_value_gets_its_own_colours():
-    count = FEW_VALUES + 20
+    count = 120
     tints = np.random.default_rng(1).uniform(0.5, 1, (count, 1, 1, 3))
     tinted = (blotches(5)[:, None] * tints).round().astype(np.uint8)
     augmenter = fit(tinted[:4].reshape(-1, 16, 16, 3), count, "colour")
