@@ -9,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import edt_augment as edt
@@ -18,6 +19,11 @@ from tests.data.scenes import write_demo_coco
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # Importing and compiling make millions of lasting objects, which each collection would walk through.
+    gc.set_threshold(100_000)
 
 
 def pytest_collection_finish():
@@ -38,15 +44,30 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def demo_augmenter():
-    return edt.fit(*demo_data(), label="shape")
+def demo_folder(tmp_path_factory):
+    """train.csv, test.csv, train.json, their images and colour.edt. Shared, so copy it before writing."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "colour.edt").exists():
+            write_demo(folder)
+            write_demo_coco(folder)
+            edt.fit(*demo_data(), label="shape").save(folder / "colour.edt")
+    return folder
 
 
 @pytest.fixture(scope="session")
-def demo_folder(demo_augmenter, tmp_path_factory):
-    """train.csv, test.csv, train.json, their images and colour.edt. Shared, so copy it before writing."""
-    folder = tmp_path_factory.mktemp("demo")
-    write_demo(folder)
-    write_demo_coco(folder)
-    demo_augmenter.save(folder / "colour.edt")
-    return folder
+def demo_augmenter(demo_folder):
+    return edt.load(demo_folder / "colour.edt")
+
+
+@pytest.fixture
+def hasty_readers(monkeypatch):
+    """For tests that fit, but ask no reader for a value."""
+    for name, value in (
+        ("STEPS", 3),
+        ("FILLED_EXAMPLES", 128),
+        ("HELD_OUT_EXAMPLES", 32),
+        ("GOOD_ENOUGH", 0),
+    ):
+        monkeypatch.setattr(f"edt_augment.fitting.readers.{name}", value)

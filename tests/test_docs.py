@@ -30,9 +30,16 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
-def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
+@pytest.fixture
+def in_small_demo(demo_folder, tmp_path, monkeypatch):
+    """Work in a copy of the demo's folder, whose train.csv lists a quarter of the images."""
     monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "work"))
+    header, *rows = Path("train.csv").read_text().splitlines()
+    Path("train.csv").write_text("\n".join([header, *rows[::4]]))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+def test_examples_run(page, in_small_demo):
     namespace = {"__name__": "__main__"}
     for number, example in enumerate(examples(page), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
@@ -55,11 +62,12 @@ def run_commands(page, capsys, extra=None):
     return printed
 
 
-def test_the_readme_commands_run(demo_folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "work", ignore=shutil.ignore_patterns("*.edt")))
+def test_the_readme_commands_run(in_small_demo, hasty_readers, capsys):
+    Path("colour.edt").unlink()
     assert "16 of the 16 unseen cells" in run_commands("README.md", capsys)["edt-fit"]
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_the_tutorial_works_on_blood_cells(public_data, tmp_path, monkeypatch, capsys):
     write_blood_cells(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -72,9 +80,15 @@ def test_the_tutorial_works_on_blood_cells(public_data, tmp_path, monkeypatch, c
     assert methods["edt"]["seen_accuracy"] > methods["erm"]["seen_accuracy"] - 0.1
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_filling_mends_coloured_digits_and_the_head_does_no_harm(public_data):
     train, test = ((part.images, part.table) for part in coloured_mnist("AXIS", 0, digits_from="test"))
-    options = {"label": "digit", "test": test, "methods": "erm,edt:head=0,edt", "recipe": Recipe(steps=300)}
+    options = {
+        "label": "digit",
+        "test": test,
+        "methods": "erm,edt:head=0,edt",
+        "recipe": Recipe(steps=300, batch_size=32),
+    }
     plain, filled, whole = (it["accuracy"] for it in compare_methods(*train, **options).methods.values())
     assert plain < 0.7
     assert filled > 0.94

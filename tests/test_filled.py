@@ -16,6 +16,7 @@ from edt_augment.data import read_data
 from edt_augment.demo import write_manifest
 from edt_augment.filled.schedule import spread
 from tests.benchmarks.handmade import in_levels
+from tests.commands.running import fork_server
 from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
 from tests.transforms.pictures import handmade, noise, planes
 
@@ -164,10 +165,11 @@ def test_twelve_factors_of_ten_values_are_sampled_evenly():
     assert dataset[5][1] == drawn[5, 0]
 
 
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
+@pytest.mark.parametrize("context", [None, "fork", "forkserver"])
 def test_epochs_reach_persistent_workers(context):
     dataset = filled()
-    workers = {"num_workers": 1 + (context == "fork"), "persistent_workers": True} if context else {}
+    workers = {"num_workers": 2, "persistent_workers": True} if context else {}
+    context = fork_server() if context == "forkserver" else context
     loader = DataLoader(dataset, batch_size=4, multiprocessing_context=context, **workers)
     unpinned = [one_pass(loader), one_pass(loader)]
     assert unpinned[0] != unpinned[1]

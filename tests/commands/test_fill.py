@@ -1,11 +1,8 @@
 import csv
 import errno
 import os
-import signal
-import socket
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -20,10 +17,10 @@ from edt_augment.commands.fill import main
 from edt_augment.data import build_table, read_data
 from edt_augment.demo import write_manifest
 from tests.benchmarks.handmade import handmade
-from tests.commands.running import run, run_json
+from tests.commands.running import Started, loopback, run, run_json
 from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
 
-MODULE = ["-m", "edt_augment.commands.fill"]
+MODULE = "edt_augment.commands.fill"
 
 
 @pytest.fixture(autouse=True)
@@ -84,13 +81,8 @@ def test_values_stay_text_in_cells_and_file_names(tmp_path, capsys):
 
 def test_a_killed_run_resumes_to_the_same_files(capsys):
     options = ("--per-cell", "400", "--workers", "2")
-    process = subprocess.Popen(
-        [sys.executable, *MODULE, *arguments("killed", *options)], start_new_session=True
-    )
-    while process.poll() is None and not any(Path("killed").glob("*/*/0*.png")):
-        time.sleep(0.005)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    with Started(MODULE, *arguments("killed", *options)) as process:
+        process.wait_until(lambda: any(Path("killed").glob("*/*/0*.png")))
     assert not Path("killed/manifest.csv").exists()
     assert 0 < run_json(main, capsys, *arguments("killed", *options))["files_kept"] < 1600
     run_json(main, capsys, *arguments("whole", "--per-cell", "400", "--workers", "0"))
@@ -98,23 +90,11 @@ def test_a_killed_run_resumes_to_the_same_files(capsys):
 
 
 def test_two_ranks_write_the_same_files_as_one(capsys):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    result = subprocess.run(
-        [sys.executable, *launcher, *MODULE, *arguments("two")],
-        capture_output=True,
-        text=True,
-        timeout=300,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-    )
+    environment = os.environ | loopback()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = [f"--master-addr={environment['MASTER_ADDR']}", f"--master-port={environment['MASTER_PORT']}"]
+    command = [*torchrun, *address, "-m", MODULE, *arguments("two")]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Wrote") == 1 and "Kept" not in result.stdout
     run_json(main, capsys, *arguments("one"))

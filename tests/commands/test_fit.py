@@ -6,6 +6,7 @@ import edt_augment as edt
 from edt_augment.commands.fill import main as fill
 from edt_augment.commands.fit import main
 from tests.commands.running import run, run_json
+from tests.data.swatches import recolouring, write_swatches
 
 
 @pytest.fixture
@@ -16,6 +17,7 @@ def folder(demo_folder, tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_manifest_gives_an_augmenter_a_page_and_json(folder, capsys):
     (folder / "colour.edt.checkpoints").mkdir()
     (folder / "colour.edt.checkpoints" / "mine.pt").touch()
@@ -29,11 +31,14 @@ def test_a_manifest_gives_an_augmenter_a_page_and_json(folder, capsys):
     assert (folder / summary["report"]).read_text(encoding="utf-8").lower().startswith("<!doctype html>")
 
 
-def test_the_images_that_edt_fill_made_are_not_learned_from(folder, demo_folder, capsys):
-    run_json(fill, capsys, "train.csv", demo_folder / "colour.edt", "--out", "filled", "--per-cell", "20")
-    summary = run_json(main, capsys, "filled", "--label", "shape", "--out", "again.edt")
-    assert (summary["images"], summary["cells"]["seen"]) == (1080, 9)
-    assert any("320 of them" in note for note in summary["notes"])
+@pytest.mark.usefixtures("hasty_readers")
+def test_the_images_that_edt_fill_made_are_not_learned_from(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    recolouring().save("colour.edt")
+    run_json(fill, capsys, write_swatches(tmp_path), "colour.edt", "--out", "filled")
+    summary = run_json(main, capsys, "filled", "--label", "animal", "--family", "gain", "--out", "again.edt")
+    assert (summary["images"], summary["cells"]["seen"]) == (20, 5)
+    assert any("16 of them" in note for note in summary["notes"])
 
 
 def test_output_is_only_overwritten_when_asked(tmp_path, capsys):

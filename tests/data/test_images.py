@@ -70,13 +70,16 @@ def test_mixed_modes_become_rgb_on_black(tmp_path):
     assert [image[0, 0].tolist() for image in source] == expected
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_folder_of_mixed_modes_and_sizes_fits(tmp_path):
     images, table = demo_data(per_cell=12)
+    # Circles of two colours are enough.
+    images, table = images[:24], {"colour": table["colour"][:24]}
     paths = [
         saved(tmp_path / f"{i}.png", Image.fromarray(image).resize((32 + i % 3, 32)).convert(mode))
         for i, (image, mode) in enumerate(zip(images, ["L", "LA", "P", "RGBA", *["RGB"] * 200], strict=False))
     ]
-    assert edt.fit(paths, table, label="shape", family="colour").learned == ("colour",)
+    assert edt.fit(paths, table, factors=["colour"], family="colour").learned == ("colour",)
 
 
 def test_one_colour_file_among_many_grey_ones_is_not_made_grey(tmp_path):

@@ -34,6 +34,7 @@ def tinted_cells(sizes, seed=0, effect=tint):
     [([(1, 1)] * 30 + [(20, 20)] * 20, False), ([(20, 1)] * 40, False), ([(1, 1)] * 200, True)],
     ids=["a long tail of classes", "a rare value", "one unrelated image a cell"],
 )
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_tint_is_learned_without_washing_images_out(sizes, exact):
     def strong(image, value):
         return image * [1, 1 - 0.4 * value, 1 - 0.7 * value]
@@ -81,6 +82,7 @@ def test_the_sample_stays_small_with_many_values():
     assert len(evidence_of({"class": kinds, "light": values}, label="class")["light"]) <= 4800
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_very_oblong_pairs():
     strips = np.random.default_rng(0).random((8, 20, 640, 3))
     images = [as_bytes(tint(strip, value)) for strip in strips for value in (0, 1)]
@@ -89,11 +91,13 @@ def test_very_oblong_pairs():
     )
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_eight_images_a_cell_are_enough_for_a_plain_change():
     assert edt.fit(*demo_data(per_cell=8), label="shape").learned == ("colour",)
 
 
 @pytest.mark.parametrize("frame", ["image", "object"])
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_network_trains_on_pairs_of_another_size_than_its_own(frame):
     images, table = Task(stamp, "unet").data(side=20, count=8)
     settings = {"steps": 3, "width": 4, "size": 16, "frame": frame}

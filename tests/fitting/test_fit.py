@@ -29,6 +29,7 @@ def test_a_seed_gives_one_result_from_any_container_and_leaves_the_callers_state
     torch.testing.assert_close(again.state_dict(), demo_augmenter.state_dict())
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_the_default_dtype_changes_no_fit():
     scenes = np.random.default_rng(0).integers(40, 200, (8, 8, 8, 3), np.uint8)
     table = {"light": [0] * 8 + [1] * 8, "scene": [*range(8)] * 2}
@@ -69,6 +70,7 @@ def test_a_sparse_grid_with_a_cell_of_one_image():
     assert all(tensor.isfinite().all() for tensor in augmenter.state_dict().values())
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_one_subject_in_every_value_is_enough_and_the_summary_says_what_was_judged():
     images = [draw("star", colour, np.random.default_rng(0)) for colour in COLOURS]
     figures = edt.fit(images, {"colour": list(COLOURS)}, factors=["colour"]).summary["factors"]["colour"]

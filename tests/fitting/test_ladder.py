@@ -23,12 +23,14 @@ SMALL = 32
         ("tinted side light, pairs", "gain gradient, then colour matrix", 2),
     ],
 )
+@pytest.mark.usefixtures("hasty_readers")
 def test_the_simplest_form_is_chosen_and_holds_at_another_size(name, form, most_error):
     augmenter = TASKS[name].fit(side=SMALL)
     assert augmenter.summary["factors"]["factor"]["form"] == form
     assert TASKS[name].error(augmenter) < most_error
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_table_is_used_where_curves_and_matrix_are_not_enough():
     augmenter = TASKS["one hue, pairs"].fit(side=SMALL, family="colour")
     figures = augmenter.summary["factors"]["factor"]
@@ -49,11 +51,13 @@ def test_washing_out_unrelated_pairs_does_not_count_as_explaining_them(family):
     assert TASKS["random labels, unrelated pairs"].fit(seed=2, side=24, family=family).learned == ()
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_pairs_that_show_different_things_teach_a_tint_without_losing_contrast():
     task = Task(tint, "colour", mismatched=2.0)
     assert task.error(task.fit(side=24, family="colour")) < 8
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_sensor_noise_is_not_taken_for_a_change_that_needs_a_network():
     rng = np.random.default_rng(0)
 
@@ -67,6 +71,7 @@ def test_sensor_noise_is_not_taken_for_a_change_that_needs_a_network():
 
 
 @pytest.mark.parametrize("sharpness", [0, 0.4, 2])
+@pytest.mark.usefixtures("hasty_readers")
 def test_a_change_of_fine_detail_is_not_taken_for_sensor_noise(sharpness):
     sharp = np.random.default_rng(0).normal(0.5, 0.07, (40, 24, 24, 3))
     soft = np.stack([cv2.GaussianBlur(image, (0, 0), 1.5) for image in sharp])
@@ -82,6 +87,7 @@ def test_a_family_that_does_not_fit_is_not_applied():
     assert Task(side_light, None, paired=False).fit(side=16, count=600, family="colour").learned == ()
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_colours_of_large_textured_images_are_not_averaged_away():
     noise = np.random.default_rng(0).random((12, 256, 256, 3))
     images = [as_bytes(gamma(picture, value)) for picture in noise for value in (0, 1)]

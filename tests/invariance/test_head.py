@@ -112,7 +112,7 @@ def test_no_width_is_given_by_hand(name, options, width, num_classes):
 
 @pytest.fixture(scope="module")
 def resnet18():
-    return noisy_model("resnet18").double()
+    return noisy_model("resnet18", channels=(16, 16, 16, 16)).double()
 
 
 @pytest.mark.parametrize("size", [(32, 32), (33, 33), (34, 34), (32, 48)])

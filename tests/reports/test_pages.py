@@ -58,6 +58,7 @@ def test_the_control_steps_through_the_values(demo, open_page):
         page.locator("input[type=range]").press("ArrowRight")
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_held_out_pairs_stand_beside_the_truth(tmp_path, open_page):
     scenes = np.random.default_rng(0).integers(0, 256, (24, 12, 16), dtype=np.uint8)
     columns = {"scene": [*range(24)] * 2, "exposure": ["normal"] * 24 + ["low"] * 24}
@@ -78,6 +79,7 @@ def test_a_factor_that_is_not_applied_shows_nothing_generated(tmp_path, open_pag
     assert page.locator("td.seen").count() > 0 == page.locator(".fillable").count()
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_several_factors_with_a_warp_and_one_that_is_not_applied(tmp_path, open_page):
     cells = [("red", 0, "a"), ("blue", 0, "a"), ("red", 4, "a"), ("red", 0, "b")]
     images = [

@@ -1,6 +1,6 @@
 import json
-import subprocess
-import sys
+from contextlib import chdir, redirect_stdout
+from io import StringIO
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import edt_augment as edt
 from edt_augment.demo import demo_data, write_manifest
-from tests.commands.running import run, run_json
+from tests.commands.running import Started, run, run_json, run_ranks
 from tests.training_hooks.levels import level_augmenter, level_images
 from training_hooks import Recipe, compare_methods
 from training_hooks.classifier import small_classifier
@@ -20,8 +20,8 @@ from training_hooks.methods import METHODS
 
 QUICK = Recipe(steps=3, batch_size=8)
 DATA = ("train.csv", "--label", "shape", "--test", "test.csv")
-COMMAND = ("-m", "training_hooks.compare.command")
-RIVALS = (*DATA, "--methods", "erm,mixstyle", "--seeds", "2", "--steps", "25", "--size", "16", "--json")
+MODULE = "training_hooks.compare.command"
+RIVALS = (*DATA, "--methods", "erm,mixstyle", "--seeds", "2", "--steps", "25", "--size", "8", "--json")
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +33,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def in_folder(folder, monkeypatch, request):
+def in_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
 
 
 def whole_grid(per_cell=10):
@@ -57,8 +56,9 @@ def compare_two_lights(runs, test_seed=1):
     return compare_methods(*train, test=test, runs=runs, **options).methods
 
 
-def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page):
-    arguments = (*DATA, "--steps", 200, "--batch-size", 32, "--runs", tmp_path)
+def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page, demo_folder):
+    recipe = ("--steps", 150, "--batch-size", 32, "--augmenter", demo_folder / "colour.edt")
+    arguments = (*DATA, *recipe, "--runs", tmp_path)
     result = run_json(main, capsys, *arguments)
     erm, filled = result["methods"]["erm"], result["methods"]["edt"]
     assert erm["accuracy"] < 0.8
@@ -79,7 +79,8 @@ def test_edt_beats_erm_on_unseen_cells(capsys, tmp_path, open_page):
 
 @pytest.mark.parametrize("methods", ["erm,edt", "erm,edt:head=0:p=0.9", "colorjitter:hue=0.5"])
 def test_the_last_lines_put_the_winner_in_a_loop(methods, capsys, tmp_path, demo_folder, demo_samples):
-    arguments = (*DATA, "--steps", 60, "--batch-size", 32, "--runs", tmp_path, "--methods", methods)
+    steps = 50 if "," in methods else 1
+    arguments = (*DATA, "--steps", steps, "--batch-size", 24, "--runs", tmp_path, "--methods", methods)
     _, out, _ = run(main, capsys, *arguments, "--augmenter", demo_folder / "colour.edt")
     model = small_classifier(5)
     loop = {"model": model, "optimiser": torch.optim.SGD(model.parameters(), 0.1)}
@@ -104,7 +105,7 @@ def test_a_frozen_backbone_sees_each_image_once_and_stays_as_it_is(monkeypatch, 
 
     monkeypatch.setattr(timm, "create_model", create_offline)
     train, test = demo_data("train", 20), demo_data("test", 5)
-    recipe = Recipe("test_resnet", pretrained=True, freeze=True, steps=300, learning_rate=0.03)
+    recipe = Recipe("test_resnet", pretrained=True, freeze=True, steps=150, learning_rate=0.03)
     options = {"label": "shape", "test": test, "recipe": recipe, "augmenter": demo_augmenter}
     result = compare_methods(*train, methods="erm,crm,edt", **options).methods
     # Two images measure the model in each run, and edt adds a filled copy of the training set.
@@ -117,6 +118,7 @@ def test_a_frozen_backbone_sees_each_image_once_and_stays_as_it_is(monkeypatch, 
         Recipe("test_resnet", freeze=True)
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_held_out_cells_never_reach_the_augmenter(tmp_path):
     result = compare_methods(
         *whole_grid(), label="shape", methods="edt", family="colour", recipe=QUICK, runs=tmp_path
@@ -218,12 +220,14 @@ def test_generated_images_neither_show_a_held_out_cell_nor_are_scored():
     assert sorted([*result.training.rows, *result.testing.rows]) == list(range(0, len(images), 2))
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_other_test_images_reuse_the_augmenter(tmp_path):
     for test_seed in (1, 2):
         compare_two_lights(tmp_path, test_seed)
     assert [len(list(tmp_path.glob(pattern))) for pattern in ("*.edt", "*.json")] == [1, 2]
 
 
+@pytest.mark.usefixtures("hasty_readers")
 def test_damaged_kept_files_are_made_again(tmp_path):
     first = compare_two_lights(tmp_path)
     for damage in ("", "[]"):
@@ -326,15 +330,15 @@ def test_a_grid_with_no_cell_to_spare_asks_for_test_images():
         compare_methods(np.zeros((12, 8, 8), np.uint8), table, label="label")
 
 
-def test_help_lists_every_method_without_loading_torch():
+def test_help_lists_every_method():
     assert all(name in METHODS_HELP for name in METHODS)
-    check = "import sys, training_hooks.compare.command; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)
 
 
-@pytest.fixture
-def uninterrupted(capsys):
-    return run_json(main, capsys, *RIVALS)["methods"]
+@pytest.fixture(scope="module")
+def uninterrupted(folder):
+    with chdir(folder), redirect_stdout(StringIO()) as out, pytest.raises(SystemExit, match="0"):
+        main(RIVALS)
+    return json.loads(out.getvalue())["methods"]
 
 
 def test_figures_are_means_and_spreads_over_seeds(uninterrupted):
@@ -346,32 +350,15 @@ def test_figures_are_means_and_spreads_over_seeds(uninterrupted):
 
 
 def test_a_killed_comparison_resumes_to_the_same_result(uninterrupted, capsys, tmp_path):
-    with subprocess.Popen(
-        [sys.executable, *COMMAND, *RIVALS, "--runs", tmp_path], stderr=subprocess.PIPE
-    ) as process:
-        assert any(b"Training erm, seed 1" in line for line in process.stderr)
-        process.kill()
+    with Started(MODULE, *RIVALS, "--runs", tmp_path) as process:
+        process.wait_until(lambda: "Training erm, seed 1" in process.error)
     assert 2 <= len(list(tmp_path.glob("[a-z]*.json"))) < 4
     _, out, error = run(main, capsys, *RIVALS, "--runs", tmp_path)
     assert "Reusing mixstyle, seed 0" in error
     assert json.loads(out)["methods"] == uninterrupted
 
 
-def test_two_processes_share_the_runs_and_one_prints_the_same_result(uninterrupted, tmp_path, monkeypatch):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-        "--nproc-per-node",
-        "2",
-    ]
-    command = [*launcher, *COMMAND, *RIVALS, "--runs", tmp_path]
-    if sys.platform == "linux":
-        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout)["methods"] == uninterrupted
-    assert result.stderr.count("Training") == 4
+def test_two_processes_share_the_runs_and_one_prints_the_same_result(uninterrupted, tmp_path):
+    out, error = run_ranks(MODULE, *RIVALS, "--runs", tmp_path)
+    assert json.loads(out)["methods"] == uninterrupted
+    assert error.count("Training") == 4

@@ -3,6 +3,7 @@
 import sys
 from collections import UserDict, namedtuple
 from contextlib import nullcontext
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -15,12 +16,19 @@ from edt_augment import EdtError
 from edt_augment.invariance import CGLinear, Lattice
 from tests.training_hooks.levels import level_augmenter, level_images, level_logits, level_of
 from training_hooks import CGPenalty, FillingHook
-from training_hooks.classifier import small_classifier
 from training_hooks.lightning import FillingMixin
 
-STEPS, RATE = 200, 5e-3
+STEPS, RATE = 200, 1e-2
 CODES = torch.arange(40) % 5
 Sample = namedtuple("Sample", "images labels")
+
+
+def shape_classifier():
+    stages = [
+        nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU())
+        for inputs, outputs in pairwise([3, 16, 24, 32, 48])
+    ]
+    return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(48, 5))
 
 
 def optimiser_and_schedule(model):
@@ -31,7 +39,7 @@ def optimiser_and_schedule(model):
 @pytest.mark.parametrize(("p", "least", "most"), [(1, 0.9, 1), (0, 0, 0.8)])
 def test_filling_a_plain_loop_gets_the_unseen_cells_right(demo_augmenter, demo_samples, p, least, most):
     train, test = demo_samples
-    model, hook = small_classifier(5), FillingHook(demo_augmenter, p=p)
+    model, hook = shape_classifier(), FillingHook(demo_augmenter, p=p)
     optimiser, schedule = optimiser_and_schedule(model)
     for rows in torch.randint(len(train), (STEPS, 32)):
         images, labels = hook.fill(default_collate([train[row][:2] for row in rows]))
@@ -166,7 +174,7 @@ def test_lightning(demo_augmenter, demo_samples):
     class Module(FillingMixin, lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.model, self.filling = small_classifier(5), FillingHook(demo_augmenter, consistency=1)
+            self.model, self.filling = shape_classifier(), FillingHook(demo_augmenter, consistency=1)
 
         def forward(self, images):
             return self.model(images)

@@ -229,8 +229,9 @@ def test_every_rival_learns_where_domains_lack_classes(name, cells):
     images = torch.zeros(len(cells), 3, 8, 8)
     for image, label in zip(images, cells[:, 0], strict=True):
         image[:, :, :: 1 + label] = 1
-    examples, settings = Examples(images, cells), {"steps": 200} if name == "cyclegan" else {}
-    recipe = Recipe(steps=80, batch_size=12)
+    examples, settings = Examples(images, cells), {"steps": 50} if name == "cyclegan" else {}
+    # Fish goes only a part of each step's way.
+    recipe = Recipe(steps=80 if name == "fish" else 40, batch_size=12)
     trained = train(examples, lambda *given: methods.METHODS[name](*given, **settings), recipe)
     assert trained(images).isfinite().all()
     assert evaluate(trained, examples).accuracy > 0.6

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader
 
 from edt_augment import FilledDataset, albumentations, read_data, torchvision
+from tests.commands.running import fork_server
 from tests.data.swatches import recolouring, write_swatches
 from tests.transforms.pictures import Repeated, handmade, noise, planes
 
@@ -22,11 +23,11 @@ def both():
     return ConcatDataset([Repeated(torchvision.RandomFactorAction(augmenter)), Repeated(pipeline)])
 
 
-def two_epochs(method, seed=0, persistent=False):
+def two_epochs(method, seed=0, persistent=False, workers=2):
     """Each worker's batch, from each transform, in each epoch."""
     torch.manual_seed(seed)
     loader = DataLoader(
-        both(), 16, num_workers=2, multiprocessing_context=method, persistent_workers=persistent
+        both(), 16, num_workers=workers, multiprocessing_context=method, persistent_workers=persistent
     )
     batches = [batch for _ in range(2) for batch in loader]
     return [batch["image"].numpy().tobytes() for batch in batches]
@@ -45,10 +46,13 @@ def test_workers_and_epochs_differ_and_a_seed_repeats_the_run(persistent):
 
 
 @needs_fork
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_fresh_processes_give_the_same_bytes(method):
-    multiprocessing.set_forkserver_preload(["edt_augment.torchvision", "edt_augment.albumentations"])
-    assert two_epochs(method, persistent=True) == two_epochs("fork", persistent=True)
+@pytest.mark.parametrize(("method", "workers"), [("spawn", 1), ("forkserver", 2)])
+def test_fresh_processes_give_the_same_bytes(method, workers):
+    context, options = (
+        fork_server() if method == "forkserver" else method,
+        {"persistent": True, "workers": workers},
+    )
+    assert two_epochs(context, **options) == two_epochs("fork", **options)
 
 
 def test_copies_match_the_original_before_and_after_a_call():
