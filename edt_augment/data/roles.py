@@ -66,8 +66,14 @@ def is_named_as_measurement(name: str) -> bool:
     return bool(_MEASUREMENT_NAMES.search(_spaced(name)) or words & _QUANTITIES) and not words & _CLASS_WORDS
 
 
+def subject_of(name: str) -> str | None:
+    """What a column tells apart, if it is named for a subject: "patient" for `PatientID`."""
+    found = _SUBJECT_NAMES.fullmatch(_spaced(name))
+    return found and found[1]
+
+
 def is_named_as_subject(name: str) -> bool:
-    return bool(_SUBJECT_NAMES.fullmatch(_spaced(name)))
+    return subject_of(name) is not None
 
 
 def is_named_as_domain(name: str) -> bool:

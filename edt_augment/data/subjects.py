@@ -12,11 +12,12 @@ from edt_augment.data.columns import Column, as_columns, encode
 def shared_subjects(first: Any, second: Any, exempt: Collection[str]) -> Iterator[tuple[str, Column, Column]]:
     """Each such column's name, and its rows in the two tables. A subject has one code in both."""
     first, second = as_columns(first), as_columns(second)
-    titles, passed = {tuple(roles.name_words(name)): name for name in second}, set(map(name_key, exempt))
-    for name in first:
-        title = titles.get(tuple(roles.name_words(name)))
-        if title is None or name_key(name) in passed or not roles.is_named_as_subject(name):
+    for name in filter(roles.is_named_as_subject, first):
+        alike = [other for other in second if roles.subject_of(other) == roles.subject_of(name)]
+        if not alike or name_key(name) in map(name_key, exempt):
             continue
+        # Where there is a `patient_id` and a `patient_name`, each goes with its own.
+        title = max(alike, key=lambda other: roles.name_words(other) == roles.name_words(name))
         ours, theirs = encode(first[name]), encode(second[title])
         if ours is None or theirs is None:
             continue

@@ -131,9 +131,10 @@ def test_model_labelled_rows_are_not_scored_and_make_no_cell_seen():
     ]
 
 
-def test_a_patient_in_both_tables_is_refused():
+@pytest.mark.parametrize("title", ["PatientID", "patient"])
+def test_a_patient_in_both_tables_is_refused(title):
     columns = {"y": ROWS % 3, "site": SITES, "patient_id": ROWS // 2}
-    test = {"y": ROWS % 3, "site": SITES, "PatientID": [f"{row + 71}" for row in ROWS]}
+    test = {"y": ROWS % 3, "site": SITES, title: [f"{row + 71}" for row in ROWS]}
     with pytest.raises(EdtError, match=r"1 of the 144 test images show a 'patient_id' .* such as 71"):
         compare(columns, test=(255 - IMAGES, test))
 
