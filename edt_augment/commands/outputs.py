@@ -45,26 +45,26 @@ def require_new(path: Path) -> None:
 
 def holds_input(files: Sequence[Path], inputs: Inputs) -> bool:
     """Whether one of `files` is read as an input, under whichever name and through whichever links."""
-    from edt_augment.data.folders import manifests_in
-
     known = set(_identities(files))
-    for item in inputs if known else ():
-        read: Iterable[Path | None] = ()
-        if isinstance(item, Path):
-            # A folder of images has no manifest.
-            with suppress(EdtError):
-                read = manifests_in(item)
-        elif item is not None:
-            read = [item.side_table, *getattr(item.annotations, "inputs", ())]
-            # Looking up every image is slow, and only an image can be one of them.
-            if any(map(_is_image, files)):
-                masks = getattr(item.annotations, "files", ())
-                read = chain(
-                    read, map(item.path, range(len(item))), (Path(masks[i]) for i in range(len(masks)))
-                )
-        if not known.isdisjoint(_identities(read)):
-            return True
-    return False
+    # Looking up every image is slow, and only an image can be one of them.
+    with_images = bool(known) and any(map(_is_image, files))
+    read = (_files_of(item, with_images) for item in inputs if known and item is not None)
+    return not known.isdisjoint(_identities(chain.from_iterable(read)))
+
+
+def _files_of(item: "Path | ImageSource", with_images: bool) -> Iterator[Path | None]:
+    from edt_augment.data.annotations.masks import MaskFolder
+    from edt_augment.data.folders import listed_manifests
+
+    if isinstance(item, Path):
+        yield from listed_manifests(item) if item.is_dir() else [item]
+        return
+    yield item.side_table
+    yield from item.annotations.inputs if item.annotations else ()
+    if with_images:
+        yield from map(item.path, range(len(item)))
+        if isinstance(masks := item.annotations, MaskFolder):
+            yield from (Path(masks.files[row]) for row in range(len(masks.files)))
 
 
 def _identities(paths: Iterable[Path | None]) -> Iterator[tuple[int, int]]:
@@ -75,10 +75,10 @@ def _identities(paths: Iterable[Path | None]) -> Iterator[tuple[int, int]]:
 
 
 def _is_image(path: Path) -> bool:
-    from edt_augment.data import open_images
+    from edt_augment.data.files import check_file
 
     try:
-        open_images([path]).check()
+        check_file(path)
     except EdtError:
         return False
     return True

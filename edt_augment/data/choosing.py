@@ -25,6 +25,9 @@ _MOST_STUDIES = 3
 class TrainingPart:
     """A table's rows for training, and its columns within those.
 
+    Args:
+        named_only: look at no other column, not even at one that splits the data.
+
     Attributes:
         rows: their positions in the table.
         columns: the named columns, and the others that could be factors.
@@ -33,10 +36,12 @@ class TrainingPart:
         split_notes: those of them that tell of rows left out.
     """
 
-    def __init__(self, readings: Readings, named: Collection[str], split: SplitSpec) -> None:
+    def __init__(
+        self, readings: Readings, named: Collection[str], split: SplitSpec, named_only: bool = False
+    ) -> None:
         raw, self.notes = readings.columns, list(readings.notes)
         self.dropped: dict[str, Column] = {}
-        others = [name for name in raw if name not in named and not roles.is_model_mark(name)]
+        others = [name for name in raw if not (named_only or name in named or roles.is_model_mark(name))]
         spare = {name: column for name in others if (column := self._read(name, raw[name])) is not None}
         self.rows, splits = training_rows(raw, spare, split)
         self._hidden = unlabelled_rows([spare[name] for name in splits if name in spare], self.rows)

@@ -70,10 +70,6 @@ class Links:
         return np.where(is_main, mainland, island), groups, mainland
 
 
-def find_islands(table: Table) -> dict[str, np.ndarray]:
-    return Links(table).islands
-
-
 def _cells(table: Table) -> np.ndarray:
     return table.grid.seen if table.pair_ids is None else np.column_stack([table.codes, table.pair_ids])
 

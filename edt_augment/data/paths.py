@@ -69,6 +69,7 @@ def _names_in(folder: Path) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=256)
 def _listed(folder: Path, changed: int) -> dict[str, list[str]]:
+    """`changed` is a time, which outdates the cache."""
     names: dict[str, list[str]] = {}
     for path in folder.iterdir():
         names.setdefault(name_key(path.name), []).append(path.name)

@@ -93,8 +93,7 @@ class Filler:
             old, new = codes[ours], cell[ours]
             action.noise[theirs] = random.random()
             if factor.scale:
-                number = self.table.numbers[factor.name][self.table.rows[source]]
-                old = factor.scale.code(factor.value(old) if np.isnan(number) else float(number))  # type: ignore[arg-type]
+                old = factor.scale.code(float(self._number(source, ours)))
                 new = old if stays else random.choice(factor.scale.ticks(new, new + 1))
             action.source[theirs], action.target[theirs] = old, new
         return action
@@ -103,14 +102,19 @@ class Filler:
         """The factors of the image that `action` makes: the cell's values, but numbers in place of bins."""
         values = {}
         for axis, (factor, code) in enumerate(zip(self.table.factors, cell, strict=True)):
-            values[factor.name] = factor.value(code)
-            if factor.scale and code != self.table.codes[source, axis]:
+            if not factor.scale:
+                values[factor.name] = factor.values[code]
+            elif code == self.table.codes[source, axis]:
+                values[factor.name] = self._number(source, axis)
+            else:
                 values[factor.name] = factor.value(action.target[self._axes[axis]])
-            elif factor.scale and not np.isnan(
-                own := self.table.numbers[factor.name][self.table.rows[source]]
-            ):
-                values[factor.name] = float(own)
         return values
+
+    def _number(self, source: int, axis: int) -> Value:
+        """A source's own number or, if only its bin was read from the image, that bin's centre."""
+        factor = self.table.factors[axis]
+        number = float(self.table.numbers[factor.name][self.table.rows[source]])
+        return factor.value(int(self.table.codes[source, axis])) if np.isnan(number) else number
 
     @property
     def may_move(self) -> bool:

@@ -60,13 +60,12 @@ class Labeller:
             if factor.name in table.tags:
                 hot = np.zeros(len(factor), np.float32)
                 hot[filler.tags_of(source)] = 1
-                labels.append(
-                    torch.from_numpy(np.delete(hot, factor.code(NO_TAG)) if NO_TAG in factor else hot)
-                )
+                hot = np.delete(hot, factor.code(NO_TAG)) if NO_TAG in factor else hot
+                labels.append(torch.from_numpy(hot))
+            elif factor.scale:
+                labels.append(filler.values(source, cell, action)[factor.name])
             else:
-                labels.append(
-                    filler.values(source, cell, action)[factor.name] if factor.scale else numbers[cell[axis]]
-                )
+                labels.append(numbers[cell[axis]])
         return labels[0] if len(labels) == 1 else tuple(labels)
 
     def _require_every_target(self, filler: Filler) -> None:

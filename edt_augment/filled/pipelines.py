@@ -16,11 +16,9 @@ Pipeline = Callable[..., Any]
 
 
 def transformed(pipeline: Pipeline, image: Any) -> Any:
-    return (
-        pipeline(image=_as_array(image))["image"]
-        if _comes_from(pipeline, "albumentations")
-        else pipeline(image)
-    )
+    if _comes_from(pipeline, "albumentations"):
+        return pipeline(image=_as_array(image))["image"]
+    return pipeline(image)
 
 
 def transformed_with(pipeline: Pipeline, image: Any, target: Target) -> tuple[Any, Any]:
@@ -34,10 +32,8 @@ def transformed_with(pipeline: Pipeline, image: Any, target: Target) -> tuple[An
         )
     if not isinstance(target, dict):
         return pipeline(image, target)
-    followed = (
-        {"labels": _Labels.of(target["labels"])} if getattr(target.get("labels"), "ndim", 0) == 1 else {}
-    )
-    image, result = pipeline(image, target | followed)
+    has_labels = getattr(target.get("labels"), "ndim", 0) == 1
+    image, result = pipeline(image, target | ({"labels": _Labels.of(target["labels"])} if has_labels else {}))
     if isinstance(labels := result.get("labels"), _Labels):
         result["labels"] = labels.as_subclass(Tensor)
         if len(labels) < (count := len(target["labels"])):

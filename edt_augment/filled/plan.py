@@ -40,7 +40,7 @@ class FillPlan:
         source_rows: that source's position among the images.
         real_rows: the positions of the real images that are for training.
         copies: whether the real images are written too.
-        origins: that row for each *job*: the generated images, and then the copies.
+        origins: as `sources`, for each *job*: the generated images, and then the copies.
     """
 
     def __init__(
@@ -71,11 +71,11 @@ class FillPlan:
         # For each generated image: its cell's place in `cells`, its number there, and its source.
         self._places, self._visits, self.sources = np.array(list(self._choose()), np.int64).reshape(-1, 3).T
         self.source_rows = table.rows[self.sources]
-        # A set of annotations is written whole, with any image whose domain is not known.
-        unread = (
-            np.setdiff1d(table.incomplete.rows, table.unlabelled.rows) if source.annotations else table.rows
-        )
-        self.real_rows = np.union1d(table.rows, unread).astype(np.int64)
+        self.real_rows = table.rows
+        if source.annotations:
+            # A set of annotations is written whole, with any image whose domain is not known.
+            unread = np.setdiff1d(table.incomplete.rows, table.unlabelled.rows)
+            self.real_rows = np.union1d(table.rows, unread)
         self.suffix = f".{file_format}" if filler.augmenter.channels in (1, 3) else ".tif"
         # Images that are stored inside their manifest need files too.
         self.copies = source.path(0) is None
@@ -133,15 +133,15 @@ class FillPlan:
         digest = hashlib.sha256(ascii(settings).encode() + table.codes.tobytes() + table.rows.tobytes())
         digest.update(b"".join(map(np.ndarray.tobytes, [self.sources, *table.numbers.values()])))
         digest.update(checksum({}, self.filler.augmenter.state_dict()).encode())
-        digest.update(
-            b"".join(self.source.map(self._content_hash, table.rows[np.unique(self.origins)].tolist()))
-        )
+        rows = table.rows[np.unique(self.origins)].tolist()
+        digest.update(b"".join(self.source.map(self._content_hash, rows)))
         return digest.hexdigest()[:12]
 
     def _content_hash(self, row: int) -> bytes:
         path = self.source.path(row)
         content = self.source.items[row] if path is None else path.read_bytes()
-        # A file that Pillow cannot open is checked later, when it is decoded.
+        # Its header is at hand, so an image that is too wide stops the fill before anything is written.
+        # One that Pillow cannot open is checked when it is decoded.
         with suppress(OSError), Image.open(io.BytesIO(content)) as image:
             self.require_storable(row, image.size)
         digest = hashlib.sha256(content)

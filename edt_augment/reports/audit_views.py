@@ -152,17 +152,15 @@ class AuditView(View):
         terminal.notes(self.notes)
         for cells in count_maps(audit):
             terminal.map(cells)
-        if audit.counted != "image":
-            say(f"Counts are of {audit.counted}s.", "dim")
-        if len(audit.table.factors) > 2:
-            say("Counts are summed over the other factors.", "dim")
-        if audit.missing:
-            say(LEGEND, "dim")
-        say()
-        for line in describe_unlabelled(audit):
+        captions = {
+            f"Counts are of {audit.counted}s.": audit.counted != "image",
+            "Counts are summed over the other factors.": len(audit.table.factors) > 2,
+            LEGEND: audit.missing,
+        }
+        for caption in filter(captions.get, captions):
+            say(caption, "dim")
+        for line in ["", *describe_unlabelled(audit), *map(describe_tie, audit.ties[:MOST_MAPS])]:
             say(line)
-        for tie in audit.ties[:MOST_MAPS]:
-            say(describe_tie(tie))
         say(verdict(audit), "bold")
         if words := advice(audit):
             say(words)

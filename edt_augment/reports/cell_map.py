@@ -57,9 +57,7 @@ class CellMap:
         return CellMap(self.down, self.across, [row[:columns] for row in self.tiles[:rows]])
 
 
-def cell_map(
-    down: Factor, across: Factor, tile: Callable[[int, int], Tile], most: int = MOST_VALUES
-) -> CellMap:
-    """Call `tile(row code, column code)` for the first `most` values of each factor."""
-    rows, columns = (range(min(len(factor), most)) for factor in (down, across))
+def cell_map(down: Factor, across: Factor, tile: Callable[[int, int], Tile]) -> CellMap:
+    """Call `tile(row code, column code)` for the first values of each factor."""
+    rows, columns = (range(min(len(factor), MOST_VALUES)) for factor in (down, across))
     return CellMap(down, across, [[tile(row, column) for column in columns] for row in rows])

@@ -14,8 +14,8 @@ from edt_augment.algebra import Factor, Value
 from edt_augment.augmenter import Augmenter
 from edt_augment.data import ImageSource, Table
 from edt_augment.data.sample import load_small, small_shape
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.evidence import Evidence
-from edt_augment.fitting.judge import in_batches
 from edt_augment.reports.cell_map import CellMap, Tile, cell_map
 
 _SIDE = 112

@@ -16,8 +16,7 @@ from torchvision.transforms import v2
 import edt_augment as edt
 from edt_augment._support.progress import silent
 from edt_augment.albumentations import RandomFactorAction
-from edt_augment.data.images import open_images
-from edt_augment.data.table import build_table
+from edt_augment.data import build_table, open_images
 from edt_augment.fitting.appearance import fit_appearance
 from edt_augment.fitting.colour.forms import Forms
 from edt_augment.fitting.readers import train_readers
