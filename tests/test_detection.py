@@ -346,3 +346,15 @@ def test_an_empty_domain_is_read_from_its_image_and_marked(demo_folder, tmp_path
     run_json(fill.main, capsys, tmp_path / "gap.csv", demo_folder / "colour.edt", *options)
     columns = edt.read_data(tmp_path / "filled")[1]
     assert columns["colour"][0] == colour_name and columns["model_labelled"][:2].to_list() == ["colour", None]
+
+
+@pytest.mark.parametrize("kind", ["coco", "boxes"])
+def test_a_filled_set_keeps_the_patients_of_its_table(kind, tmp_path, capsys):
+    (tmp_path / "set").mkdir()
+    rows = (f"{scene.name}.png,{scene.camera},p{place // 2}\n" for place, scene in enumerate(SCENES))
+    (side := tmp_path / "side.csv").write_text("file,camera,patient\n" + "".join(rows))
+    fill_into(tmp_path / "filled", WRITERS[kind](tmp_path / "set"), "colour", capsys, "--table", side)
+    columns = edt.read_data(tmp_path / "filled")[1]
+    made = [pair for pair in zip(columns["source_image"], columns["patient"], strict=True) if pair[0]]
+    assert made and all(patient == f"p{int(source[-5]) // 2}" for source, patient in made)
+    assert run_json(audit.main, capsys, tmp_path / "filled")["learned"] == ["camera"]

@@ -11,7 +11,9 @@ _ENCODINGS = ["utf-8", "windows-1252"]
 
 
 def read_text(path: Path) -> str:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    if not (data := path.read_bytes()):
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text = decoded.unicode_markup or ""
     known = str(decoded.original_encoding).startswith(("utf", *_ENCODINGS))
     if text and (not known or decoded.contains_replacement_characters):
