@@ -42,15 +42,28 @@ class GroupOrbit(Orbit):
         height, width = images.shape[2:]
         if turned and (height < width if portrait else height > width):
             images = images.transpose(2, 3).flip(2)
-        numbers = torch.tensor(upright, device=images.device)
         if self.training:
-            chosen = torch.randint(len(upright), images.shape[:1], device=images.device)
-        else:
-            chosen = self._scores(images.detach(), numbers).argmax(1)
-        return self.take(images, numbers[chosen])
+            return self.take(images, _drawn(upright, images))
+        numbers = torch.tensor(upright, device=images.device)
+        return self.take(images, numbers[self._scores(images.detach(), numbers).argmax(1)])
 
     def extra_repr(self) -> str:
         return f"{self.group}, size={self.size}"
+
+
+def _drawn(numbers: list[int], images: Tensor) -> Tensor:
+    """One of `numbers` for each image, at random."""
+    chosen = torch.randint(len(numbers), images.shape[:1], device=images.device)
+    return torch.tensor(numbers, device=images.device)[chosen]
+
+
+def random_views(orbit: Orbit, images: Tensor) -> list[Tensor]:
+    """A random view of each image, in each of the shapes that its views have."""
+    drawn = [_drawn(numbers, images) for numbers in orbit.by_shape(images)]
+    if isinstance(orbit, GroupOrbit):
+        return [orbit.take(images, numbers, bool(turned)) for turned, numbers in enumerate(drawn)]
+    (views,) = orbit(images)
+    return [views[torch.arange(images.shape[0], device=images.device), drawn[0]]]
 
 
 def _template(length: int, slope: float, seed: int, device: torch.device) -> Tensor:

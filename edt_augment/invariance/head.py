@@ -1,6 +1,7 @@
 """Making a user's model invariant."""
 
 from copy import deepcopy
+from typing import Any
 
 from torch import nn
 
@@ -36,6 +37,7 @@ class GInvariantHead(OrbitPool):
         mean: Statistic = None,
         std: Statistic = None,
         chunk_size: int | None = None,
+        train_on_one_view: bool = False,
     ) -> SwappedModel:
         """A copy of `model` that is invariant to `group` in eval mode. `model` itself is left as it is.
 
@@ -50,15 +52,16 @@ class GInvariantHead(OrbitPool):
                 as the model's timm data config says; images plainly unlike that are refused.
                 For images in [0, 1], pass `mean=0, std=1`.
             chunk_size: the most views to send through the backbone at once.
+            train_on_one_view: in training mode, show `mean` one random view of each image, as `canonical`
+                always is. A step then costs one pass, which is the better use of training time.
         """
         check_swappable(model)
         if isinstance(inner := unwrapped(model), InvariantModel):
             raise EdtError("This model is already swapped. Swap its .backbone, joining the groups with '+'.")
         if isinstance(inner, SwappedModel):
             # The other head stays outermost, where it sees features that are already invariant.
-            swapped = inner.around(
-                cls.swap(inner.backbone, group, pool, mean=mean, std=std, chunk_size=chunk_size)
-            )
+            options: dict[str, Any] = {"chunk_size": chunk_size, "train_on_one_view": train_on_one_view}
+            swapped = inner.around(cls.swap(inner.backbone, group, pool, mean=mean, std=std, **options))
             if num_classes is not None and num_classes != class_count(swapped):
                 swapped.reset_classifier(num_classes)
             return swapped
@@ -66,5 +69,5 @@ class GInvariantHead(OrbitPool):
         backbone = deepcopy(model)
         if num_classes is not None and num_classes != class_count(backbone):
             reset_classifier(backbone, num_classes)
-        head = cls(feature_width(backbone), class_count(backbone), deepcopy(orbit), pool)
+        head = cls(feature_width(backbone), class_count(backbone), deepcopy(orbit), pool, train_on_one_view)
         return InvariantModel(backbone, head, Normalisation.of(model, mean, std), chunk_size)

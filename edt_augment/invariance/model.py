@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from edt_augment._support.errors import EdtError
 from edt_augment.invariance.group_orbits import rebuild_orbit
 from edt_augment.invariance.inputs import Batch, Inputs, to_undo
-from edt_augment.invariance.pooling import OrbitOutputs, OrbitPool, Pool
+from edt_augment.invariance.pooling import OrbitOutputs, OrbitPool
 from edt_augment.swapping import Normalisation, SwappedModel
-from edt_augment.swapping.backbone import class_count, feature_width, is_traced, takes_portrait
+from edt_augment.swapping.backbone import class_count, feature_width, is_traced
 
 # A CPU runs passes of this many pixels faster than larger ones, which overflow its cache.
 CPU_PIXELS = 1 << 18
@@ -51,13 +51,14 @@ class InvariantModel(SwappedModel):
             "pool": self.head.pool,
             "normalisation": astuple(self.normalisation),
             "chunk_size": self.chunk_size,
+            "train_on_one_view": self.head.train_on_one_view,
         }
 
     @classmethod
     def rebuild(
-        cls, backbone: nn.Module, orbit: dict, pool: Pool, normalisation: list, chunk_size: int | None
+        cls, backbone: nn.Module, orbit: dict, normalisation: list, chunk_size: int | None, **pooling: Any
     ) -> Self:
-        head = OrbitPool(feature_width(backbone), class_count(backbone), rebuild_orbit(**orbit), pool)
+        head = OrbitPool(feature_width(backbone), class_count(backbone), rebuild_orbit(**orbit), **pooling)
         mean, std, assumed = normalisation
         return cls(backbone, head, Normalisation(tuple(mean), tuple(std), assumed), chunk_size)
 
@@ -74,15 +75,16 @@ class InvariantModel(SwappedModel):
             passes = [[outputs(rows) for rows in _split(part, limit)] for part in views(batch)]
             return self._pool([_joined(parts, 0) for parts in passes])
 
+        per_image = self.head.view_count()
         # Chunks would save no memory if their activations were kept, or all recomputed together.
         if not (self.chunk_size and torch.is_grad_enabled()):
             run = partial(pooled, outputs)
-        elif limit < self.head.views:
+        elif limit < per_image:
             run = partial(pooled, partial(checkpoint, outputs, use_reentrant=False))
         else:
             run = partial(checkpoint, pooled, outputs, use_reentrant=False)
         # Whole orbits stay together where they fit, so that no pose gets batch statistics of its own.
-        count = max(-(-len(x) // max(limit // self.head.views, 1)), 1)
+        count = max(-(-len(x) // max(limit // per_image, 1)), 1)
         chunks = zip(*(rows.tensor_split(count) for rows in inputs.batch), strict=True)
         return torch.cat([run(chunk) for chunk in chunks])
 
@@ -97,15 +99,10 @@ class InvariantModel(SwappedModel):
         return not self.training and images.device.type == "cpu" and not is_traced()
 
     def _views(self, normalisation: Normalisation, batch: Batch) -> list[Batch]:
-        """What the backbone is shown: B * views rows, image by image, in one batch for each shape."""
-        orbit, (images, *others) = self.head.orbit, batch
-        plain = normalisation.undo(images)
-        if self.head.pool == "canonical":
-            square = images.shape[2] == images.shape[3]
-            parts = [orbit.single(plain) if square else orbit.single(plain, takes_portrait(self.backbone))]
-        else:
-            parts = [part.flatten(0, 1) for part in orbit(plain)]
-        others = [rows.repeat_interleave(self.head.views // len(parts), 0) for rows in others]
+        """The head's views, normalised again, each with its image's row of the other inputs."""
+        images, *others = batch
+        parts = self.head.views(normalisation.undo(images), self.backbone)
+        others = [rows.repeat_interleave(self.head.view_count(len(parts)), 0) for rows in others]
         return [[normalisation.apply(self._laid_out(part)), *others] for part in parts]
 
     def _laid_out(self, views: Tensor) -> Tensor:
@@ -129,7 +126,7 @@ class InvariantModel(SwappedModel):
         return OrbitOutputs(values, weigh_by)
 
     def _pool(self, parts: list[OrbitOutputs]) -> Tensor:
-        views = self.head.views // len(parts)
+        views = self.head.view_count(len(parts))
         by_image = [
             OrbitOutputs(
                 values.unflatten(0, (-1, views)),
@@ -157,7 +154,7 @@ class InvariantModel(SwappedModel):
         super().reset_classifier(num_classes, global_pool)
         head, width = self.head, feature_width(self.backbone)
         if width != head.in_features:
-            self.attach(type(head)(width, num_classes, head.orbit, head.pool))
+            self.attach(type(head)(width, num_classes, head.orbit, head.pool, head.train_on_one_view))
         self.head.num_classes = num_classes
 
 

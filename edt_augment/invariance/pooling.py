@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError, unknown
 from edt_augment.invariance.group import Group
-from edt_augment.invariance.group_orbits import as_orbit
+from edt_augment.invariance.group_orbits import as_orbit, random_views
 from edt_augment.model.orbit import Orbit
+from edt_augment.swapping.backbone import takes_portrait
 
 Pool = Literal["mean", "attention", "canonical"]
 POOLS: tuple[Pool, ...] = get_args(Pool)
@@ -22,7 +23,7 @@ class OrbitOutputs(NamedTuple):
 
 
 class OrbitPool(nn.Module):
-    """An orbit, and the way to pool over it."""
+    """An orbit, which of its views to use, and the way to pool over them."""
 
     def __init__(
         self,
@@ -30,14 +31,21 @@ class OrbitPool(nn.Module):
         num_classes: int | None = None,
         group: Group | Orbit | str = "rot90+hflip",
         pool: Pool = "mean",
+        train_on_one_view: bool = False,
     ) -> None:
         super().__init__()
         if pool not in POOLS:
             raise unknown("pool", pool, POOLS)
         self.in_features, self.num_classes, self.pool = in_features, num_classes, pool
         self.orbit = as_orbit(group)
+        self.train_on_one_view = train_on_one_view
         self.attention = None
         if pool == "attention":
+            if train_on_one_view:
+                raise EdtError(
+                    "pool='attention' learns to weigh views against each other, so it cannot "
+                    "train_on_one_view. Use pool='mean'."
+                )
             if in_features is None:
                 raise EdtError(
                     "pool='attention' reads the pre-logits of a timm model given to GInvariantHead.swap, "
@@ -46,10 +54,22 @@ class OrbitPool(nn.Module):
             # Zero weights make it the mean until it is trained, which keeps a pretrained model's predictions.
             self.attention = nn.Parameter(torch.zeros(1, in_features))
 
+    def view_count(self, shapes: int = 1) -> int:
+        """How many views of each image the backbone sees in each shape, when they have that many `shapes`."""
+        return 1 if self.pool == "canonical" or self._draws else self.orbit.size // shapes
+
     @property
-    def views(self) -> int:
-        """How many views of each image go through the backbone."""
-        return 1 if self.pool == "canonical" else self.orbit.size
+    def _draws(self) -> bool:
+        return self.training and self.train_on_one_view
+
+    def views(self, images: Tensor, backbone: nn.Module) -> list[Tensor]:
+        """What `backbone` is shown: B * `view_count` rows, image by image, in one batch for each shape."""
+        if self.pool == "canonical":
+            oblong = images.shape[2] != images.shape[3]
+            return [self.orbit.single(images, takes_portrait(backbone) if oblong else False)]
+        if self._draws:
+            return random_views(self.orbit, images)
+        return [part.flatten(0, 1) for part in self.orbit(images)]
 
     def forward(self, outputs: OrbitOutputs, *_: object, **__: object) -> Tensor:
         # timm passes its own heads more arguments, which must not keep a user from this message.
