@@ -54,33 +54,37 @@ def _joined(names: tuple[str, ...]) -> str:
     return "+".join(names) or "nothing"
 
 
+def require_better_than_guessing(right: np.ndarray, labels: np.ndarray) -> None:
+    """Raises `EdtError` if a model with these (N,) flags of right answers has learned nothing."""
+    guess = np.bincount(labels).max() / len(labels)
+    if right.mean() <= guess + 2 * np.sqrt(guess * (1 - guess) / len(labels)):
+        raise EdtError(
+            f"The best validation accuracy, {right.mean():.1%}, is not clearly above always guessing the "
+            f"commonest class ({guess:.1%}), so it says nothing about invariance. Raise steps, change lr, or "
+            "validate on more data with the classes in balance."
+        )
+
+
+def verdict_on(right: np.ndarray, best: np.ndarray, labels: np.ndarray, tolerance: float) -> str:
+    """The word "allowed", or why not, from (N,) flags of a model's right answers and the best model's."""
+    if right.mean() < best.mean() - tolerance:
+        return f"costs {100 * (best.mean() - right.mean()):.1f} points"
+    lost, gained = np.bincount(labels, best & ~right), np.bincount(labels, right & ~best)
+    # An invariance that confuses two of many classes barely lowers the accuracy, so each class is
+    # checked too. The square root allows for chance.
+    limit = np.maximum(0.35 * np.bincount(labels), 3 * np.sqrt(lost + gained))
+    ruined = np.flatnonzero(lost - gained > limit)
+    return f"loses class {ruined[0]}" if len(ruined) else "allowed"
+
+
 def judge(
     options: Mapping[tuple[str, ...], Group], correct: np.ndarray, labels: np.ndarray, tolerance: float
 ) -> list[Row]:
     """A row per option, from (options, N) flags of right answers. Exactly one row is "chosen"."""
     accuracy = correct.mean(1)
-    best = int(accuracy.argmax())
-    counts = np.bincount(labels)
-    guess = counts.max() / len(labels)
-    if accuracy[best] <= guess + 2 * np.sqrt(guess * (1 - guess) / len(labels)):
-        raise EdtError(
-            f"The best validation accuracy, {accuracy[best]:.1%}, is not clearly above always guessing the "
-            f"commonest class ({guess:.1%}), so it says nothing about invariance. Raise steps, change lr, or "
-            "validate on more images with the classes in balance."
-        )
-    verdicts = []
-    for right, score in zip(correct, accuracy, strict=True):
-        lost, gained = (
-            np.bincount(labels, correct[best] & ~right),
-            np.bincount(labels, right & ~correct[best]),
-        )
-        # An invariance that confuses two of many classes barely lowers the accuracy, so each class is
-        # checked too. The square root allows for chance.
-        ruined = np.flatnonzero(lost - gained > np.maximum(0.35 * counts, 3 * np.sqrt(lost + gained)))
-        if score < accuracy[best] - tolerance:
-            verdicts.append(f"costs {100 * (accuracy[best] - score):.1f} points")
-        else:
-            verdicts.append(f"loses class {ruined[0]}" if len(ruined) else "allowed")
+    best = correct[accuracy.argmax()]
+    require_better_than_guessing(best, labels)
+    verdicts = [verdict_on(right, best, labels, tolerance) for right in correct]
     orders = [group.order for group in options.values()]
     allowed = [position for position, verdict in enumerate(verdicts) if verdict == "allowed"]
     verdicts[max(allowed, key=lambda position: (orders[position], accuracy[position]))] = "chosen"
