@@ -97,7 +97,7 @@ def audit(
         if model is not None:
             view = auditor.audit_model(model, checkpoint, augmenter, feeding)
         else:
-            given = {"label": label, "factor": factor, "split": split, "pair_by": pair_by}
+            given: dict[str, Any] = {"label": label, "factor": factor, "split": split, "pair_by": pair_by}
             given |= reading | {"encoder": encoder, "discover": bool(found and found.looks)}
             view = auditor.audit_data(partial(_fit_command, data, given))
         _present(view, out, json, save_looks if found and found.added else None)

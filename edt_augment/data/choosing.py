@@ -49,12 +49,14 @@ class TrainingPart:
         if (made := generated_rows(raw)) is not None and not made[self.rows].all():
             self._real = self._real[~made[self.rows]]
         self.split_notes = [split_note(name, count) for name, count in splits.items() if count]
-        self.notes += [split_note(name, count) for name, count in splits.items()]
+        # A domain or a label may choose the rows too, and stays.
+        marks = [name for name in splits if name in spare and may_split(name, spare[name])]
+        self.notes += [split_note(name, count) for name, count in splits.items() if count or name in marks]
         self.columns: dict[str, Column] = {}
         for name in raw:
             if name in named:
                 self.columns[name] = readings.column(name, self.rows)
-            elif name in spare and not (name in splits and may_split(name, spare[name])):
+            elif name in spare and name not in marks:
                 column = spare.pop(name).take(self.rows)
                 # Merging spellings is slow for many values, and needless for ids and captions.
                 why = len(column) > roles.MOST_GUESSED_VALUES and roles.never_a_factor(name, column)

@@ -106,6 +106,7 @@ def test_a_domain_may_choose_the_training_rows_or_be_called_train(audit):
     assert audit(columns, "--label", "y")["images"] == 100
     result = audit(columns, "--label", "y", "--split", "vehicle=bus,train")
     assert (result["images"], result["factors"]["vehicle"]["values"]) == (70, ["bus", "train"])
+    assert "left out" not in str(audit(columns, "--label", "y", "--split", "vehicle=bus,car,train")["notes"])
 
 
 def test_a_skipped_level_does_not_hide_the_test_folder(tmp_path, capsys):
