@@ -11,6 +11,7 @@ from edt_augment._support.progress import Progress
 from edt_augment.algebra import Factor
 from edt_augment.families.base import Cue, Family, Stage
 from edt_augment.families.detail import DetailFamily
+from edt_augment.fitting.batches import in_batches
 from edt_augment.fitting.chains import without_detail
 from edt_augment.fitting.descent import descend
 from edt_augment.fitting.detail import on_patches
@@ -166,10 +167,8 @@ def _set_margin(reader: Reader, axis: int, family: Family, held_out: Examples) -
         return
 
     def differences(rows: Tensor, others: Tensor) -> Tensor:
-        batches = zip(
-            held_out.images[rows].split(128), truth[rows].split(128), others.split(128), strict=True
-        )
-        return torch.cat([(family(x.float(), *move) - x).abs().mean((1, 2, 3)) for x, *move in batches])
+        images = held_out.images[rows]
+        return (in_batches(family, images, truth[rows], others) - images).abs().mean((1, 2, 3))
 
     rows, values = torch.randint(len(truth), (128,)), len(family.factor)
     usual = differences(rows, (truth[rows] + torch.randint(1, values, rows.shape)) % values).mean()

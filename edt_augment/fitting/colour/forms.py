@@ -48,10 +48,10 @@ class ColourFitter(Fitter[ColourFamily]):
 
     def refit(self, family: ColourFamily, evidence: Evidence) -> ColourFamily:
         forms = Forms(evidence)
-        matrix = forms.matrix()
         if family.curves:
+            forms.survey()
             return forms.curves(matrix=family.matrix, levelled=family.levelled)
-        return forms.table(matrix) if family.table else matrix
+        return forms.table(forms.matrix()) if family.table else forms.matrix()
 
 
 def _closest_first(
@@ -146,18 +146,24 @@ class Forms:
         moments = torch.stack([self._moments, square @ self._moments @ square.mT])
         return 0.1 * power(moments + 1e-3 * torch.eye(into.shape[-1]), -0.5)
 
+    def survey(self) -> Tensor:
+        """Matrices to start from. If even they leave cells far apart, every later fit matches coarsely."""
+        if not isinstance(self.objective, MatchedClouds):
+            return self._guesses
+        errors: dict[ColourFamily, float] = {}
+        # Means and covariances mislead where the cells show things in other shares.
+        for start in (self._guesses, self._chained(self.objective.matching_extremes())):
+            rough = self._matrix_from(start, ROUNDS[:1])
+            errors[rough] = self.error(rough)
+            if errors[rough] <= NOTICEABLE * self.objective.noise:
+                break
+        best = self.first_close(errors)
+        if errors[best] > max(FAR_OFF, FAR_SHARE * self.error(unchanged)):
+            self.objective.coarsen()
+        return torch.stack([best.matrix_in, best.matrix_out]).detach()
+
     def matrix(self) -> ColourFamily:
-        start = self._guesses
-        if isinstance(self.objective, MatchedClouds):
-            # Means and covariances mislead where the cells show things in other shares.
-            starts = start, self._chained(self.objective.matching_extremes())
-            rough = (self._matrix_from(each, ROUNDS[:1]) for each in starts)
-            errors = {each: self.error(each) for each in rough}
-            best = self.first_close(errors)
-            if errors[best] > max(FAR_OFF, FAR_SHARE * self.error(unchanged)):
-                self.objective.coarsen()
-            start = torch.stack([best.matrix_in, best.matrix_out]).detach()
-        return self._matrix_from(start, ROUNDS[1:])
+        return self._matrix_from(self.survey(), ROUNDS[1:])
 
     def _matrix_from(self, start: Tensor, rounds: Sequence[int] = ROUNDS) -> ColourFamily:
         family, shapes = self._new(matrix=True), self._step_shapes(start[0])
