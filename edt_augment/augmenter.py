@@ -115,8 +115,8 @@ class Augmenter:
         """
         if target is None and like is None:
             raise EdtError("apply needs a target, as in {'lab': 'north'}, or another image as like=.")
-        target = target or {}
-        target_codes = self._codes({self.learned_axis(name): value for name, value in target.items()})
+        wanted = {self.learned_axis(name): value for name, value in (target or {}).items()}
+        target_codes = {axis: self.factors[axis].exact_code(it, target=True) for axis, it in wanted.items()}
         given = {self.grid.axis(name): value for name, value in (source or {}).items()}
         source_codes = {
             axis: UNKNOWN if value is None else self.factors[axis].exact_code(value)
@@ -152,9 +152,6 @@ class Augmenter:
         """Take new weights, such as those of joint training."""
         self.actions.load_state_dict(state, strict)
         self.applier = Applier(self.actions, self.channels, self.alpha)
-
-    def _codes(self, values: Mapping[int, Any]) -> dict[int, int]:
-        return {axis: self.factors[axis].exact_code(value, target=True) for axis, value in values.items()}
 
     def __repr__(self) -> str:
         return f"Augmenter({', '.join(f'{name}: {self.family(name).form}' for name in self.learned)})"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edt_augment._support.errors import EdtError, listing
+from edt_augment._support.errors import EdtError, EdtWarning, listing
 from edt_augment.algebra import Factor
 from edt_augment.applying import Draw, flat_batch
 from edt_augment.applying.channel_order import ChannelOrder, is_bgr, swap_red_and_blue
@@ -77,12 +77,15 @@ class Sampler:
         }
         self._domains = {axis for axis in self.axes if self._factors[axis].name not in augmenter.labels}
         self._fixed = {axis for axis, name in self._names.items() if _is_one_value(wanted[name])}
-        self.factors: list[str] | dict[str, Any] = list(self.names)
-        if isinstance(names, Mapping):
-            self.factors = {}
-            for axis, name in self._names.items():
-                values = _target_values(self._factors[axis], self._targets[axis])
-                self.factors[name] = values[0] if values and axis in self._fixed else values
+        self.factors = self._targets_as_json() if isinstance(names, Mapping) else list(self.names)
+
+    def _targets_as_json(self) -> dict[str, Any]:
+        targets: dict[str, Any] = {}
+        for axis, name in self._names.items():
+            factor, codes = self._factors[axis], self._targets[axis]
+            values = None if factor.scale and isinstance(codes, range) else list(map(factor.value, codes))
+            targets[name] = values[0] if values and axis in self._fixed else values
+        return targets
 
     def draw(self, image: Any, values: Mapping[str, Any] | None, uniform: Callable[[], float]) -> Draw:
         """One image's action, from up to two numbers in [0, 1) for each factor. `values` are its sources."""
@@ -98,7 +101,7 @@ class Sampler:
                 if axis not in self._fixed:
                     noise[axis] = uniform()
         if not target:
-            warnings.warn(_ONLY_LABELS, stacklevel=2)
+            warnings.warn(_ONLY_LABELS, EdtWarning, stacklevel=2)
         return Draw(target, known, noise)
 
     def read_sources(self, image: Any, draw: Draw) -> None:
@@ -129,7 +132,7 @@ class Sampler:
         count, device = images.shape[0] // frames, images.device
         axes = [axis for axis in self.axes if axis in known or axis in self._domains]
         if not axes:
-            warnings.warn(_ONLY_LABELS, stacklevel=2)
+            warnings.warn(_ONLY_LABELS, EdtWarning, stacklevel=2)
         self._watch.see_batch(images, frames)
         missing = [axis for axis in axes if axis not in known]
         source = {**known, **self.augmenter.applier.read_batch(self._swapped(images), missing, frames)}
@@ -206,6 +209,7 @@ class Sampler:
 
     def _codes(self, values: Mapping[str, Any]) -> dict[int, int]:
         """The codes in one image's `values`. An empty value counts as left out."""
+        # A dict is told far sooner than any Mapping.
         if not isinstance(values, (dict, Mapping)):
             raise TypeError(
                 f"factors must map each factor's name to its value, not be {type(values).__name__}."
@@ -265,8 +269,3 @@ def _target_codes(factor: Factor, wanted: Any) -> Sequence[int]:
     if not codes:
         raise EdtError(f"factors= gives {factor.name!r} no value. Choose from: {listing(factor.values)}.")
     return codes
-
-
-def _target_values(factor: Factor, codes: Sequence[int]) -> list[Any] | None:
-    """The inverse of `_target_codes`."""
-    return None if factor.scale and isinstance(codes, range) else [factor.value(code) for code in codes]

@@ -1,7 +1,7 @@
 """Applying one action to any kind of image, and reading one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from edt_augment._support.formats import FLOAT32, blank_like, blank_picture, from_array, to_array
+from edt_augment._support.formats import FLOAT32, blank_like, blank_picture, checked, from_array, to_array
 from edt_augment.applying.arrays import suits_loops
 from edt_augment.applying.batches import BatchApplier, flat_batch, suits_arrays
+from edt_augment.kernels.compiled.base import Step, run_steps
 from edt_augment.kernels.placement import Placement
 
 # Below this many pixels, a network is several times as fast on a batch as on single images.
@@ -20,6 +21,7 @@ SMALL_IMAGE = 96 * 96
 # Each is keyed by a factor's axis.
 Codes = Mapping[int, int]
 Noise = Mapping[int, float] | None
+StepsFor = Callable[..., list[Step] | None]
 
 
 class Draw(NamedTuple):
@@ -38,41 +40,59 @@ class Applier(BatchApplier):
 
         A factor without `noise` gets its typical image, and is left alone if it keeps its value.
         """
+        return self.edited(image, self._steps, self._in_torch, target, source, noise)
+
+    def edited(self, image: Any, steps_for: StepsFor, in_torch: Callable[..., Tensor], *edit: Any) -> Any:
+        """A new image of the same kind, made by whichever of two forms of one edit suits it.
+
+        Args:
+            steps_for: from an (H, W, C) array and `edit`, the steps for its colours; None to use torch.
+            in_torch: acts on (B, C, H, W) tensors and `edit`.
+        """
         if isinstance(image, Tensor):
             if type(image) is not Tensor:
-                return self.apply(image.as_subclass(Tensor), target, source, noise).as_subclass(type(image))
+                plain = image.as_subclass(Tensor)
+                return self.edited(plain, steps_for, in_torch, *edit).as_subclass(type(image))
             if image.ndim != 3 or not suits_arrays(image):
-                return self._apply_to_tensor(image, target, source, noise)
+                return in_torch(flat_batch(image), *edit).reshape(image.shape)
         elif isinstance(image, np.ndarray) and image.ndim > 3:
-            results = [self.apply(each, target, source, noise) for each in image]
+            results = [self.edited(each, steps_for, in_torch, *edit) for each in image]
             return np.stack(results) if results else image.copy()
         array = to_array(image)
-        if self.alpha and array.shape[2] == self.channels + 1 and self.arrays.warps.isdisjoint(target):
-            # Alpha stays as it is, so the colours can take the quick route. The reader needs both.
+        has_alpha = self.alpha and array.shape[2] == self.channels + 1
+        steps = steps_for(array, *edit) if self.is_plain(array[..., :-1] if has_alpha else array) else None
+        if steps is None:
+            return from_array(in_torch(_as_tensor(array), *edit)[0].movedim(0, 2).numpy(), image)
+        if not steps:
+            return image.clone() if isinstance(image, Tensor) else image.copy()
+        images = checked(array[..., :-1])[None] if has_alpha else array[None]
+        if images.strides[2] > images.itemsize * self.channels:
+            # Pillow's own memory, with its unused fourth channel.
+            picture, pixels = blank_picture(image)
+            if pixels is not None:
+                run_steps(steps, images, pixels[None])
+                return picture
+        run_steps(steps, images, out := blank_like(images, images.dtype))
+        return from_array(np.concatenate([out[0], array[..., -1:]], 2) if has_alpha else out[0], image)
+
+    def _steps(self, array: np.ndarray, target: Codes, source: Codes, noise: Noise) -> list[Step] | None:
+        arrays, changes = self.arrays, []
+        if array.shape[2] > self.channels:
+            # A warp moves alpha too, and a reader needs it.
+            if not arrays.warps.isdisjoint(target):
+                return None
             source = {**source, **self.read(array, [axis for axis in target if axis not in source])}
-            colours = self.apply(array[..., :-1], target, source, noise)
-            return from_array(np.concatenate([colours, array[..., -1:]], 2), image)
-        if not self._is_plain(array):
-            changed = self._apply_to_tensor(_as_tensor(array), target, source, noise)
-            return from_array(changed[0].movedim(0, 2).numpy(), image)
-        images, arrays, changes = array[None], self.arrays, []
         for axis in self.actions.axes:
             if axis in target:
-                present = np.array([source[axis]]) if axis in source else arrays.read(images, axis)
+                present = np.array([source[axis]]) if axis in source else arrays.read(array[None], axis)
                 code = present.item()
                 drawn = np.array([noise[axis]], FLOAT32) if noise and axis in noise else None
                 if code >= 0 and (drawn is not None or code != target[axis]):
                     changes.append((axis, present, np.array([target[axis]]), drawn))
-        if not changes:
-            return image.clone() if isinstance(image, Tensor) else image.copy()
-        if array.strides[1] > array.itemsize * self.channels:
-            picture, pixels = blank_picture(image)
-            if pixels is not None:
-                arrays.change(images, pixels[None], changes)
-                return picture
-        out = blank_like(images, images.dtype)
-        arrays.change(images, out, changes)
-        return from_array(out[0], image)
+        return arrays.steps(changes)
+
+    def _in_torch(self, images: Tensor, target: Codes, source: Codes, noise: Noise) -> Tensor:
+        return self.apply_batch(images, *self._columns(images, target, source, noise))
 
     def apply_each(self, jobs: Iterable[tuple[Any, Draw]]) -> Iterator[tuple[int, Any]]:
         """`apply` to single images whose source codes are known. Yields each job's position and result.
@@ -108,7 +128,7 @@ class Applier(BatchApplier):
             each = [self.read(one, axes) for one in image]
             return {axis: [codes[axis] for codes in each] for axis in axes}
         array = to_array(image)
-        if self._is_plain(array):
+        if self.is_plain(array):
             return {axis: self.arrays.read(array[None], axis).item() for axis in axes}
         return {axis: codes.item() for axis, codes in self.read_batch(_as_tensor(array), axes).items()}
 
@@ -120,7 +140,7 @@ class Applier(BatchApplier):
         targets, sources, noises = self._columns(images, target, source, noise)
         return self.place_batch(images, {a: targets[a] for a in targets if sources[a] >= 0}, sources, noises)
 
-    def _is_plain(self, array: np.ndarray) -> bool:
+    def is_plain(self, array: np.ndarray) -> bool:
         """Whether the compiled kernels take it as it is."""
         return array.shape[2] == self.channels and suits_loops(*array.shape)
 
@@ -134,10 +154,6 @@ class Applier(BatchApplier):
             return None
         array = to_array(image)
         return array.copy() if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
-
-    def _apply_to_tensor(self, image: Tensor, target: Codes, source: Codes, noise: Noise) -> Tensor:
-        images = flat_batch(image)
-        return self.apply_batch(images, *self._columns(images, target, source, noise)).reshape(image.shape)
 
     def _columns(self, images: Tensor, target: Codes, source: Codes, noise: Noise) -> tuple[Any, Any, Any]:
         """One action as the arguments of `apply_batch`."""

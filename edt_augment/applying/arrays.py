@@ -9,7 +9,7 @@ import torch
 from edt_augment._support.formats import FLOAT32
 from edt_augment._support.precision import full_precision
 from edt_augment.families import Family
-from edt_augment.kernels.compiled.base import InTorch, Step, Steps, copied, run_steps
+from edt_augment.kernels.compiled.base import InTorch, Step, Steps, copied
 from edt_augment.kernels.compiled.detail import write_features
 from edt_augment.kernels.compiled.reading import GROUP, classifier, colour_features, object_features
 from edt_augment.kernels.compiled.subject import locate
@@ -50,11 +50,8 @@ class ArrayActions:
         reader = self.readers[axis]
         return reader.codes(reader.features(images))
 
-    def change(self, images: np.ndarray, out: np.ndarray, changes: list[Change]) -> None:
-        """Make one or more changes, which are in the order of application."""
-        run_steps(self.steps(changes), images, out)
-
     def steps(self, changes: list[Change]) -> list[Step]:
+        """For changes that are in the order of application."""
         steps = []
         for axis, source, target, noise in changes:
             for part in self._parts[axis]:
@@ -99,7 +96,7 @@ class ArrayReader:
         features = np.empty((len(images), self._count), FLOAT32)
         if self._follows:
             subject = locate(images)
-            object_features(subject.weights[..., None], features, subject.pose, options=self._glimpse[:1])
+            object_features(subject.contrasts[..., None], features, subject.pose, options=self._glimpse[:1])
         else:
             room = np.empty((self._glimpse[0] ** 2 + images.shape[2]) * (images.shape[3] + 1), FLOAT32)
             colour_features(images, features, self._hinges, room, options=self._glimpse)

@@ -14,6 +14,7 @@ from edt_augment._support.precision import full_precision
 from edt_augment._support.recording import is_recording
 from edt_augment.applying.arrays import ArrayActions, Change, suits_loops
 from edt_augment.kernels.base import Kernel, folded, run
+from edt_augment.kernels.compiled.base import run_steps
 from edt_augment.kernels.compiled.jit import start_numba
 from edt_augment.kernels.placement import Placement, placements
 from edt_augment.model.actions import Actions, Columns
@@ -195,11 +196,11 @@ class BatchApplier:
             if not chosen:
                 out[rows] = images[rows]
             elif len(distinct) == 1 and images.strides[2] == out.strides[2]:
-                self.arrays.change(images, out, chosen)
+                run_steps(self.arrays.steps(chosen), images, out)
             else:
                 some = checked(images[rows])
                 changed = np.empty_like(some)
-                self.arrays.change(some, changed, _rows_of(chosen, rows))
+                run_steps(self.arrays.steps(_rows_of(chosen, rows)), some, changed)
                 out[rows] = changed
 
 

@@ -8,25 +8,17 @@ import torch
 from torch import Tensor
 
 from edt_augment._support.errors import EdtError
-from edt_augment._support.formats import (
-    FLOAT32,
-    blank_like,
-    from_array,
-    from_unit,
-    to_array,
-    to_unit,
-    to_unit_tensor,
-)
+from edt_augment._support.formats import FLOAT32, from_unit, to_array, to_unit, to_unit_tensor
 from edt_augment._support.precision import full_precision
 from edt_augment.applying.applier import Applier, Codes
-from edt_augment.applying.arrays import suits_loops
-from edt_augment.applying.batches import flat_batch, suits_arrays
+from edt_augment.applying.batches import flat_batch
 from edt_augment.families.base import Stage
 from edt_augment.families.look import LookFamily
-from edt_augment.kernels.compiled.base import copied
+from edt_augment.kernels.compiled.base import Step, copied
 from edt_augment.kernels.compiled.look import Relooking, measured
 from edt_augment.kernels.look import Relook, looks_of
 
+# A change of value, to one whose only donor is the other image.
 _SOURCE, _TARGET, _NOISE = np.ones(1, np.int64), np.zeros(1, np.int64), np.zeros(1, FLOAT32)
 
 
@@ -36,41 +28,31 @@ def made_like(
     """`image` with the values that `other` has on the axes `domains`, and with its look."""
     if getattr(other, "ndim", 3) > 3:
         raise EdtError(f"like= takes one image, not a batch of shape {tuple(other.shape)}.")
-    donor = to_array(other.detach().cpu().as_subclass(Tensor) if isinstance(other, Tensor) else other)
-    read = applier.read(donor, domains)
-    image = applier.apply(
-        image, {axis: code for axis, code in read.items() if code >= 0} | {**target}, source
-    )
+    if isinstance(other, Tensor):
+        other = flat_batch(other.detach().cpu().as_subclass(Tensor))[0]
+    donor = to_array(other)
+    read = applier.read(donor, [axis for axis in domains if axis not in target])
+    known = {axis: code for axis, code in read.items() if code >= 0}
+    image = applier.apply(image, {**target, **known}, source)
     parts = [part for axis in domains for part in applier.actions.family(axis).parts]
     if parts and all(part.stage is Stage.POSE for part in parts):
         return image
     channels = applier.channels
-    if donor.shape[2] == channels and suits_loops(*donor.shape):
+    if applier.is_plain(donor):
         look = measured(donor[None])
     else:
         look = looks_of(to_unit_tensor(donor[None, ..., :channels])).numpy()
     keeps = (copied(part.keep) for part in parts if isinstance(part, LookFamily))
     keep = next(keeps, np.zeros((look.size, look.size), FLOAT32))
-    return _relooked(image, look - look @ keep, keep, channels)
+    aim = look - look @ keep
 
+    def steps(array: np.ndarray) -> list[Step]:
+        return [Relooking(aim[None], keep, _SOURCE, _TARGET, _NOISE)]
 
-def _relooked(image: Any, donor: np.ndarray, keep: np.ndarray, channels: int) -> Any:
-    if isinstance(image, np.ndarray) and image.ndim > 3:
-        return np.array([_relooked(each, donor, keep, channels) for each in image]).reshape(image.shape)
-    if isinstance(image, Tensor) and not (type(image) is Tensor and image.ndim == 3 and suits_arrays(image)):
-        images = flat_batch(image.as_subclass(Tensor))
-        changed = from_unit(_in_torch(to_unit(images), donor, keep, channels), image.dtype)
-        return changed.reshape(image.shape).as_subclass(type(image))
-    array = to_array(image)
-    if array.shape[2] == channels and suits_loops(*array.shape):
-        out = blank_like(array[None], array.dtype)
-        Relooking(donor[None], keep, _SOURCE, _TARGET, _NOISE)(array[None], out)
-        return from_array(out[0], image)
-    planes = torch.from_numpy(array.transpose(2, 0, 1).copy())
-    return from_array(_relooked(planes[None], donor, keep, channels)[0].movedim(0, 2).numpy(), image)
+    def in_torch(images: Tensor) -> Tensor:
+        unit = to_unit(images)
+        kernel = Relook(unit.new_tensor(aim), unit.new_tensor(keep), unit.new_ones(1, dtype=torch.bool))
+        with full_precision(unit.device):
+            return from_unit(torch.cat([kernel(unit[:, :channels]), unit[:, channels:]], 1), images.dtype)
 
-
-def _in_torch(unit: Tensor, donor: np.ndarray, keep: np.ndarray, channels: int) -> Tensor:
-    kernel = Relook(unit.new_tensor(donor), unit.new_tensor(keep), unit.new_ones(1, dtype=torch.bool))
-    with full_precision(unit.device):
-        return torch.cat([kernel(unit[:, :channels]), unit[:, channels:]], 1)
+    return applier.edited(image, steps, in_torch)

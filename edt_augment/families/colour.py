@@ -113,14 +113,8 @@ class ColourFamily(Family):
             first, last = Tone(own["curves_in"].take(source, 0)), Tone(own["curves_out"].take(target, 0))
             if self.levelled:
                 first.levelling = own["levelling"].take(source, 0)
-                expose(
-                    last.first,
-                    first.levelling,
-                    own["spread"],
-                    source,
-                    target,
-                    NO_NOISE if noise is None else noise,
-                )
+                drawn = NO_NOISE if noise is None else noise
+                expose(last.first, first.levelling, own["spread"], source, target, drawn)
             return [first, *mix, last]
 
         return steps

@@ -45,6 +45,7 @@ COARSE = 4
 # most the second of what all parts do. It then changes no pixel by more than so many times its usual change.
 EDGES_KEPT, FLAT_KEPT = 0.3, 0.75
 TYPICAL_REACH, DRAWN_REACH, NO_LIMIT = 3.0, 5.0, 100.0
+# How many of its filters a compiled family remembers.
 KEPT_FILTERS = 1 << 14
 
 
@@ -58,7 +59,7 @@ class DetailFamily(Family):
         radius: how many pixels the filter reaches, at the scale of the fitted images.
         paired: whether the typical filter was fitted to pairs. Otherwise it follows from the spectra.
         noisy: whether any action adds noise.
-        native: the sizes of the fitted images, as for `zoom_of`. None takes every image to be at their scale.
+        native: the sizes of the fitted images, as for `zoom_of`.
 
     Attributes:
         spectra: (V, 2, C, F, F) log power of each plane, in all parts and in flat parts.
@@ -179,9 +180,8 @@ class DetailFamily(Family):
         angles = torch.linspace(0, torch.pi, FREQUENCIES, device=gains.device)
         fine, slope = _finely(gains.device), 4 * (angles.sin().square()[:, None] + angles.sin().square())
         in_flat = (wanted[:, 1] - gains.square() * had[:, 1]).clamp_min(0) * (noise > 0)
-        kept = (
-            (in_flat * fine).mean((1, 2, 3)) / (noise * fine).mean((1, 2, 3)).clamp_min(1e-20) + 1e-8
-        ).sqrt()
+        added_in_flat, added = ((each * fine).mean((1, 2, 3)) for each in (in_flat, noise))
+        kept = (added_in_flat / added.clamp_min(1e-20) + 1e-8).sqrt()
         slopes, flat_slopes = (had[:, :, 0] * slope).mean((2, 3)).sqrt().unbind(1)
         flatness = (flat_slopes / slopes).clamp_max(0.5)
         even = ((kept - flatness) / (1 - flatness)).clamp(0, 1)
@@ -194,7 +194,7 @@ class DetailFamily(Family):
 
     def compiled(self) -> Steps:
         own = copy.deepcopy(self).float().requires_grad_(False)
-        basis, resized, native = copied(own.basis), copied(own.resized), own.native
+        basis, resized = copied(own.basis), copied(own.resized)
 
         @lru_cache(KEPT_FILTERS)
         def one_filter(source: int, target: int, drawn: bool, zoom: int) -> Filter:
@@ -202,9 +202,7 @@ class DetailFamily(Family):
                 parts = own.filters(torch.tensor([source]), torch.tensor([target]), drawn, zoom)
             return Filter.of(*(copied(part[0]) for part in parts))
 
-        @lru_cache(256)
-        def zoom(height: int, width: int) -> int:
-            return NATIVE if native is None else zoom_of(height, width, native)
+        zoom = lru_cache(256)(partial(zoom_of, native=own.native))
 
         def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list:
             return [Filters(one_filter, zoom, basis, resized, source, target, noise)]
@@ -224,7 +222,7 @@ class _AtScale(Kernel):
     def __call__(self, images: Tensor) -> Tensor:
         family, move = self.family, (self.source, self.target, self.noise is not None)
         parts = family.filters(*move, NATIVE)
-        zoom = NATIVE if family.native is None else zoom_of(images.shape[2], images.shape[3], family.native)
+        zoom = zoom_of(images.shape[2], images.shape[3], family.native)
         if zoom != NATIVE:
             weights = family.resized[self.source, int(zoom > NATIVE)]
             resized = (detail_features(images.detach()) * weights[:, :-1]).sum(1) + weights[:, -1] > 0
@@ -250,9 +248,8 @@ def _either(chosen: Tensor, first: Tensor, second: Tensor) -> Tensor:
 @lru_cache
 def _tap_maps(radius: int) -> Tensor:
     """For each zoom, the `tap_map` of the filter and of the noise, padded to one size."""
-    maps = [
-        it for zoom in ZOOMS for it in (tap_map(radius, zoom), tap_map(NOISE_RADIUS, zoom, of_image=False))
-    ]
-    return torch.stack([F.pad(each, (0, 0, 0, LARGEST_RADIUS + 1 - len(each))) for each in maps]).unflatten(
-        0, (-1, 2)
-    )
+    maps = torch.zeros(len(ZOOMS), 2, LARGEST_RADIUS + 1, FREQUENCIES, dtype=torch.float32)
+    for pair, zoom in zip(maps, ZOOMS, strict=True):
+        of_filter, of_noise = tap_map(radius, zoom), tap_map(NOISE_RADIUS, zoom, of_image=False)
+        pair[0, : len(of_filter)], pair[1, : len(of_noise)] = of_filter, of_noise
+    return maps

@@ -37,14 +37,11 @@ class GainFamily(Family):
 
     @property
     def form(self) -> str:
-        return ("gain field" if self.settings["detailed"] else "gain gradient") + (
-            " and offset" * self.settings["offset"]
-        )
+        field = "gain field" if self.settings["detailed"] else "gain gradient"
+        return field + " and offset" * self.settings["offset"]
 
     def kernels(self, source: Tensor, target: Tensor, noise: Tensor | None = None) -> list[Kernel]:
-        offsets = (
-            None if self.offsets is None else torch.stack([self.offsets[source], self.offsets[target]], 1)
-        )
+        offsets = None if self.offsets is None else self.offsets[torch.stack([source, target], 1)]
         return [Gain((self.log_fields[target] - self.log_fields[source]).exp(), offsets)]
 
     def compiled(self) -> Steps:

@@ -37,6 +37,7 @@ class LookFamily(Family):
     def __init__(self, factor: Factor, channels: int, *, donors: int, alone: bool = False) -> None:
         super().__init__(factor, channels, donors=donors, alone=alone)
         self.alone, size = alone, look_size(channels)
+        # `empty`, by which loading a file sees a size that its weights do not bear out.
         self.register_buffer("looks", torch.empty(len(factor), donors, size).zero_())
         self.register_buffer("keep", torch.zeros(size, size))
 
@@ -59,6 +60,7 @@ class LookFamily(Family):
 
         def steps(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> list[Step]:
             typical = [Recolouring(centres.take(source, 0), centres.take(target, 0))] if alone else []
-            return [*typical] if noise is None else [*typical, Relooking(donors, keep, source, target, noise)]
+            drawn = [] if noise is None else [Relooking(donors, keep, source, target, noise)]
+            return [*typical, *drawn]
 
         return steps

@@ -12,14 +12,10 @@ from edt_augment.algebra.scale import TICK_BITS
 from edt_augment.families.base import Family
 from edt_augment.families.chain import Chain
 from edt_augment.kernels.base import Kernel
-from edt_augment.kernels.compiled import machine
-from edt_augment.kernels.compiled.base import Steps
-from edt_augment.kernels.compiled.jit import compiled
+from edt_augment.kernels.compiled.base import Steps, nearest_rows
 
 # Each bin is tabulated in as many steps as fit in about this much memory, but in no fewer than these.
 TABLE_BYTES, FEWEST_STEPS = 6 << 20, 8
-# It is declared with a first argument that numba fills in, which a type checker would ask for.
-item: Any = machine.item
 
 
 def smoothed(family: Family) -> Family:
@@ -68,19 +64,10 @@ class Smooth(Family):
 
         def on_codes(source: np.ndarray, target: np.ndarray, noise: np.ndarray | None) -> Any:
             old, new = np.empty(len(source), np.int64), np.empty(len(source), np.int64)
-            _rows(old, new, source, target, bins, shift)
+            nearest_rows(old, new, source, target, bins, shift)
             return steps(old, new, noise)  # type: ignore[misc]
 
         return steps and on_codes
-
-
-@compiled
-def _rows(old: Any, new: Any, source: Any, target: Any, bins: int, shift: int) -> None:
-    """`Smooth.rows` for both ends of the actions."""
-    half = (1 << (shift - 1)) - bins
-    for b in range(len(old)):
-        item(old, b)[0] = source[b] if source[b] < bins else bins + ((source[b] + half) >> shift)
-        item(new, b)[0] = target[b] if target[b] < bins else bins + ((target[b] + half) >> shift)
 
 
 @torch.no_grad()

@@ -119,7 +119,10 @@ class Ladder(Search):
             self._extend(start, list(families))
         if self.best and self.best is not before and self._really_helps(self.best):
             self.best = replace(self.best, final=self.best.family)
-            if self.held_out and not (self.evidence.exact and self.judge.solves(self.best.score)):
+            # A slow family may be one model for several factors, which is refitted for all or for none.
+            is_quick = self.best.family.parts[0].cost < SLOW
+            is_solved = self.evidence.exact and self.judge.solves(self.best.score)
+            if self.held_out and not (is_solved and is_quick):
                 self.refit(self.evidence)
         else:
             self.best = before or self.best

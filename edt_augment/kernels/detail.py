@@ -7,6 +7,7 @@ right and from top to bottom, so a quarter of their taps, or of their spectrum, 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ NOISE_RADIUS = 3
 # The factors by which an image may have been resized. Any closer to 1 is not worth allowing for.
 ZOOMS = (*(2 ** (step / 4) for step in range(-12, -1)), 1.0, *(2 ** (step / 4) for step in range(2, 9)))
 NATIVE = ZOOMS.index(1.0)
+_ZOOM_STEPS = tuple(pairwise((*ZOOMS, 1.2 * ZOOMS[-1])))
 # Each row of an image's noise is a stretch of this. NumPy never changes the stream of `RandomState`.
 WHITE_NOISE = np.random.RandomState(0).standard_normal(1 << 16).astype(np.float32)
 SEEDS = 1 << 24
@@ -46,19 +48,17 @@ def mixed(weights: Tensor, images: Tensor) -> Tensor:
     return (weights @ images.flatten(2)).unflatten(2, images.shape[2:])
 
 
-def zoom_of(height: int, width: int, native: Sequence[float]) -> int:
+def zoom_of(height: int, width: int, native: Sequence[float] | None) -> int:
     """The place in `ZOOMS` of the resizing that would have given an image this size.
 
     Args:
         native: the least and the greatest log2 of the side of a square as large as a fitted image.
+            None takes every image to be at the fitted scale.
     """
     # Comparisons alone, which torch.compile can make on a size that varies.
-    place = 0
-    while place < len(ZOOMS):
-        above = ZOOMS[place + 1] if place + 1 < len(ZOOMS) else 1.2 * ZOOMS[-1]
-        if height * width < ZOOMS[place] * above * 4 ** native[0 if place < NATIVE else 1]:
+    for place, (zoom, above) in enumerate(_ZOOM_STEPS):
+        if native is not None and height * width < zoom * above * 4 ** native[0 if place < NATIVE else 1]:
             return place
-        place += 1
     # Far larger images are wider views, such as whole slides.
     return NATIVE
 
@@ -112,18 +112,15 @@ class Grain:
     def planes(self, like: Tensor) -> Tensor:
         margin, device = self.taps.shape[-1] - 1, like.device
         rows, columns = (torch.arange(-margin, side + margin, device=device) for side in like.shape[2:])
-        starts = noise_start(
-            self.seeds[:, None, None], rows, torch.arange(like.shape[1], device=device)[:, None]
-        )
+        planes = torch.arange(like.shape[1], device=device)
+        starts = noise_start(self.seeds[:, None, None], rows, planes[:, None])
         places = (starts[..., None].int() + columns.int()) & (len(self.white) - 1)
         return _filtered(self.white[places], self.taps)
 
     def strength(self, levels: Tensor, brightness: Tensor) -> Tensor:
         padded = F.pad(brightness, (1,) * 4, mode="replicate")
-        across, down = (
-            padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
-            padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
-        )
+        across = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
+        down = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
         constant, linear, square, by_slope = self.response[:, :, None, None, None].unbind(1)
         slope = (across.square() + down.square() + 1e-12).sqrt()
         return (constant + levels * (linear + levels * square)).clamp_min(0) + by_slope * slope

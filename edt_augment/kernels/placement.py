@@ -44,18 +44,10 @@ class Placement(NamedTuple):
         height, width = masks.shape[-2:]
         # Rows and columns are sampled, not the labels, which a float could not hold. 0 is outside the frame.
         y, x = (torch.arange(1, side + 1, device=self.maps.device).float() for side in (height, width))
-        rows, columns = (
-            F.grid_sample(
-                torch.stack(torch.meshgrid(y, x, indexing="ij")).expand(len(masks), -1, -1, -1),
-                self._grid(height, width),
-                mode="nearest",
-                padding_mode=TORCH_BORDERS.get(self.border, "zeros"),
-                align_corners=False,
-            )
-            .to(masks.device, torch.long)
-            .flatten(2)
-            .unbind(1)
-        )
+        numbers = torch.stack(torch.meshgrid(y, x, indexing="ij")).expand(len(masks), -1, -1, -1)
+        padding = TORCH_BORDERS.get(self.border, "zeros")
+        origins = F.grid_sample(numbers, self._grid(height, width), "nearest", padding, align_corners=False)
+        rows, columns = origins.to(masks.device, torch.long).flatten(2).unbind(1)
         index = ((rows - 1) * width + columns).clamp_min(0)[:, None].expand(-1, masks.shape[1], -1)
         cells = torch.cat([masks.new_zeros(*masks.shape[:2], 1), masks.flatten(2)], 2)
         return cells.gather(2, index).view(masks.shape)

@@ -46,11 +46,8 @@ class Subject(NamedTuple):
     def edge_cover(self) -> Tensor:
         """(B,) shares of the image's edge that are not background."""
         weights = self.weights
-        return (
-            (torch.cat([weights[:, 0], weights[:, -1], weights[..., 0], weights[..., -1]], 1) > 0)
-            .float()
-            .mean(1)
-        )
+        edge = torch.cat([weights[:, 0], weights[:, -1], weights[..., 0], weights[..., -1]], 1)
+        return (edge > 0).float().mean(1)
 
     def windows(self, reach: Tensor, side: int) -> Tensor:
         """(B, 1, side, side) weights within (B,) pixels of each centroid, the greatest being 1."""
@@ -98,10 +95,7 @@ def locate(images: Tensor) -> Subject:
     x, y = x - centre[:, :1], y - centre[:, 1:]
     spread = ((by_column * x**2).sum(1) + (by_row * y**2).sum(1)) / mass + PIXEL_SPREAD
     # The lean is the centroid under a Gaussian that is narrower than the object.
-    near = (
-        weights
-        * (-2 / spread[:, None] * x**2).exp()[:, None]
-        * (-2 / spread[:, None] * y**2).exp()[..., None]
-    )
+    across, down = ((-2 / spread[:, None] * offsets**2).exp() for offsets in (x, y))
+    near = weights * across[:, None] * down[..., None]
     lean = torch.stack([(near.sum(1) * x).sum(1), (near.sum(2) * y).sum(1)], 1)
     return Subject(background, weights, centre, lean / (near.sum((1, 2))[:, None] + 1e-9), spread.sqrt())

@@ -77,6 +77,8 @@ def test_apply_needs_a_target_or_one_image(labs):
         labs.apply(images[0])
     with pytest.raises(edt.EdtError, match="one image"):
         labs.apply(images[0], like=images)
+    with pytest.raises(edt.EdtError, match="no image"):
+        labs.apply(images[0], like=torch.zeros(8, 8))
 
 
 def test_a_new_site_is_a_value_to_go_to_and_from(labs):

@@ -1,7 +1,5 @@
 """A very large image is made in tiles, and must come out as it would whole."""
 
-from dataclasses import dataclass
-
 import cv2
 import numpy as np
 import pytest
@@ -53,16 +51,20 @@ def test_a_network_edits_tiles_from_an_overview(frame, moves, monkeypatch):
     assert error_against_torch(augmenter, measure=np.mean) < 2
 
 
-@dataclass
 class Blur(Step):
-    reach: int | None = None
-
     def __call__(self, images, out):
         out[0] = torch.tensor(cv2.blur(images[0], (7, 7))) / (255 if out.dtype.kind == "f" else 1)
 
 
-@pytest.mark.parametrize(("reach", "seams"), [(3, False), (None, False), (2, True)])
-def test_a_filter_gets_the_margin_that_it_asks_for(reach, seams):
+def test_a_step_that_knows_no_tiles_takes_the_whole_image():
     out = np.empty_like(IMAGE[None])
-    run_steps([Blur(reach)], IMAGE[None], out)
-    assert (out[0] != cv2.blur(IMAGE, (7, 7))).any() == seams
+    run_steps([Blur()], IMAGE[None], out)
+    assert (out[0] == cv2.blur(IMAGE, (7, 7))).all()
+
+
+def test_a_look_is_that_of_the_whole_image(monkeypatch):
+    augmenter, donor = handmade("matrix"), IMAGE[..., ::-1] // 2
+    in_tiles = augmenter.apply(IMAGE, like=donor)
+    monkeypatch.setattr(tiles, "LARGE_PIXELS", IMAGE.size)
+    assert (in_tiles == augmenter.apply(IMAGE, like=donor)).all()
+    assert (in_tiles != augmenter.apply(IMAGE, like=IMAGE)).any()

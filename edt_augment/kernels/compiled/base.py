@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,28 +41,12 @@ class Step(ABC):
         self(images, out)
         return out
 
-    @property
-    def reach(self) -> int | None:
-        """How many pixels away a new pixel's inputs can lie. None if its place or the rest matters."""
-        return 0 if self.maps_colours else None
-
     def in_tiles(self, image: Tiled) -> Tiled:
-        """The result for a very large image. A step with no `reach` takes it whole, or overrides this."""
-        reach = self.reach
-        if reach is None:
-            result = self.floats(image.whole(FLOAT32))
-            return Tiled(image.like, lambda rows, out: np.copyto(out, to_depth(result[:, rows], out.dtype)))
-        if not reach:
+        """The result for a very large image. A step that can spare itself the whole of it overrides this."""
+        if self.maps_colours:
             return Tiled(image.like, lambda rows, out: self(image.tile(rows), out))
-
-        def paint(rows: slice, out: np.ndarray) -> None:
-            top = max(rows.start - reach, 0)
-            wider = image.tile(slice(top, min(rows.stop + reach, image.height)))
-            result = blank_like(wider, out.dtype)
-            self(wider, result)
-            out[:] = result[:, rows.start - top : rows.stop - top]
-
-        return Tiled(image.like, paint)
+        result = self.floats(image.whole(FLOAT32))
+        return Tiled(image.like, lambda rows, out: np.copyto(out, to_depth(result[:, rows], out.dtype)))
 
 
 # `Family.kernels` for arrays: from (B,) source codes, target codes and noise.
@@ -74,12 +59,9 @@ class InTorch(Step):
     def __init__(self, kernels: list[Kernel]) -> None:
         self.kernels = kernels
 
-    @torch.inference_mode()
     def __call__(self, images: np.ndarray, out: np.ndarray) -> None:
         unit = to_unit(torch.from_numpy(images.transpose(0, 3, 1, 2).copy()))
-        result = torch.from_numpy(out).movedim(3, 1)
-        with full_precision(unit.device):
-            result.copy_(from_unit(run(self.kernels, unit), result.dtype))
+        _paint_in_torch(partial(run, self.kernels), unit, out)
 
     def fold(self, following: Step) -> Step | None:
         return InTorch(self.kernels + following.kernels) if isinstance(following, InTorch) else None
@@ -92,10 +74,10 @@ class InTorch(Step):
 
 
 @torch.inference_mode()
-def _paint_in_torch(made: Callable[[slice], Tensor], rows: slice, out: np.ndarray) -> None:
+def _paint_in_torch(make: Callable[[Any], Tensor], given: Any, out: np.ndarray) -> None:
     result = torch.from_numpy(out).movedim(3, 1)
     with full_precision(result.device):
-        result.copy_(from_unit(made(rows), result.dtype))
+        result.copy_(from_unit(make(given), result.dtype))
 
 
 def run_steps(steps: list[Step], images: np.ndarray, out: np.ndarray) -> None:
@@ -143,8 +125,18 @@ def _products(out, seconds, target, firsts, source):
                 item(out, b)[i * side + j] = total
 
 
+@compiled
+def nearest_rows(old, new, source, target, bins, shift):
+    """`Smooth.rows` for both ends of the actions."""
+    half = (1 << (shift - 1)) - bins
+    for b in range(len(old)):
+        item(old, b)[0] = source[b] if source[b] < bins else bins + ((source[b] + half) >> shift)
+        item(new, b)[0] = target[b] if target[b] < bins else bins + ((target[b] + half) >> shift)
+
+
 @inlined
 def of_value(parameters, code):
+    """`item` for a code that a user gave, which is checked."""
     if not 0 <= code < len(parameters):
         raise IndexError("A code is not one of the factor's.")
     return item(parameters, code)
@@ -152,7 +144,7 @@ def of_value(parameters, code):
 
 @inlined
 def at(pixel, channel, step, pixels):
-    """Where a number lies in an image of so many `pixels`."""
+    """Where a number lies in an image of so many `pixels`, which are `step` apart. 1 means planes."""
     return pixel * step + channel * (pixels if step == 1 else 1)
 
 

@@ -192,6 +192,7 @@ def _to_channels(smooth, noise, slopes, basis, response, channels, count, scale,
 
 @specialised
 def _detail(channels, step):
+    """Filter the image `b`, whose first row is row `top` of the whole for the purpose of its noise."""
     cells, lines, all_starts, all_sums = channels * channels, channels * LINE, channels * KEPT, TAPS * LINE
     depth = max(channels, step)
     all_packed = depth * LINE
@@ -214,6 +215,7 @@ def _detail(channels, step):
             count = min(STRIP, width - left)
             first, last = max(left - radius, 0), min(left + count + radius, width)
             before, end = first - left + radius, last - left + radius
+            # Rows below zero only read ahead. `kept` is a ring of the rows that the filter reaches.
             for y in range(-2 * max(radius, grain_radius), height):
                 if y >= -2 * radius:
                     row, start = y + radius, (y + 2 * radius) % (2 * radius + 1) * lines
@@ -247,6 +249,7 @@ def _detail(channels, step):
                     _slopes(above, here, below, count, response[3], slopes)
                 mix, scale = item(basis, 0), white(result)
                 _to_channels(smooth, noise, slopes, mix, response, channels, count, scale, levels)
+                # Round, and put the channels in the image's layout. An unused one saturates to white.
                 for c in range(depth):
                     for x in range(0, count, WIDE):
                         level = load(levels, min(c, channels - 1) * LINE + x, WIDE)
@@ -280,7 +283,7 @@ def _features(channels, step):
         rows, columns = down * BLOCK + 2 * MARGIN, across * BLOCK + 2 * MARGIN
         top, left = (height - rows) // 2, (width - columns) // 2
         first, last = max(left, 0), min(left + columns, width)
-        before, end = first - left, last - left
+        before, end, pixels = first - left, last - left, height * width
         windows = np.empty(room, float32)
         into, sums = stack(float32, cells), stack(float32, all_sums)
         for b in range(len(images)):
@@ -289,17 +292,15 @@ def _features(channels, step):
             for i in range(cells):
                 into[i] = item(basis, 0)[i] / white(image)
             for y in range(rows):
-                pixel, start = (
-                    min(max(top + y, 0), height - 1) * width + first,
-                    item(windows, y * WINDOW + before),
-                )
-                _to_planes(
-                    image, pixel, last - first, channels, step, height * width, into, planes, start, area
-                )
+                pixel = min(max(top + y, 0), height - 1) * width + first
+                start = item(windows, y * WINDOW + before)
+                _to_planes(image, pixel, last - first, channels, step, pixels, into, planes, start, area)
+                # An image that is narrower than the window repeats its edge.
                 for p in range(planes if columns > width else 0):
                     line = item(windows, p * area + y * WINDOW)
                     for x in range(columns):
                         line[x] = line[min(max(x, before), end - 1)]
+            # Each block's energies are pooled in three ways: as they are, as roots and as inverse roots.
             for i in range(3 * each):
                 features[i] = 0
             for p in range(planes):

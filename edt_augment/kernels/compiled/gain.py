@@ -7,17 +7,7 @@ from numpy import float32, int32
 
 from edt_augment.kernels.compiled.base import Step, of_value
 from edt_augment.kernels.compiled.jit import inlined, specialised
-from edt_augment.kernels.compiled.machine import (
-    blend,
-    clip,
-    fetch,
-    fma,
-    item,
-    load,
-    put,
-    stack,
-    white,
-)
+from edt_augment.kernels.compiled.machine import blend, clip, fetch, fma, item, load, put, stack, white
 from edt_augment.kernels.tiles import Tiled
 
 # The numbers of a row that are worked on at once.

@@ -18,6 +18,7 @@ from edt_augment.kernels.look import (
     TONES,
     look_size,
 )
+from edt_augment.kernels.tiles import Tiled
 
 POINTS, LAST = SIDE * SIDE, TONES - 1
 
@@ -49,10 +50,16 @@ class Relooking(Step):
     noise: np.ndarray
 
     def __call__(self, images: np.ndarray, out: np.ndarray) -> None:
+        _recolour(images, out, *self._looks(images))
+
+    def in_tiles(self, image: Tiled) -> Tiled:
+        return Recolouring(*self._looks(image.whole())).in_tiles(image)
+
+    def _looks(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         old = measured(images)
         new = old.copy()
         _aim(new, old, self.donors, self.keep, self.source, self.target, self.noise)
-        _recolour(images, out, old, new)
+        return old, new
 
 
 def measured(images: np.ndarray) -> np.ndarray:
@@ -104,7 +111,7 @@ def _measure(channels, step):
         height, width = images.shape[1:3]
         rows, columns = min(height, SIDE), min(width, SIDE)
         colours, levels, across = stack(float32, size), stack(float32, POINTS), stack(np.int64, SIDE)
-        count, diagonal, beside = rows * columns, stack(float32, TONES), stack(float32, TONES)
+        count = rows * columns
         for x in range(columns):
             across[x] = (2 * x + 1) * width // (2 * columns)
         for b in range(len(images)):
@@ -115,50 +122,73 @@ def _measure(channels, step):
                     for c in range(channels):
                         number = fetch(image, at(start + across[x], c, step, height * width))
                         colours[c * POINTS + y * columns + x] = float32(number) / white(image)
-            mean = float32(0)
-            for i in range(count):
-                level = float32(0)
-                for c in range(channels):
-                    level += colours[c * POINTS + i] / float32(channels)
-                for c in range(channels):
-                    colours[c * POINTS + i] -= level
-                levels[i] = level
-                mean += level
-            mean /= float32(count)
-            above = below = float32(0)
-            above_weight = below_weight = float32(1e-6)
-            for i in range(count):
-                up, down = clip(levels[i] - mean, 0, 1), clip(mean - levels[i], 0, 1)
-                above, above_weight = above + up * up * up, above_weight + up * up
-                below, below_weight = below + down * down * down, below_weight + down * down
-            above, below = above / above_weight, below / below_weight
-            middle, span = mean + (above - below) / float32(2), above + below + float32(FAINTEST_SPAN)
+            middle, span = _middle_and_span(levels, count, _part_levels(colours, levels, count, channels))
+            # From here on, a level is a place among the tones.
             for i in range(count):
                 levels[i] = clip((levels[i] - middle) / span + float32(0.5), 0, 1) * float32(LAST)
-            for tone in range(TONES):
-                own = shared = float32(0)
-                for i in range(count):
-                    own += _share(levels[i], tone) * _share(levels[i], tone)
-                    shared += _share(levels[i], tone) * _share(levels[i], tone + 1)
-                diagonal[tone] = own + SMOOTHNESS * count * (2 if 0 < tone < LAST else 1)
-                beside[tone] = shared - SMOOTHNESS * count
-                for c in range(channels):
-                    total = float32(0)
-                    for i in range(count):
-                        total += _share(levels[i], tone) * colours[c * POINTS + i]
-                    look[3 + tone * channels + c] = total
-            _solve(diagonal, beside, look, channels)
-            stray = float32(0)
-            for c in range(channels):
-                for i in range(count):
-                    rest = colours[c * POINTS + i]
-                    for tone in range(TONES):
-                        rest -= _share(levels[i], tone) * look[3 + tone * channels + c]
-                    stray += rest * rest
+            _fit_tints(colours, levels, count, channels, look)
             look[0], look[1] = middle, math.log(span)
-            look[2] = math.log(stray / (count * channels) + FAINTEST_STRAY**2) / 2
+            look[2] = _log_stray(colours, levels, count, channels, look)
 
     return loop
+
+
+@inlined
+def _part_levels(colours, levels, count, channels):
+    """Move each point's brightness from `colours` to `levels`, and return its mean."""
+    total = float32(0)
+    for i in range(count):
+        level = float32(0)
+        for c in range(channels):
+            level += colours[c * POINTS + i] / float32(channels)
+        for c in range(channels):
+            colours[c * POINTS + i] -= level
+        levels[i] = level
+        total += level
+    return total / float32(count)
+
+
+@inlined
+def _middle_and_span(levels, count, mean):
+    above = below = float32(0)
+    above_weight = below_weight = float32(1e-6)
+    for i in range(count):
+        up, down = clip(levels[i] - mean, 0, 1), clip(mean - levels[i], 0, 1)
+        above, above_weight = above + up * up * up, above_weight + up * up
+        below, below_weight = below + down * down * down, below_weight + down * down
+    above, below = above / above_weight, below / below_weight
+    return mean + (above - below) / float32(2), above + below + float32(FAINTEST_SPAN)
+
+
+@inlined
+def _fit_tints(colours, places, count, channels, look):
+    """Least squares. A point has a share in two tones at most, so the equations are tridiagonal."""
+    diagonal, beside = stack(float32, TONES), stack(float32, TONES)
+    for tone in range(TONES):
+        own = shared = float32(0)
+        for i in range(count):
+            own += _share(places[i], tone) * _share(places[i], tone)
+            shared += _share(places[i], tone) * _share(places[i], tone + 1)
+        diagonal[tone] = own + SMOOTHNESS * count * (2 if 0 < tone < LAST else 1)
+        beside[tone] = shared - SMOOTHNESS * count
+        for c in range(channels):
+            total = float32(0)
+            for i in range(count):
+                total += _share(places[i], tone) * colours[c * POINTS + i]
+            look[3 + tone * channels + c] = total
+    _solve(diagonal, beside, look, channels)
+
+
+@inlined
+def _log_stray(colours, places, count, channels, look):
+    stray = float32(0)
+    for c in range(channels):
+        for i in range(count):
+            rest = colours[c * POINTS + i]
+            for tone in range(TONES):
+                rest -= _share(places[i], tone) * look[3 + tone * channels + c]
+            stray += rest * rest
+    return math.log(stray / (count * channels) + FAINTEST_STRAY**2) / 2
 
 
 @specialised
@@ -166,17 +196,12 @@ def _recolour(channels, step):
     size = TONES * channels
 
     def loop(images, out, olds, news):
-        pixels, shifts, pixel = (
-            images.shape[1] * images.shape[2],
-            stack(float32, size),
-            stack(float32, channels),
-        )
+        pixels = images.shape[1] * images.shape[2]
+        shifts, pixel = stack(float32, size), stack(float32, channels)
         for b in range(len(images)):
             image, result, old, new = item(images, b), item(out, b), item(olds, b), item(news, b)
-            gain, contrast = (
-                math.exp(clip(new[2] - old[2], -MOST_CHANGE, MOST_CHANGE)),
-                math.exp(new[1] - old[1]),
-            )
+            gain = math.exp(clip(new[2] - old[2], -MOST_CHANGE, MOST_CHANGE))
+            contrast = math.exp(new[1] - old[1])
             margin = (min(math.exp(new[1]), 1) - FAINTEST_SPAN) / 2
             base = clip(new[0], margin, 1 - margin) - contrast * old[0]
             # The first tone's shift, then the rise from each tone to the next, all in the result's units.

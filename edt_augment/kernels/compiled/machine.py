@@ -1,7 +1,9 @@
 """What the loops need and numba lacks: plain pointers, stack buffers and short vectors, in portable LLVM.
 
-Nothing here checks bounds. Where lanes and a number meet, the number stands in every lane.
-Each function gets its arguments' types, and returns a signature and the code.
+Nothing here checks bounds. Numba calls each intrinsic with a typing context and its arguments' *types*, and
+gets a signature and a function that emits the code. A `count` or a `start` must be a compile-time constant.
+
+A loop writes through `item`, since `jit` declares every array read-only, to compile one version for both.
 """
 
 # mypy: ignore-errors
@@ -64,9 +66,9 @@ def fetch(_, pointer, index):
     """`pointer[index]`, in a loop that must not be vectorised: look-ups are slower that way."""
 
     def code(context, builder, signature, values):
-        return builder.load_atomic(
-            builder.gep(values[0], [values[1]]), "monotonic", pointer.dtype.bitwidth // 8
-        )
+        # LLVM never gathers atomic loads into a vector, and this weakest kind is a plain load.
+        address = builder.gep(values[0], [values[1]])
+        return builder.load_atomic(address, "monotonic", pointer.dtype.bitwidth // 8)
 
     return pointer.dtype(pointer, types.intp), code
 
@@ -95,25 +97,22 @@ def copy_word(_, words, index, pointer, start):
     return types.void(words, types.intp, pointer, types.intp), code
 
 
-def _writer(saturates):
+@_intrinsic
+def part(_, lanes, start, count):
+    """`count` lanes from `start` on."""
+    picks = list(range(start.literal_value, start.literal_value + count.literal_value))
+
+    def code(context, builder, signature, values):
+        return _pick(builder, values[0], picks)
+
+    return Lanes(len(picks))(lanes, start, count), code
+
+
+def _writer(convert):
     def write(_, pointer, index, levels):
         def code(context, builder, signature, values):
-            value, top = values[2], _WHITE[pointer.dtype]
-            floats, integers = _like(value, _FLOAT), _like(value, _INT)
-            if pointer.dtype == types.float32:
-                value = _clip(builder, value, floats(0.0), floats(top)) if saturates else value
-            else:
-                if saturates:
-                    # Limits on integers cost nothing, since the processor applies them as it packs.
-                    value = builder.select(builder.fcmp_ordered("<", value, floats(top)), value, floats(top))
-                    value = builder.fptosi(builder.fadd(value, floats(0.5)), integers)
-                    for sign, limit in ((">", integers(0)), ("<", integers(int(top)))):
-                        value = builder.select(builder.icmp_signed(sign, value, limit), value, limit)
-                else:
-                    # The sum's last bits are the nearest integer. The flag keeps it from being reordered.
-                    value = builder.bitcast(
-                        builder.fadd(value, floats(2.0**23), flags=["contract"]), integers
-                    )
+            value = convert(builder, values[2], pointer.dtype)
+            if pointer.dtype != types.float32:
                 value = builder.trunc(value, _like(value, context.get_data_type(pointer.dtype)))
             builder.store(value, _address(builder, *values[:2], value.type), align=1)
 
@@ -122,28 +121,35 @@ def _writer(saturates):
     return _intrinsic(write)
 
 
+def _rounded(builder, value, dtype):
+    if dtype == types.float32:
+        return value
+    # The sum's last bits are the nearest integer. The flag keeps it from being reordered.
+    total = builder.fadd(value, _like(value, _FLOAT)(2.0**23), flags=["contract"])
+    return builder.bitcast(total, _like(value, _INT))
+
+
+def _saturated(builder, value, dtype):
+    floats, integers, top = _like(value, _FLOAT), _like(value, _INT), _WHITE[dtype]
+    if dtype == types.float32:
+        return _clip(builder, value, floats(0.0), floats(top))
+    value = builder.select(builder.fcmp_ordered("<", value, floats(top)), value, floats(top))
+    value = builder.fptosi(builder.fadd(value, floats(0.5)), integers)
+    # Limits on integers cost nothing, since the processor applies them as it packs.
+    for sign, limit in ((">", integers(0)), ("<", integers(int(top)))):
+        value = builder.select(builder.icmp_signed(sign, value, limit), value, limit)
+    return value
+
+
 # Both write a level or lanes of them from `index` on, rounded if the image holds integers. `put` first holds
 # them between black and white.
-store, put = _writer(saturates=False), _writer(saturates=True)
-
-
-@_intrinsic
-def part(_, lanes, start, count):
-    """`count` lanes from `start` on."""
-    picks = list(range(start.literal_value, start.literal_value + count.literal_value))
-    return Lanes(len(picks))(lanes, start, count), lambda _, builder, __, values: _pick(
-        builder, values[0], picks
-    )
+store, put = _writer(_rounded), _writer(_saturated)
 
 
 def _arithmetic(formula):
     def operation(_, first, second, third):
         def code(context, builder, signature, values):
-            lanes = [0] * getattr(first, "count", 0)
-            for i, value in enumerate(values := list(values)):
-                if lanes and value.type == _FLOAT:
-                    values[i] = _pick(builder, builder.insert_element(values[0], value, _INT(0)), lanes)
-            return formula(builder, *values)
+            return formula(builder, *(_spread(builder, value, values[0]) for value in values))
 
         kinds = _floats(first, second, third)
         return kinds[0](*kinds), code
@@ -164,8 +170,8 @@ def _blend(builder, first, second, share):
     return _fma(builder, builder.fsub(second, first), share, first)
 
 
-# Each takes numbers or lanes, and works in float32. `fma` multiplies the first two and adds the third. `clip`
-# turns NaN into its lower limit, so it makes safe indices.
+# Each works in float32, on numbers or on lanes. If the first is lanes, a later number stands in every lane.
+# `fma` multiplies the first two and adds the third. `clip` makes NaN its lower limit, for safe indices.
 clip, fma, blend = map(_arithmetic, (_clip, _fma, _blend))
 
 
@@ -179,6 +185,13 @@ def _floats(*kinds):
 
 def _like(value, element):
     return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
+
+
+def _spread(builder, value, like):
+    """A number in each of the lanes of `like`."""
+    if value.type == like.type:
+        return value
+    return _pick(builder, builder.insert_element(like, value, _INT(0)), [0] * like.type.count)
 
 
 def _pick(builder, vector, picks):

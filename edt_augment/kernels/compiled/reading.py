@@ -10,6 +10,7 @@ from edt_augment.algebra.scale import TICK_BITS
 from edt_augment.kernels.compiled.base import at
 from edt_augment.kernels.compiled.jit import compiled, helper, inlined, specialised
 from edt_augment.kernels.compiled.machine import clip, fma, item, load, stack, store, white
+from edt_augment.kernels.compiled.subject import weight
 from edt_augment.kernels.subject import OCTAVES, POSE_FEATURES, WINDOW_REACH
 
 # The logits that are worked out at once.
@@ -57,6 +58,7 @@ def colour_features(channels, step, side, averaged, layout):
                         for c in range(channels):
                             level = float32(image[at(start + lefts[x], c, step, pixels)])
                             glimpse[c * cells + y * side + x] = level / white(image)
+            # The glimpse is complete. Its features are the hinges' means, then any pixels.
             for h in range(len(hinges)):
                 hinge, total = item(hinges, h), float32(0)
                 for i in range(cells):
@@ -80,21 +82,22 @@ def _taps(place, length):
 
 @specialised
 def object_features(_channels, _step, side):
-    """`subject.describe`, from a `Subject`'s (B, H, W, 1) weights and its pose."""
+    """`subject.describe`, from a `Subject`'s (B, H, W, 1) contrasts and its pose."""
     fine, cells = 2 * side, side * side
 
-    def loop(all_weights, all_features, poses):
-        height, width = all_weights.shape[1:3]
+    def loop(all_contrasts, all_features, poses):
+        height, width = all_contrasts.shape[1:3]
         columns, lefts, rights = stack(int32, fine), stack(float32, fine), stack(float32, fine)
-        for b in range(len(all_weights)):
-            weights, features, pose = item(all_weights, b), item(all_features, b), item(poses, b)
+        line = np.empty(width, float32)
+        for b in range(len(all_contrasts)):
+            contrasts, features, pose = item(all_contrasts, b), item(all_features, b), item(poses, b)
             size = math.log(pose[4] / max(height, width)) / 4
             for k, value in enumerate((pose[0] / width, pose[1] / height, size)):
                 sine, cosine = math.sin(value * math.pi), math.cos(value * math.pi)
                 for i in range(k * OCTAVES, (k + 1) * OCTAVES):
                     features[i], features[POSE_FEATURES // 2 + i] = (sine + 1) / 2, (cosine + 1) / 2
                     sine, cosine = 2 * sine * cosine, cosine * cosine - sine * sine
-            reach, greatest = WINDOW_REACH * pose[4], float32(1e-6)
+            reach, faint, greatest = WINDOW_REACH * pose[4], pose[5], float32(1e-6)
             centre_x, centre_y = pose[0] + (width - 1) / 2, pose[1] + (height - 1) / 2
             for x in range(fine):
                 columns[x], lefts[x], rights[x] = _taps(centre_x + reach * ((2 * x + 1) / fine - 1), width)
@@ -102,10 +105,11 @@ def object_features(_channels, _step, side):
                 features[POSE_FEATURES + i] = 0
             for y in range(fine):
                 top, upper, lower = _taps(centre_y + reach * ((2 * y + 1) / fine - 1), height)
+                for x in range(width):
+                    above, below = contrasts[top * width + x], contrasts[(top + 1) * width + x]
+                    line[x] = upper * weight(above, faint) + lower * weight(below, faint)
                 for x in range(fine):
-                    above, below = top * width + columns[x], (top + 1) * width + columns[x]
-                    value = upper * (lefts[x] * weights[above] + rights[x] * weights[above + 1])
-                    value += lower * (lefts[x] * weights[below] + rights[x] * weights[below + 1])
+                    value = lefts[x] * line[columns[x]] + rights[x] * line[columns[x] + 1]
                     features[POSE_FEATURES + y // 2 * side + x // 2] += value
                     greatest = value if value > greatest else greatest
             for i in range(cells):
@@ -145,6 +149,7 @@ def classifier(count, width, directions):
                         code, best, second = group * GROUP + i, logits[i], best
                     elif logits[i] > second:
                         second = logits[i]
+            # How far the image lies from that value's region, and where it lies within a bin of numbers.
             store(away, 0, _layer(item(projections, code), before, width, directions))
             distance = float32(0)
             for i in range(directions):

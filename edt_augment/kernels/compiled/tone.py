@@ -19,6 +19,8 @@ TOP = LEVELS - 1
 BELOW_TOP = np.nextafter(float32(TOP), float32(0))
 # A 64-bit term has a field for each channel: a place in a look-up of `ENTRIES`, then bits of a fraction.
 FIELD, FRACTION, ENTRIES = 21, 5, 1 << 15
+# Look-ups through a matrix take as long to make as an image of this size takes without them.
+FEW_PIXELS = 2048
 _RAMP = np.linspace(0, 1, LEVELS, dtype=float32)
 _STEPS = np.arange(8, dtype=float32)
 _NO_LEVELLING = np.zeros((0, 2), float32)
@@ -53,10 +55,11 @@ class Tone(Step):
             ramps = np.tile(_RAMP, (count, channels, 1))
             first, last = (ramps, last) if first is None else (first, ramps)
         levelling = _NO_LEVELLING if self.levelling is None else self.levelling
+        # Without a matrix, the last two are not read.
         parts = (first, levelling, self.weights, last) if mixes else (first, levelling, first, first)
-        # Look-ups through a matrix take as long to make as a small image takes without them.
-        pays = images.dtype == UINT8 == out.dtype and (not mixes or (channels == 3 and height * width > 2048))
-        if not (pays and _curves_on_bytes(images, out, *parts, options=(mixes,))):
+        pays = not mixes or (channels == 3 and height * width > FEW_PIXELS)
+        on_bytes = pays and images.dtype == UINT8 == out.dtype
+        if not (on_bytes and _curves_on_bytes(images, out, *parts, options=(mixes,))):
             _curves(images, out, *parts, options=(mixes,))
 
     def in_tiles(self, image: Tiled) -> Tiled:

@@ -57,6 +57,7 @@ class Warp(Step):
             _, pose, fill, ends = locate(images)
         else:
             pose = fill = np.array([border_colour(self.border, channels)], float32)
+            # It is not read, and has only to be of the right type.
             ends = self.maps
         noise = NO_NOISE if self.noise is None else self.noise
         _invert(backwards, height, width, self.maps, noise, follows, pose, ends)
@@ -67,8 +68,8 @@ class Warp(Step):
         height, width, channels = images.shape[1:]
         # Only as much of it is touched as one tile needs.
         room = np.empty((height + 4) * (width + 4) * (channels + 1), images.dtype)
-        options = images.dtype == UINT8, self.border == "reflect", self.border not in TORCH_BORDERS
-        _warp(images, out, backwards, fill, room, options=options)
+        reflects, margin = self.border == "reflect", int(self.border not in TORCH_BORDERS)
+        _warp(images, out, backwards, fill, room, reflects, margin, options=(images.dtype == UINT8,))
 
     def fold(self, following: Step) -> Step | None:
         if not isinstance(following, Warp):
@@ -106,6 +107,7 @@ def _invert(backwards, height, width, all_maps, noise, follows, poses, ends):
     for n in range(len(backwards)):
         maps, back = item(all_maps, n), item(backwards, n)
         a, b, c, d = float(maps[0]), float(maps[1]), float(maps[STATE]), float(maps[STATE + 1])
+        # The columns are those of `kernels.affine`: the point, the centroid, the lean and the size.
         x = maps[6] * width + maps[7] * height
         y = maps[STATE + 6] * width + maps[STATE + 7] * height
         if len(noise):
@@ -160,13 +162,13 @@ def _nearest(origins, back, reflects, fills):
 
 
 @specialised
-def _warp(channels, step, from_bytes, reflects, fills):
+def _warp(channels, step, from_bytes):
     """Each tile of the result comes from a copy of the window that it needs, with the border in place."""
-    spacing, margin = max(channels, step), int(fills)
+    spacing = max(channels, step)
     lanes, in_words = 1 << (spacing - 1).bit_length(), from_bytes and spacing <= 4
     both, size, word_count = 2 * lanes, BLOCK * lanes, 4 * BLOCK
 
-    def loop(images, out, backwards, colours, room):
+    def loop(images, out, backwards, colours, room, reflects, margin):
         height, width = images.shape[1:3]
         corners, across, down = stack(int32, BLOCK), stack(float32, BLOCK), stack(float32, BLOCK)
         block, words, window = stack(out, size), stack(uint32, word_count), item(room, 0)
