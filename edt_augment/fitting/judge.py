@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from edt_augment.families.base import Act
-from edt_augment.fitting.batches import in_batches  # noqa: F401
 
 
 @dataclass(frozen=True)

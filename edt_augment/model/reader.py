@@ -99,7 +99,7 @@ class Reader(nn.Module):
             return describe(images, self.side).to(images.dtype)
         glimpses = self.glimpse(images)
         # Square roots spread the dark end, where a small object or a dim light leaves its evidence.
-        statistics = (self.hinge_weight @ glimpses + self.hinge_bias).relu().mean(-1)
+        statistics = (self.hinge_weight @ glimpses).add_(self.hinge_bias).relu_().mean(-1)
         return (torch.cat([statistics, glimpses.flatten(1)], 1) if self.layout else statistics).sqrt()
 
     def classify(self, features: Tensor) -> Tensor:
