@@ -9,13 +9,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
-from filelock import FileLock
 from hypothesis import settings
 
 import edt_augment as edt
 from edt_augment.demo import demo_data, write_demo
 from tests.benchmarks.public_data import DATA
 from tests.data.scenes import write_demo_coco
+from tests.reports.browser import browser, open_page  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,21 +44,18 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def demo_folder(tmp_path_factory):
-    """train.csv, test.csv, train.json, their images and colour.edt. Shared, so copy it before writing."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "colour.edt").exists():
-            write_demo(folder)
-            write_demo_coco(folder)
-            edt.fit(*demo_data(), label="shape").save(folder / "colour.edt")
-    return folder
+def demo_augmenter():
+    return edt.fit(*demo_data(), label="shape")
 
 
 @pytest.fixture(scope="session")
-def demo_augmenter(demo_folder):
-    return edt.load(demo_folder / "colour.edt")
+def demo_folder(demo_augmenter, tmp_path_factory):
+    """train.csv, test.csv, train.json, their images and colour.edt. Shared, so copy it before writing."""
+    folder = tmp_path_factory.mktemp("demo")
+    write_demo(folder)
+    write_demo_coco(folder)
+    demo_augmenter.save(folder / "colour.edt")
+    return folder
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from edt_augment.filled.drawing import encoded_mask, masks_of
 from edt_augment.kernels.affine import warp_maps
 from edt_augment.model.actions import Actions
 from tests.benchmarks.handmade import colour, reader
-from tests.commands.running import run, run_json
+from tests.commands.running import files, run, run_json
 from tests.data.scenes import CAMERAS, SCENES, coco_json, write_coco, write_masks, write_yolo
 from tests.data.swatches import read_swatch, recolouring, swatches
 
@@ -98,10 +98,6 @@ def fill_into(out, data, form, capsys, *options):
     return run_json(
         fill.main, capsys, data, out.parent / "cameras.edt", "--out", out, "--workers", 0, *options
     )
-
-
-def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("form", WARPS)
@@ -270,7 +266,7 @@ def test_names_in_a_set_cannot_lead_out_of_the_output(tmp_path, capsys):
     (folder / "data.yaml").write_text("train: list.txt\nnames: ['../../../x', '/tmp/y', '..']")
     before = files(tmp_path)
     fill_into(tmp_path / "a/filled", folder, "colour", capsys)
-    assert {path.parts[:2] for path in files(tmp_path).keys() - before} == {
+    assert {tuple(path.split("/")[:2]) for path in files(tmp_path).keys() - before} == {
         ("a", "filled"),
         ("a", "cameras.edt"),
     }

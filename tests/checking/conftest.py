@@ -2,7 +2,6 @@ import pytest
 
 from edt_augment.demo import demo_data
 from tests.checking.models import every_cell, small_net, trained
-from tests.reports.browser import browser, open_page  # noqa: F401
 
 
 @pytest.fixture(scope="session")

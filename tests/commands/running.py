@@ -36,6 +36,12 @@ def run_json(main, capsys, *arguments):
     return json.loads(out)
 
 
+def files(folder):
+    """The bytes of each file that a command wrote, by its path inside the folder."""
+    paths = filter(Path.is_file, Path(folder).rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def _in_process(module, arguments, folder, environment, output):
     os.setsid()
     os.chdir(folder)

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 from edt_augment.commands.apply import main
 from edt_augment.data.files import read_file
 from edt_augment.kernels import tiles
-from tests.commands.running import run, run_json
+from tests.commands.running import files, run, run_json
 from tests.transforms.pictures import handmade, noise
 
 # A gain field shows whether an image was changed the right way up.
@@ -47,11 +47,6 @@ def save(*names):
         Image.fromarray(RGB).save(name)
 
 
-def files(folder="out"):
-    paths = filter(Path.is_file, Path(folder).rglob("*"))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
 def pixels(name):
     return read_file(name).array
 
@@ -69,7 +64,7 @@ def test_a_tree_is_read_and_what_is_not_changed_is_copied(demo_folder, demo_augm
     status, out, _ = run(main, capsys, *arguments("--to", "colour=Green"))
     assert status == 0 and "Changed 2 of 4 images to colour=green" in out
     assert "Could not read the colour of 1 image: 'noise.jpg'" in out and "copied unchanged" in out
-    before, after = files("in"), files()
+    before, after = files("in"), files("out")
     assert after.keys() == {*before, ".edt-apply"}
     assert {name for name in before if before[name] == after[name]} == {"noise.jpg", "green.png"}
     expected = demo_augmenter.apply(pixels("in/x/y/é.PNG"), {"colour": "green"})
@@ -91,7 +86,7 @@ def test_lossless_files_keep_their_format_depth_and_channels(capsys):
     run_json(main, capsys, *arguments())
     for name, content in files("in").items():
         old, new = pixels(f"in/{name}"), pixels(f"out/{name}")
-        assert new.dtype == old.dtype and files()[name][:4] == content[:4], name
+        assert new.dtype == old.dtype and files("out")[name][:4] == content[:4], name
         assert np.array_equal(new, np.dstack([changed(old[..., :3]), old[..., 3:]])), name
         if name.endswith(".tif"):
             with tifffile.TiffFile(f"in/{name}") as first, tifffile.TiffFile(f"out/{name}") as second:
@@ -184,8 +179,8 @@ def test_a_manifest_gives_values_and_is_written_again(capsys):
     assert summary["images"] == 3
     assert np.array_equal(pixels("out/in/1.png"), changed(RGB, "c"))
     assert np.array_equal(pixels("out/in/sub/2.png"), AUGMENTER.apply(RGB, {"gain": "b"}))
-    assert files()["in/3.png"] == files("in")["3.png"]
-    rows = list(csv.reader(io.StringIO(files()["manifest.csv"].decode())))
+    assert files("out")["in/3.png"] == files("in")["3.png"]
+    rows = list(csv.reader(io.StringIO(files("out")["manifest.csv"].decode())))
     assert rows[:2] == [["image", "Gain", "y"], ["./in/1.png", "b", "'=1"]] and len(rows) == 5
     assert run_json(main, capsys, *arguments("--to", "gain=b", data="m.csv"))["files_kept"] == 3
     assert run_json(main, capsys, *arguments("--to", "gain=b", data="out", out="again"))["already_there"] == 3
@@ -204,7 +199,7 @@ def test_a_folder_is_done_whole_whatever_its_manifest_lists(capsys):
     save("in/train/1.png", "in/train/depth.png", "in/test/1.png")
     Path("in/train/metadata.csv").write_text("file_name,gain,depth\n1.png,c,depth.png\n")
     run_json(main, capsys, *arguments("--to", "gain=b"))
-    assert files().keys() == {"train/1.png", "test/1.png", "manifest.csv", ".edt-apply"}
+    assert files("out").keys() == {"train/1.png", "test/1.png", "manifest.csv", ".edt-apply"}
     assert np.array_equal(pixels("out/train/1.png"), changed(RGB, "c"))
 
 
@@ -215,7 +210,7 @@ def test_levels_and_images_inside_a_manifest(capsys):
     run_json(main, capsys, *arguments("--to", "gain=b", data="m.parquet"))
     assert (
         np.array_equal(pixels("out/d/1.png"), changed(RGB, "d"))
-        and files()["0000000.png"] == files()["d/1.png"]
+        and files("out")["0000000.png"] == files("out")["d/1.png"]
     )
 
 
@@ -232,7 +227,7 @@ def test_bad_images_are_named_and_lose_no_other(capsys):
     status, out, error = run(main, capsys, *arguments(), "--json")
     assert status == 1 and "9 of 10 images failed" in error
     assert all(len(entry["reason"]) > 30 for entry in json.loads(out)["failed"])
-    assert files().keys() == {"good.png", ".edt-apply"}
+    assert files("out").keys() == {"good.png", ".edt-apply"}
 
 
 def test_a_stopped_run_goes_on_to_the_same_files_as_several_workers_write(capsys, monkeypatch):
@@ -251,7 +246,7 @@ def test_a_stopped_run_goes_on_to_the_same_files_as_several_workers_write(capsys
     Path(f"out/.partial-{'0' * 32}.png").touch()
     assert run_json(main, capsys, *arguments())["files_kept"] == 35
     run_json(main, capsys, *arguments(out="whole"), "--workers", 2)
-    assert files() == files("whole")
+    assert files("out") == files("whole")
 
 
 @pytest.mark.parametrize("cause", ["edited result", "other original", "other target", "no record"])
@@ -264,9 +259,9 @@ def test_nothing_is_overwritten_unasked(cause, capsys):
         Path("out/.edt-apply").unlink()
     elif cause != "other target":
         Image.fromarray(noise()).save("out/1.png" if cause == "edited result" else "in/1.png")
-    before = files()
+    before = files("out")
     status, _, error = run(main, capsys, *arguments(*options))
-    assert status == 1 and "1.png' already exists" in error and files() == before
+    assert status == 1 and "1.png' already exists" in error and files("out") == before
     assert run_json(main, capsys, *arguments(*options), "--force")["files_kept"] == 0
 
 

@@ -17,7 +17,7 @@ from edt_augment.commands.fill import main
 from edt_augment.data import build_table, read_data
 from edt_augment.demo import write_manifest
 from tests.benchmarks.handmade import handmade
-from tests.commands.running import Started, loopback, run, run_json
+from tests.commands.running import Started, files, loopback, run, run_json
 from tests.data.swatches import ANIMALS, COLOURS, read_swatch, recolouring, swatches, write_swatches
 
 MODULE = "edt_augment.commands.fill"
@@ -37,10 +37,6 @@ def arguments(out="filled", *more):
 def rows(out="filled"):
     with Path(out, "manifest.csv").open(encoding="utf-8", newline="") as stream:
         return list(csv.DictReader(stream))
-
-
-def files(out):
-    return {path.relative_to(out): path.read_bytes() for path in Path(out).rglob("*") if path.is_file()}
 
 
 def test_the_manifest_fills_the_grid_and_names_each_source(capsys):
@@ -73,7 +69,7 @@ def test_values_stay_text_in_cells_and_file_names(tmp_path, capsys):
     run_json(main, capsys, "odd.csv", "colour.edt", "--out", "filled")
     assert set(tmp_path.iterdir()) - before == {tmp_path / "filled"}
     assert not any(cell.startswith(("=", "+", "@")) for row in rows() for cell in row.values())
-    assert all(set(str(path)) <= set("abcdefghijklmnopqrstuvwxyz0123456789-_/.") for path in files("filled"))
+    assert all(set(path) <= set("abcdefghijklmnopqrstuvwxyz0123456789-_/.") for path in files("filled"))
     source, columns = read_data("filled")
     source.check()
     assert {*columns["animal"], *columns["colour"]} == set(names.values())

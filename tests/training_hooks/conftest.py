@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from edt_augment.demo import demo_data
-from tests.reports.browser import browser, open_page  # noqa: F401
 
 
 @pytest.fixture(scope="session")

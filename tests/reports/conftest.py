@@ -1,1 +1,0 @@
-from tests.reports.browser import browser, open_page  # noqa: F401
