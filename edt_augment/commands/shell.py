@@ -18,7 +18,6 @@ import typer
 from edt_augment._support.errors import EdtError, EdtWarning
 from edt_augment._support.locations import user_path
 from edt_augment._support.progress import Progress
-from edt_augment.commands.options import *  # noqa: F403
 from edt_augment.reports.wording import printable
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """A manifest with the discovered columns, to rename and use again."""
 
-import csv
 from pathlib import Path
 
 from edt_augment._support.atomic import atomic_path
@@ -8,7 +7,7 @@ from edt_augment._support.errors import EdtError
 from edt_augment.data import ImageSource
 from edt_augment.data.columns import as_list
 from edt_augment.data.roles import OBJECTS
-from edt_augment.data.writing import cell_text, relative_files
+from edt_augment.data.writing import csv_bytes, relative_files
 from edt_augment.discovery.column import Discovery, free_name, with_marked
 
 
@@ -28,10 +27,5 @@ def save_looks(path: Path, source: ImageSource, found: Discovery) -> None:
     if source.annotations:
         columns.pop(OBJECTS, None)
     files = relative_files(map(source.items.__getitem__, range(len(source))), path.parent)
-    with (
-        atomic_path(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow([free_name("image", columns), *map(cell_text, columns)])
-        writer.writerows(zip(files, *(map(cell_text, cells) for cells in columns.values()), strict=True))
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(csv_bytes({free_name("image", columns): files} | columns))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from edt_augment.commands import shell
+from edt_augment.commands import options, shell
 from edt_augment.commands.outputs import claim
 
 METHODS_HELP = (
@@ -17,8 +17,8 @@ METHODS_HELP = (
 
 
 def compare(
-    data: shell.DataArgument,
-    label: shell.LabelOption = None,
+    data: options.DataArgument,
+    label: options.LabelOption = None,
     test: Annotated[
         Path | None,
         Option(metavar="DATA", help="Test images, laid out like DATA; by default, cells are held out."),
@@ -55,9 +55,9 @@ def compare(
     trials: Annotated[
         int, Option(metavar="N", min=1, max=1000, help="Settings that each method tries on validation data.")
     ] = 1,
-    factor: shell.FactorOption = None,
-    pair_by: shell.PairByOption = None,
-    split: shell.SplitOption = None,
+    factor: options.FactorOption = None,
+    pair_by: options.PairByOption = None,
+    split: options.SplitOption = None,
     family: Annotated[
         str, Option(metavar="NAME", help="EDT's family: auto, colour, look, detail, gain, warp or unet.")
     ] = "auto",
@@ -65,13 +65,13 @@ def compare(
         Path | None,
         Option(metavar="FILE.edt", help="One fitted on DATA, for EDT to use; by default it fits its own."),
     ] = None,
-    ignore: shell.IgnoreOption = None,
-    image_column: shell.ImageColumnOption = None,
-    root: shell.RootOption = None,
-    layout: shell.LayoutOption = None,
-    side_table: shell.TableOption = None,
-    discover: shell.DiscoverOption = False,
-    encoder: shell.EncoderOption = None,
+    ignore: options.IgnoreOption = None,
+    image_column: options.ImageColumnOption = None,
+    root: options.RootOption = None,
+    layout: options.LayoutOption = None,
+    side_table: options.TableOption = None,
+    discover: options.DiscoverOption = False,
+    encoder: options.EncoderOption = None,
     device: Annotated[str, Option(metavar="NAME", help="Where to train, such as cuda.")] = "cpu",
     runs: Annotated[Path, Option(metavar="FOLDER", help="Keeps finished runs, to resume from.")] = Path(
         "edt-runs"
@@ -80,8 +80,8 @@ def compare(
         Path | None,
         Option("--out", "--html", metavar="PAGE.html", help="The page; by default, in the runs folder."),
     ] = None,
-    json: shell.JsonOption = False,
-    force: shell.ForceOption = False,
+    json: options.JsonOption = False,
+    force: options.ForceOption = False,
 ) -> None:
     """Train one model per method, and report its score on the combinations that training lacked."""
     from edt_augment.data import read_data
@@ -131,7 +131,7 @@ def compare(
         shell.print_json(result | {"page": str(page), "lines": lines})
     else:
         print_comparison(comparison, shell.console())
-        print(*map(shell.printable, [f"Wrote {page}", "", *lines]), sep="\n")
+        shell.print_lines([f"Wrote {page}", "", *lines])
 
 
 main = shell.as_main(compare)

@@ -16,7 +16,9 @@ def without_shared_subjects(
 
     Either way, no incomplete row of a scored patient is trained on.
     """
-    exempt = [*(factor.name for factor in training.factors), *training.pair_by]
+    exempt = [factor.name for factor in training.factors]
+    # Within one table, a pair may have its two images on the two sides.
+    exempt += training.pair_by if test_columns is None else ()
     both = columns, columns if test_columns is None else test_columns
     for name, ours, theirs in shared_subjects(*both, exempt):
         trained, tested = ours.codes[training.rows], theirs.codes[testing.rows]
