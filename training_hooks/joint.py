@@ -19,8 +19,9 @@ from edt_augment.data import (
     named_column,
     open_images,
     require_linked,
+    with_unlabelled,
 )
-from edt_augment.fitting import Evidence, draw_sample, evidence_loss, with_unlabelled
+from edt_augment.fitting import Evidence, draw_sample, evidence_loss
 from edt_augment.toolkit import UNetFamily, augmenter_loss, silent, to_unit, unknown
 from training_hooks.equivariance import EquivarianceLoss, Outputs
 

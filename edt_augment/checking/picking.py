@@ -73,7 +73,9 @@ def require_choice(table: Table, budget: int) -> None:
         raise EdtError(f"The budget is a number of images, 1 or more, not {budget}.")
     limits.require_at_most(LARGEST_BUDGET, budget, "The budget", "images", "Label that many, and ask again.")
     if not len(table.unlabelled):
-        raise EdtError(f"No image is unlabelled. Add rows for some, with an empty {label.name!r}.")
+        # The notes tell of rows that were left out, such as those of a folder called test.
+        problem = f"No image is unlabelled. Add rows for some, with an empty {label.name!r}."
+        raise EdtError(" ".join([problem, *table.notes]))
 
 
 def pick(table: Table, budget: int, describe: Describe) -> tuple[list[int], list[str]]:

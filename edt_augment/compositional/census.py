@@ -69,7 +69,10 @@ class Census(nn.Module):
         self.value_sums.mul_(1 - rate).addmm_(self.values[domains].T, weighted)
 
     def temptation(self) -> Tensor:
-        """From 0 to 1: how far the domain gives the class away, times how much the features show of it."""
+        """From 0 to 1: how far the domain gives the class away, times how much the features show of it.
+
+        The classes count about equally. One large class would otherwise hide what becomes of the others.
+        """
         return self._dependence() * self._domain_share()
 
     def _window(self) -> Tensor:
@@ -78,12 +81,12 @@ class Census(nn.Module):
 
     def _dependence(self) -> Tensor:
         """The share of the images that must move to make class and domain independent, less chance's part."""
-        total = self.counts.sum().clamp(min=1)
-        expected = self.counts.sum(1, keepdim=True) * self.counts.sum(0) / total
+        weights = _image_weights(self.counts)
+        expected = self.counts.sum(1, keepdim=True) * (weights * self.counts).sum(0)
         # How far a Poisson count lies from its mean, on average.
-        by_chance = torch.where(expected < 1, 2 * expected * (-expected).exp(), 0.8 * expected.sqrt()).sum()
-        gap = (self.counts - expected).abs().sum()
-        return ((gap - by_chance) / (2 * total - by_chance)).clamp(0, 1)
+        stray = torch.where(expected < 1, 2 * expected * (-expected).exp(), 0.8 * expected.sqrt())
+        by_chance, gap = (weights * stray).sum(), (weights * (self.counts - expected).abs()).sum()
+        return ((gap - by_chance) / (2 - by_chance)).clamp(0, 1)
 
     def _domain_share(self) -> Tensor:
         """With features fitted as a class's part plus a domain's: the domain's share of their variance."""
@@ -95,6 +98,10 @@ class Census(nn.Module):
         inverse = torch.linalg.inv_ex(normal + RIDGE / len(normal) * torch.eye(len(normal)).to(normal))[0]
         value_parts = inverse @ (self.value_sums - means.T @ self.class_sums)
         class_parts = (self.class_sums - links @ value_parts) / (by_class + FLOOR)
+
+        images = self.recent * self._window()
+        evened = images * _image_weights(images)
+        by_class, by_domain = evened.sum(1, keepdim=True), evened.sum(0)
         centred = self.values - by_domain @ self.values
         spread = (centred.T * by_domain) @ centred
         domain = (value_parts * (spread @ value_parts)).sum(0).mean()
@@ -102,3 +109,10 @@ class Census(nn.Module):
         # Few images make domains look different by chance.
         noise = (spread * (inverse @ normal @ inverse)).sum() / self._window()
         return (domain - noise).clamp(min=0) / (domain + classes + FLOOR)
+
+
+def _image_weights(counts: Tensor) -> Tensor:
+    """(classes, 1) weights that add up to 1 over the images, and give all but tiny classes equal shares."""
+    sizes = counts.sum(1, keepdim=True)
+    weights = 1 / (sizes + IMAGES_PER_CELL)
+    return weights / (weights * sizes).sum().clamp(min=1 / IMAGES_PER_CELL)

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
@@ -31,8 +31,11 @@ def tie(counts: np.ndarray) -> float:
     counts = counts[counts.any(1)][:, counts.any(0)]
     if min(counts.shape) < 2:
         return 0
-    of_rows, of_columns = stats.entropy(counts.sum(1)), stats.entropy(counts.sum(0))
-    told = of_rows + of_columns - stats.entropy(counts.ravel())
+    shares = counts / counts.sum()
+    of_rows, of_columns, of_both = (
+        special.entr(each).sum() for each in (shares.sum(1), shares.sum(0), shares)
+    )
+    told = of_rows + of_columns - of_both
     freedom, images = (counts.shape[0] - 1) * (counts.shape[1] - 1), counts.sum()
     if special.chdtrc(freedom, 2 * images * max(told, 0)) > _CHANCE:
         return 0

@@ -1,7 +1,6 @@
 """From a table and its images to an augmenter: evidence, the ladder of families, readers and figures."""
 
 # ruff: noqa: F401
-from edt_augment.data import with_unlabelled
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.evidence import Evidence
 from edt_augment.fitting.fit import check_family, fit_table, usable_device

@@ -58,6 +58,15 @@ def test_without_a_shortcut_it_changes_nothing(cells, site_shows):
     assert torch.equal(model(images), model.backbone(images))
 
 
+def test_one_large_class_does_not_hide_the_shortcut():
+    # Most images are of one class, which every site has.
+    common = [(0, site) for site in range(3)] * 12
+    model = train(swapped(), [*common, (1, 0), (2, 1), (3, 2)], site_shows=1)
+    missing = [(kind, site) for kind, site in EVERY if kind and site != kind - 1]
+    assert accuracy(model.backbone, missing, site_shows=1) < 0.2
+    assert accuracy(model, missing, site_shows=1) > 0.9
+
+
 def test_where_filling_is_enough_it_changes_nothing(demo_augmenter):
     images, table = demo_data(per_cell=30)
     images = torch.from_numpy(images).movedim(-1, 1) / 255

@@ -36,6 +36,12 @@ def test_a_patient_is_trained_on_or_scored():
     assert not set(patient[result.testing.rows]) & set(patient[result.training.rows])
 
 
+def test_pairing_by_patient_does_not_let_one_into_the_test_images():
+    table = TABLE | {"patient": np.arange(144) % 48}
+    with pytest.raises(EdtError, match="'patient' that is also trained on"):
+        compare(IMAGES, table, test=(255 - IMAGES, table), factors=["site"], pair_by="patient")
+
+
 def test_a_dataset_in_another_order_is_refused():
     with pytest.raises(EdtError, match="disagree in row"):
         compare(list(zip(IMAGES, np.sort(TABLE["kind"]), strict=True)), TABLE)
