@@ -1,6 +1,6 @@
-"""What `CompositionalHead` costs: in time, and in accuracy on coloured MNIST, where filling is enough.
+"""`CompositionalHead`'s time, its harm where filling is enough, and its gain in the README's own loop.
 
-python -m tests.benchmarks.compositional time|mnist
+python -m tests.benchmarks.compositional time|mnist|loop
 """
 
 import argparse
@@ -12,10 +12,13 @@ import numpy as np
 import timm
 import torch
 from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, TensorDataset
 
 import edt_augment as edt
+from tests.benchmarks import real
 from tests.benchmarks.coloured_mnist import coloured_mnist
 from tests.compositional.sites import idle_augmenter, idle_hook
+from training_hooks import FillingHook
 from training_hooks.examples import Examples
 from training_hooks.methods import EDT
 from training_hooks.training import Recipe, evaluate, train
@@ -83,11 +86,32 @@ def mnist(split, seed):
     return [float(learner.model.head.strength), *(100 * np.array(scores)).round(2).tolist()]
 
 
+def loop(split):
+    """The head's strength, then the blood cells' unseen and seen accuracy in %, with it and without."""
+    training, test = real.load("wbc_labs", "step", split, 64, real.TRAINING, real.TEST)
+    augmenter = real.fit(training, split)
+    torch.manual_seed(split)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=training.classes)
+    model = edt.CompositionalHead.swap(model, augmenter)
+    hook, optimiser = FillingHook(augmenter), torch.optim.AdamW(model.parameters())
+    loader = DataLoader(TensorDataset(training.images / 255, training.labels), batch_size=48, shuffle=True)
+    for _ in range(12):
+        for batch in loader:
+            images, labels = hook.fill(batch)
+            logits = model(images)
+            optimiser.zero_grad()
+            (cross_entropy(logits, labels) + hook.loss(model, logits)).backward()
+            optimiser.step()
+    scores = [real.accuracies(evaluate(each, test), training) for each in (model.eval(), model.backbone)]
+    return [float(model.head.strength), *np.ravel(scores).round(1).tolist()]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["time", "mnist"])
+    parser.add_argument("what", choices=["time", "mnist", "loop"])
     torch.set_num_threads(1)
-    if parser.parse_args().what == "time":
+    what = parser.parse_args().what
+    if what == "time":
         for size in SIZES:
             print(
                 "{} images of {} px, {} by {}: training {:.2%}, inference {:.2%}".format(
@@ -96,4 +120,4 @@ if __name__ == "__main__":
             )
     else:
         for seed in range(3):
-            print("STEP", seed, *mnist("STEP", seed))
+            print(seed, *(loop(seed) if what == "loop" else mnist("STEP", seed)))
