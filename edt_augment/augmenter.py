@@ -115,6 +115,8 @@ class Augmenter:
         """
         if target is None and like is None:
             raise EdtError("apply needs a target, as in {'lab': 'north'}, or another image as like=.")
+        if isinstance(target, str) or isinstance(source, str):
+            raise TypeError("target and source map a factor's name to its value, as in {'lab': 'north'}.")
         wanted = {self.learned_axis(name): value for name, value in (target or {}).items()}
         target_codes = {axis: self.factors[axis].exact_code(it, target=True) for axis, it in wanted.items()}
         given = {self.grid.axis(name): value for name, value in (source or {}).items()}

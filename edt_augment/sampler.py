@@ -195,7 +195,7 @@ class Sampler:
         if codes is None:
             known, cells = {}, torch.full(shape, -1, device=images.device)
         else:
-            cells = codes.to(images.device, torch.long)
+            cells = torch.as_tensor(codes, dtype=torch.long, device=images.device)
             known = {axis: cells[:, axis] for axis in self.axes}
         draw, active = self.draw_batch(flat_batch(images), known, generator=generator)
         new = [each.coarse(draw.target.get(axis, cells[:, axis])) for axis, each in enumerate(self._factors)]

@@ -45,7 +45,7 @@ def value_key(value: object) -> str:
 def _number(value: Any) -> float | None:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         return None
     return number if math.isfinite(number) else None
 
@@ -76,6 +76,8 @@ class Factor:
         cls, name: str, numbers: np.ndarray, period: float | None = None, most: int | None = None
     ) -> "Factor":
         """The factor that cuts finite `numbers` into a few bins. `factor.scale.bins` codes them."""
+        if not (len(numbers) and np.isfinite(numbers).all() and (period is None or 0 < period < math.inf)):
+            raise EdtError(f"Factor {name!r} needs some numbers, all finite, and any period above 0.")
         scale = Scale.of(numbers, period, most)
         return cls(name, scale.names, "continuous" if period is None else "cyclic", scale)
 
@@ -108,7 +110,7 @@ class Factor:
     def code(self, value: Any) -> int:
         """The position of `value`, however it is spelled; NumPy and torch scalars count as their content."""
         if hasattr(value, "item"):
-            value = value.item()
+            value = value.item() if math.prod(value.shape) == 1 else value.tolist()
         code = self._find(value)
         if code is None and self.scale:
             raise EdtError(f"{self.name!r} takes a finite number, not {value!r}.")

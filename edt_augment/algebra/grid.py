@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from edt_augment._support.errors import unknown
+from edt_augment._support.errors import EdtError, unknown
 from edt_augment.algebra.factor import Factor
 from edt_augment.algebra.monoid import ProductAction
 from edt_augment.algebra.reach import Reach
@@ -29,7 +29,11 @@ class Grid:
         self, factors: Sequence[Factor], codes: np.ndarray, counts: np.ndarray | None = None
     ) -> None:
         self.factors = tuple(factors)
-        codes = np.asarray(codes, np.int64).reshape(-1, len(self.factors))
+        codes, sizes = np.asarray(codes, np.int64), [len(factor) for factor in self.factors]
+        if codes.ndim == 1 and len(codes) % len(sizes) == 0:
+            codes = codes.reshape(-1, len(sizes))
+        if codes.shape[1:] != (len(sizes),) or (codes < 0).any() or (codes >= sizes).any():
+            raise EdtError(f"A cell needs one code for each factor, from 0 to below its size: {sizes}.")
         ids = row_ids(codes)
         self.seen = codes[np.unique(ids, return_index=True)[1]]
         self.counts = np.bincount(ids, counts).astype(np.int64)

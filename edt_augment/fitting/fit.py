@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,8 @@ def fit(
         checkpoints: a folder from which an interrupted U-Net fit resumes.
         progress: called with a task's description, the steps done and the steps in all.
     """
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**64):
+        raise EdtError(f"seed is a whole number from 0 up to 2**64, not {seed!r}.")
     source, device = open_images(images), usable_device(device)
     built = build_table(table, label=label, factors=factors, pair_by=pair_by, split=split).real()
     built = read_domains(source, built, encoder=Encoder(encoder, device), seed=seed, progress=progress)

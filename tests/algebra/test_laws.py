@@ -145,6 +145,25 @@ def test_values_are_found_however_they_are_spelled():
         factor.code("redd")
 
 
+@pytest.mark.parametrize("cells", [[(0, 1, 1), (0, 0, 1)], [(0, 2)], [(-1, 0)], [0, 1, 1]])
+def test_cells_that_are_not_of_the_grid_are_refused(cells):
+    with pytest.raises(EdtError, match="one code for each factor"):
+        Grid([Factor("a", (0, 1)), Factor("b", (0, 1))], cells)
+
+
+@pytest.mark.parametrize(("numbers", "period"), [([], None), ([1, np.nan], None), ([1, 2], 0), ([1, 2], -3)])
+def test_numbers_that_make_no_scale_are_refused(numbers, period):
+    with pytest.raises(EdtError, match="needs some numbers"):
+        Factor.of_numbers("a", np.array(numbers), period)
+
+
+@pytest.mark.parametrize("several", [np.array([0, 1]), torch.tensor([0.0, 1.0])])
+def test_several_values_are_not_one(several):
+    for factor in Factor("a", (0, 1)), Factor.of_numbers("a", np.arange(50)):
+        with pytest.raises(EdtError, match="'a'"):
+            factor.exact_code(several)
+
+
 def test_a_value_without_a_cell_is_reached_only_once_it_is_fitted():
     grid = Grid([Factor("kind", (0, 1)), Factor("site", tuple("abc"))], np.array([[0, 1], [0, 2], [1, 2]]))
     assert (grid.reach(["site"]).size, grid.reach(["site"], fitted=True).size) == (4, 6)

@@ -93,6 +93,7 @@ def test_one_subject_in_every_value_is_enough_and_the_summary_says_what_was_judg
         ({"table": {"shape": list("aabb")}}, "no factor to learn"),
         ({"images": np.zeros((3, 8, 8, 3), np.uint8)}, "3 images"),
         ({"images": np.linspace(-2, 2, 768, dtype=np.float32).reshape(4, 8, 8, 3)}, "(?i)normali"),
+        ({"seed": -1}, "seed is a whole number"),
     ],
 )
 def test_bad_input_is_named(change, message):

@@ -248,6 +248,8 @@ def test_bad_images_are_named(image, message):
 def test_other_objects_are_a_type_error():
     with pytest.raises(TypeError, match="not str"):
         act("matrix", "cat.png")
+    with pytest.raises(TypeError, match="name to its value"):
+        handmade("matrix").apply(noise(4, 4), "b")
 
 
 def test_the_overshoot_of_a_resize_is_clipped():
