@@ -33,15 +33,8 @@ class Sampler:
 
     A continuous factor gets any number that its bins hold, each bin being as likely as the others.
 
-    It refuses a stream of images that is plainly not what the augmenter was fitted on.
-
-    Args:
-        augmenter: an augmenter, or the path of its file.
-        factors: the factors to change; by default, the domains. A label changes only when its value is given.
-            A dict gives each factor its target: a list to draw from, None for any, or one value, which gives
-            the typical image with nothing random in it.
-        p: the chance that an image is changed.
-        channel_order: "bgr" for images as `cv2.imread` gives them.
+    It refuses a stream of images that is plainly not what the augmenter was fitted on. The arguments are
+    those of `RandomFactorAction`.
 
     Attributes:
         factors: the argument as JSON data.

@@ -122,6 +122,10 @@ class RandomFactorAction(v2.Transform):
             )
         if isinstance(image, Tensor) and (image.ndim > 3 or not suits_arrays(image)):
             return self._params_for_batch(images[0], values or {}, annotated)
+        return self._params_for_one(image, values, annotated, shared=annotated or len(images) > 1)
+
+    def _params_for_one(self, image: Any, values: Any, annotated: bool, shared: bool) -> dict[str, Any]:
+        """A draw that is not `shared` leaves the reading to `transform`, which saves a conversion."""
         sampler = self._sampler
         uniforms = torch.rand(1 + 2 * len(sampler.axes), dtype=torch.float64, device="cpu").tolist()
         changes = uniforms.pop() < sampler.p
@@ -129,7 +133,7 @@ class RandomFactorAction(v2.Transform):
         draw = sampler.draw(image, values, uniforms.pop)
         if not changes:
             return {"draw": None, "values": values, "placement": None}
-        if annotated or len(images) > 1:
+        if shared:
             sampler.read_sources(image, draw)
         return {
             "draw": draw,
@@ -139,6 +143,7 @@ class RandomFactorAction(v2.Transform):
         }
 
     def _params_for_batch(self, image: Tensor, values: Mapping[str, Any], annotated: bool) -> dict[str, Any]:
+        """Only these have a "shape", that of the dimensions whose items each get a draw."""
         sampler, shape, images = self._sampler, _batch_shape(image), flat_batch(_plain(image))
         frames = max(image.shape[-4], 1) if isinstance(image, tv_tensors.Video) else 1
         known = sampler.code_columns(values, images, frames)
@@ -250,6 +255,7 @@ def _follow(annotation: Any, params: dict[str, Any]) -> Any:
         raise EdtError(f"The image's size is {expected} and its {kind}'s is {size}. Make them equal.")
     plain = annotation.as_subclass(Tensor)
     is_mask = isinstance(annotation, tv_tensors.Mask)
+    # Boxes and keypoints have no dimension that says which image or frame is theirs.
     batched = plain.shape[:-2] if is_mask else ()
     leading, shape = (image.shape[:-3], params["shape"]) if "shape" in params else ((), ())
     if batched[: len(leading)] != leading:
@@ -265,9 +271,6 @@ def _follow(annotation: Any, params: dict[str, Any]) -> Any:
     if is_mask:
         moved = placement.move_masks(plain.reshape(len(placement.maps), -1, *size))
         return tv_tensors.wrap(moved.view(plain.shape), like=annotation)
-    forward = (
-        placement.between_edges() if isinstance(annotation, tv_tensors.BoundingBoxes) else placement.first()
-    )
-    return v2.functional.perspective(
-        annotation, None, None, coefficients=np.linalg.inv(forward).flat[:8].tolist()
-    )
+    is_boxes = isinstance(annotation, tv_tensors.BoundingBoxes)
+    backwards = np.linalg.inv(placement.between_edges() if is_boxes else placement.first())
+    return v2.functional.perspective(annotation, None, None, coefficients=backwards.flat[:8].tolist())

@@ -151,7 +151,8 @@ class Scale:
         """For an int, an array or a tensor. Negative codes stay as they are."""
         count = len(self.centres)
         part = (codes - count) >> TICK_BITS
-        # Sums of truth values work alike for all three types.
+        # Part 0 is a margin, and the last two are the other and its end: those count as the nearest bin.
+        # Sums of truth values clamp alike for all three types.
         bins = part - (part > 0) * 1 - (part > count) * 1 - (part > count + 1) * 1
         return codes + (codes >= count) * (bins - codes)
 

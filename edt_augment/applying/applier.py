@@ -14,6 +14,7 @@ from edt_augment.applying.arrays import suits_loops
 from edt_augment.applying.batches import BatchApplier, flat_batch, suits_arrays
 from edt_augment.kernels.compiled.base import Step, run_steps
 from edt_augment.kernels.placement import Placement
+from edt_augment.model.reader import UNKNOWN
 
 # Below this many pixels, a network is several times as fast on a batch as on single images.
 SMALL_IMAGE = 96 * 96
@@ -110,9 +111,8 @@ class Applier(BatchApplier):
             positions, images, arrays, draws = zip(*group, strict=True)
             target, source, noise = default_collate(list(draws))
             noise = {axis: column.float() for axis, column in noise.items()}
-            changed = self.apply_batch(
-                torch.from_numpy(np.stack(arrays)).movedim(-1, 1), target, source, noise
-            )
+            batch = torch.from_numpy(np.stack(arrays)).movedim(-1, 1)
+            changed = self.apply_batch(batch, target, source, noise)
             results = map(from_array, changed.movedim(1, -1).contiguous().numpy(), images)
             yield from zip(positions, results, strict=True)
 
@@ -146,11 +146,8 @@ class Applier(BatchApplier):
 
     def _array_for_a_batch(self, image: Any, axes: Iterable[int]) -> np.ndarray | None:
         """The image as an array, if it gains from waiting for others. A Dataset may reuse its buffer."""
-        if self.arrays.in_torch.isdisjoint(axes):
-            return None
-        if isinstance(image, Tensor) and not (
-            type(image) is Tensor and image.ndim == 3 and suits_arrays(image)
-        ):
+        is_single = type(image) is Tensor and image.ndim == 3 and suits_arrays(image)
+        if self.arrays.in_torch.isdisjoint(axes) or (isinstance(image, Tensor) and not is_single):
             return None
         array = to_array(image)
         return array.copy() if array.shape[0] * array.shape[1] < SMALL_IMAGE else None
@@ -167,8 +164,9 @@ class Applier(BatchApplier):
         sources = columns(source) | self.read_batch(images, [axis for axis in target if axis not in source])
         noise = noise or {}
         changing = {axis: code for axis, code in target.items() if axis in noise or source.get(axis) != code}
+        # An image that is read to have its target already is left alone, as an unknown one is.
         for axis in changing.keys() - noise.keys():
-            sources[axis] = sources[axis].where(sources[axis] != changing[axis], -1)
+            sources[axis] = sources[axis].where(sources[axis] != changing[axis], UNKNOWN)
         return columns(changing), sources, columns(noise, torch.float32)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import random
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edt_augment._support.errors import EdtError, EdtWarning
+from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.formats import OVERSHOOT, to_array
 from edt_augment.model.appearance import Appearance, profile
 
@@ -89,9 +88,8 @@ class Watch:
         array, channels = to_array(image), self._appearance.centres.shape[2]
         # Too few channels are for the applier to refuse.
         colours = profile(array[..., :channels]) if array.shape[2] >= channels else None
-        odd = colours is not None and self._count(
-            self._appearance, colours[:, ::-1] if self._bgr else colours, array.dtype.kind == "f"
-        )
+        order, floats = -1 if self._bgr else 1, array.dtype.kind == "f"
+        odd = colours is not None and self._count(self._appearance, colours[:, ::order], floats)
         self._gap = min(max(self._gap * (0.5 if odd and self._looks < FEW_LOOKS else 1.25), 1), LONGEST_GAP)
         self.wait = int((self._gap - 1) * self._random.uniform(0.5, 1.5))
         if odd:
@@ -129,9 +127,7 @@ class Watch:
             if self._cosines < SCATTERED * self._odd:
                 self._refuse(_JITTERED)
             if self._odd == 2 * WITNESSES:
-                warnings.warn(
-                    f"{_UNLIKE} Those that it cannot read are left alone.", EdtWarning, stacklevel=2
-                )
+                warn_of([f"{_UNLIKE} Those that it cannot read are left alone."])
 
     def _refuse(self, advice: str) -> None:
         self._forget()

@@ -46,9 +46,8 @@ def advise(
         steps[-1] += " Unlabelled ones help too." * has_classes
     if place and not advice:
         advice = "transform"
-        unsure = [
-            name for name in left if factors[name]["shortcut_left"] is None and factors[name]["applied"]
-        ]
+        applied = [name for name in left if factors[name]["applied"]]
+        unsure = [name for name in applied if factors[name]["shortcut_left"] is None]
         if unsure:
             steps.append(
                 f"No probe could tell how much of {listing(unsure)} is left. Check with edt-compare."

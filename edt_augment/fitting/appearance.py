@@ -29,6 +29,7 @@ def fit_appearance(sample: Sample, families: Mapping[int, Family]) -> Appearance
     if not (len(train) and len(held_out)):
         return None
     points = torch.from_numpy(train).sqrt().flatten(1)
+    # Ten rounds of k-means, which drop any cluster that runs empty.
     centres = points[torch.randperm(len(points))[:ELLIPSOIDS]]
     for _ in range(10):
         nearest = torch.cdist(points, centres).argmin(1)
