@@ -86,7 +86,7 @@ class Search:
 
     @cached_property
     def _probe(self) -> TraceProbe | None:
-        return self.context.sample and TraceProbe(self.evidence, self.context.sample)
+        return TraceProbe(self.evidence, self.context.sample) if self.context.sample else None
 
 
 class Finisher(Fitter[F]):
