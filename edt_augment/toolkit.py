@@ -28,6 +28,8 @@ from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.reading import read_domains
 from edt_augment.families.unet import UNetFamily
 from edt_augment.families.unet.losses import augmenter_loss
+from edt_augment.invariance.lattice import SequenceLattice
+from edt_augment.invariance.verdicts import require_better_than_guessing, verdict_on
 from edt_augment.kernels.base import run
 from edt_augment.model.actions import Actions
 from edt_augment.model.reader import UNKNOWN

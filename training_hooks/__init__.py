@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from edt_augment._support.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from training_hooks.cg.search import train_cg as train_cg
     from training_hooks.cg_penalty import CGPenalty as CGPenalty
     from training_hooks.compare.comparison import compare_methods as compare_methods
     from training_hooks.equivariance import EquivarianceLoss as EquivarianceLoss
@@ -19,6 +20,7 @@ _MODULES = {
     "JointTraining": "joint",
     "Recipe": "training",
     "compare_methods": "compare.comparison",
+    "train_cg": "cg.search",
 }
 __all__ = sorted(_MODULES)
 __getattr__ = lazy_names(__name__, _MODULES)

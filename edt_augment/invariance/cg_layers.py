@@ -1,6 +1,6 @@
-"""Layers that learn which invariances to keep, when trained with `training_hooks.CGPenalty`."""
+"""Layers that learn which invariances to keep, by `training_hooks.train_cg` or with `CGPenalty`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
 from edt_augment.invariance.candidates import candidate_list
-from edt_augment.invariance.lattice import Block, Lattice
+from edt_augment.invariance.lattice import Block, Lattice, SequenceLattice
 from edt_augment.invariance.layers import BasisConv2d, BasisLayer, BasisLinear, kernel_shape
 
 
@@ -41,7 +41,10 @@ class CGLayer(BasisLayer):
 
     @property
     def invariant_to(self) -> frozenset[Hashable]:
-        """The candidates that leave the weights exactly unchanged."""
+        """The candidates that leave the weights exactly unchanged; for a sequence, the largest tied set."""
+        if isinstance(self.basis, SequenceLattice):
+            used = self.coefficients.flatten(0, -2).any(0).cpu()
+            return frozenset(max(reversed(self.basis.ties(used)), key=len))
         used = [names for names, share in self.shares().items() if share > 0]
         return frozenset.intersection(*used or [self.blocks[0].invariant_to])
 
@@ -91,12 +94,28 @@ class CGSequence(CGLayer):
         in_features: if given, each feature has its own coefficients. Otherwise the features are summed.
     """
 
+    basis: SequenceLattice
     bias: nn.Parameter
 
     def __init__(self, length: int, out_features: int, in_features: int | None = None) -> None:
         features = in_features or 1
         super().__init__(Lattice.sequence(length), (out_features, features), length * features, biases=1)
         self.in_features = in_features
+
+    def tie(self, *sets: Iterable[int]) -> None:
+        """Make the layer invariant to any reordering within each set of positions, counted from 0.
+
+        >>> layer = CGSequence(5, 8)
+        >>> layer.tie([0, 2, 4], [1, 3])
+        >>> layer.ties
+        ((0, 2, 4), (1, 3))
+        """
+        self.basis.tie(sets)
+
+    @property
+    def ties(self) -> tuple[tuple[int, ...], ...]:
+        """The sets of tied positions. Each position is in one."""
+        return self.basis.ties()
 
     def forward(self, sequences: Tensor) -> Tensor:
         expected = (self.basis.size, self.in_features or sequences.shape[-1])

@@ -1,7 +1,8 @@
 """The lattice of subspaces: weights split by which candidate groups fix them (Mouli and Ribeiro, 2021)."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -10,6 +11,7 @@ import torch
 from scipy.linalg import block_diag
 from torch import Tensor
 
+from edt_augment._support.errors import EdtError
 from edt_augment.invariance.basis import DenseBasis, fixed_vectors, null_vectors, orbit_numbers
 from edt_augment.invariance.candidates import candidate_list, subsets
 from edt_augment.invariance.elements import as_matrices, require_dense
@@ -41,10 +43,16 @@ class Lattice(DenseBasis):
     [6, 1, 9, 9]
 
     Build one with `of`, `named` or `sequence`.
+
+    Attributes:
+        groups: the candidates, by name. A sequence's are too many to list.
     """
 
-    def __init__(self, parts: Sequence[tuple[frozenset[Hashable], int, np.ndarray]]) -> None:
+    def __init__(
+        self, parts: Sequence[tuple[frozenset[Hashable], int, np.ndarray]], groups: Mapping[str, Group]
+    ) -> None:
         super().__init__(np.concatenate([vectors for _, _, vectors in parts], axis=1))
+        self.groups = dict(groups)
         ends = accumulate(vectors.shape[1] for _, _, vectors in parts)
         self.blocks = tuple(
             Block(invariant_to, level, slice(end - vectors.shape[1], end))
@@ -74,15 +82,15 @@ class Lattice(DenseBasis):
             blocks = [piece.add_block(names, vectors) for piece, vectors in zip(pieces, fixed, strict=True)]
             if any(block.size for block in blocks):
                 parts.append((names, len(names), block_diag(*blocks)[back]))
-        return cls(parts)
+        return cls(parts, groups)
 
     @classmethod
     def named(cls, names: Sequence[str], shape: Sequence[int]) -> "Lattice":
         """The lattice of named image groups on a flattened image or kernel of `shape`."""
         return cls.of({name: Group.named(name, shape) for name in candidate_list(names)})
 
-    @classmethod
-    def sequence(cls, length: int) -> "Lattice":
+    @staticmethod
+    def sequence(length: int) -> "SequenceLattice":
         """The lattice of all exchanges of two positions: a constant, then a block for each position."""
         require_dense(length, "A lattice")
         positions, everywhere = sequence_positions(length), frozenset[Hashable](range(length))
@@ -90,7 +98,7 @@ class Lattice(DenseBasis):
         for position in range(length - 1):
             vector = (positions == position)[:, None] - 1 / length
             parts.append((everywhere - {position}, math.comb(length - 1, 2), vector / np.linalg.norm(vector)))
-        return cls(parts)
+        return SequenceLattice(parts, {})
 
     def solve(self, weights: Tensor) -> Tensor:
         """The coefficients of (..., size) weights. Unlike `project`, it allows for oblique blocks."""
@@ -98,6 +106,35 @@ class Lattice(DenseBasis):
         # There can be more vectors than coordinates; this is the solution of least norm.
         duals = torch.linalg.solve(vectors @ vectors.T, rows, left=False)
         return (duals @ vectors).reshape(*weights.shape[:-1], self.dim).to(weights)
+
+
+class SequenceLattice(Lattice):
+    """The lattice of a sequence, which can also tie any sets of positions.
+
+    A tie gives those positions equal rows in the vectors. So it holds however the layer is trained, and is
+    saved with them.
+    """
+
+    @torch.no_grad()
+    def tie(self, sets: Iterable[Iterable[int]]) -> None:
+        """Give the positions of each set their mean weight, for good. Sets that overlap are joined."""
+        for positions in ({operator.index(position) for position in given} for given in sets):
+            if not positions <= set(range(self.size)):
+                raise EdtError(f"Positions run from 0 to {self.size - 1}, got {sorted(positions)}.")
+            rows = [position for tied in self.ties() if positions.intersection(tied) for position in tied]
+            self.exact[rows] = self.exact[rows].mean(0)
+        self.vectors.copy_(self.exact)
+
+    def ties(self, columns: Tensor | slice = slice(None)) -> tuple[tuple[int, ...], ...]:
+        """The sets of positions that the vectors in `columns` treat alike. Each position is in one."""
+        sets: dict[bytes, list[int]] = {}
+        for position, row in enumerate(self.exact[:, columns].numpy()):
+            sets.setdefault(row.tobytes(), []).append(position)
+        return tuple(map(tuple, sets.values()))
+
+    def solve(self, weights: Tensor) -> Tensor:
+        # Ties make the vectors dependent.
+        return (weights.cpu().double() @ torch.linalg.pinv(self.exact).T).to(weights)
 
 
 class _Piece:

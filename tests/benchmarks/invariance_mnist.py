@@ -1,9 +1,8 @@
-"""The eight MNIST tasks of Mouli and Ribeiro (2021), by `select_invariance` or by CG convolutions."""
+"""The eight MNIST tasks of Mouli and Ribeiro (2021), by `select_invariance` or by `train_cg`."""
 
 import argparse
 import json
 import time
-from itertools import islice
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 
 from edt_augment.invariance import CGConv2d, select_invariance
 from tests.benchmarks.public_data import archive
-from training_hooks.cg_penalty import CGPenalty
+from training_hooks import train_cg
 
 CANDIDATES = ("rot90", "rgb", "vflip")
 # Each candidate's number of elements in the data, and how to apply the g-th.
@@ -85,64 +84,42 @@ def plain_network(classes):
 def by_selection(train, validation, test, classes, options):
     model = plain_network(classes).to(memory_format=torch.channels_last)
     with torch.autocast("cpu"):
-        found = select_invariance(
-            model, train, validation, CANDIDATES, steps=options.steps, lr=options.lr or 5e-3
-        )
+        found = select_invariance(model, train, validation, CANDIDATES, steps=options.steps or 2000, lr=5e-3)
         return {"chosen": found.invariances, "accuracy": accuracy(found.model, test)}
 
 
-class SumOverPositions(nn.Module):
-    def forward(self, maps):
-        return maps.sum((2, 3))
-
-
 def cg_network(classes):
-    """The published design, narrower and with five convolutions for six."""
-    layers, channels = [], 3
-    for width in (16, "pool", 32, "pool", 48, 48, "pool", 64, "pool"):
-        if width == "pool":
-            layers.append(nn.MaxPool2d(2))
-            continue
-        candidates = CANDIDATES if channels == 3 else ("rot90", "vflip")
-        layers += [CGConv2d(channels, width, 3, candidates, padding=1), nn.BatchNorm2d(width), nn.ReLU()]
-        channels = width
-    return nn.Sequential(
-        *layers, SumOverPositions(), nn.Linear(channels, 128), nn.ReLU(), nn.Linear(128, classes)
-    )
+    """For 28 px. The last kernel covers its whole map, so pruning it also pools over the poses."""
+    layers, into = [nn.ZeroPad2d(-2)], 3
+    for out, *shape in ((16, 4, 2, 1), (32, 4, 2, 1), (48, 3, 1, 1), (64, 3, 2, 0), (192, 3, 1, 0)):
+        kernel, stride, padding = shape
+        candidates = CANDIDATES if into == 3 else ("rot90", "vflip")
+        layers += [CGConv2d(into, out, kernel, candidates, stride, padding, bias=False)]
+        layers += [nn.BatchNorm2d(out), nn.ReLU(inplace=True)]
+        into = out
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(into, classes))
 
 
-def by_penalty(train, validation, test, classes, options):
-    model, penalty = cg_network(classes), CGPenalty(options.strength)
-    optimiser = torch.optim.SGD(model.parameters(), momentum=0.9)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, options.lr or 3e-2, options.steps, pct_start=0.1, cycle_momentum=False
-    )
-    for images, labels in islice((batch for _ in range(options.steps) for batch in train), options.steps):
-        with torch.autocast("cpu"):
-            loss = F.cross_entropy(model(images), labels)
-        optimiser.zero_grad()
-        (loss + penalty(model)).backward()
-        optimiser.step()
-        schedule.step()
-    with torch.autocast("cpu"):
-        return {"validation": accuracy(model, validation), "accuracy": accuracy(model, test)}
+def by_cg_layers(train, validation, test, classes, options):
+    train.size = 128
+    steps = options.steps or min(750, int(2.5 * len(train.labels) / train.size))
+    found = train_cg(cg_network(classes), train, validation, steps=steps, seed=options.seed)
+    return {"chosen": found.invariances, "accuracy": accuracy(found.model, test)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("method", choices=["select", "cg"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--lr", type=float)
-    parser.add_argument("--strength", type=float, default=3)
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--develop", action="store_true", help="another seed, and no test digits")
     options = parser.parse_args()
     for task in options.tasks:
-        torch.manual_seed(options.seed + options.develop)
+        torch.manual_seed(options.seed + 100 * options.develop)
         train, validation, test = load(task, options.develop)
         start = time.process_time()
-        method = by_selection if options.method == "select" else by_penalty
+        method = by_selection if options.method == "select" else by_cg_layers
         result = method(train, validation, test, int(train.labels.max()) + 1, options)
         seconds = round(time.process_time() - start)
         print(json.dumps({"task": task, **result, "cpu_s": seconds}), flush=True)

@@ -1,4 +1,4 @@
-"""The four sequence tasks of Mouli and Ribeiro (2021), with a CG sequence layer."""
+"""The four sequence tasks of Mouli and Ribeiro (2021), by `train_cg`."""
 
 import argparse
 import json
@@ -7,9 +7,10 @@ import time
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 from edt_augment.invariance import CGSequence
-from training_hooks.cg_penalty import CGPenalty
+from training_hooks import train_cg
 
 LENGTH = 10
 LABELS = {
@@ -47,20 +48,14 @@ class Network(nn.Module):
         return self.out(self.mix(F.embedding(values, tokens)))[:, 0]
 
 
-def run(task, epochs, strength, lr):
-    model, penalty = Network(), CGPenalty(strength)
-    values, labels = make(task, 6400, shifted=False)
-    optimiser = torch.optim.Adam(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, lr, epochs * 100, pct_start=0.05, cycle_momentum=False
-    )
-    for _ in range(epochs):
-        for rows in torch.randperm(len(labels)).split(64):
-            optimiser.zero_grad()
-            (F.mse_loss(model(values[rows]), labels[rows]) + penalty(model)).backward()
-            optimiser.step()
-            schedule.step()
-    result = {"shares": [round(share, 3) for share in model.mix.shares().values()]}
+def loader(task, count):
+    data = TensorDataset(*make(task, count, shifted=False))
+    return DataLoader(data, None, sampler=BatchSampler(RandomSampler(data), 128, drop_last=False))
+
+
+def run(task, seed):
+    found = train_cg(Network(), loader(task, 6400), loader(task, 1600), loss=F.mse_loss, seed=seed)
+    model, result = found.model, {"tied": found.invariances}
     with torch.no_grad():
         for name, shifted in (("like_training", False), ("accuracy", True)):
             values, labels = make(task, 2000, shifted)
@@ -71,15 +66,12 @@ def run(task, epochs, strength, lr):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=LABELS, default=list(LABELS))
-    parser.add_argument("--epochs", type=int, default=100)
-    parser.add_argument("--strength", type=float, default=10)
-    parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for task in options.tasks:
         torch.manual_seed(options.seed)
         start = time.process_time()
-        result = run(task, options.epochs, options.strength, options.lr)
+        result = run(task, options.seed)
         print(json.dumps({"task": task, **result, "cpu_s": round(time.process_time() - start)}), flush=True)
 
 
