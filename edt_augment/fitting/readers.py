@@ -103,7 +103,7 @@ def _trained(
         wanted.scatter_(1, codes[rows, None], 1 - SMOOTHING + SMOOTHING / values)
         return entropy_gradients(layers, batch, wanted)
 
-    layers = [*reader.requires_grad_(False).parameters()]
+    layers: list[Tensor] = [*reader.requires_grad_(False).parameters()]
     descend(layers, gradients, steps, rate=0.005 if reader.layout else 0.02)
     hidden = reader.hidden(features)
     # From here on it takes the features as they come.

@@ -86,6 +86,12 @@ def private_kilobytes(batch):
     return int(re.search(r"Private_Dirty: +(\d+)", SMAPS.read_text())[1])
 
 
+def collect_as_usual(worker):
+    """With Python's own threshold, but not the test process's objects, which a collection would copy."""
+    gc.freeze()
+    gc.set_threshold(700)
+
+
 @pytest.mark.skipif(not SMAPS.exists(), reason="needs Linux")
 def test_memory_levels_off_in_workers_on_a_long_manifest(tmp_path):
     manifest, augmenter = write_swatches(tmp_path), recolouring()
@@ -95,14 +101,16 @@ def test_memory_levels_off_in_workers_on_a_long_manifest(tmp_path):
     images, table = read_data(manifest)
     assert len(images) == 100_000
     dataset = FilledDataset(images, augmenter, table, torchvision.RandomFactorAction(augmenter), length=8000)
-    # A full collection in a worker would copy every object of the test process.
+    # The loops are compiled here, or the workers would count the compiler's memory.
+    for index in range(20):
+        dataset[index]
     loader = DataLoader(
         dataset,
         1000,
         num_workers=2,
         multiprocessing_context="fork",
         collate_fn=private_kilobytes,
-        worker_init_fn=lambda _: gc.freeze(),
+        worker_init_fn=collect_as_usual,
     )
     sizes = torch.tensor(list(loader)).view(-1, 2)
     assert (sizes[-1] - sizes[1]).max() < 1000
