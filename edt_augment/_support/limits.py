@@ -16,6 +16,11 @@ MAX_EDT_BYTES = 2**30
 MAX_FILLED_IMAGES = 2_000_000
 MAX_WEIGHTED_CELLS = 1_000_000
 MAX_HEAD_DOMAINS, MAX_HEAD_CELLS = 10_000, 4_000_000
+# Groups: the elements that are listed, the numbers that those hold, and the elements of a product table.
+MAX_GROUP_ORDER, MAX_LISTED_ENTRIES, MAX_TABLE_ORDER = 50_000, 2**25, 1024
+MAX_DENSE_DEGREE = 4096
+MAX_EQUIVARIANT_WEIGHTS = 2**26
+MAX_CANDIDATES = 8
 
 
 def require_at_most(limit: int, count: int, subject: str, unit: str, fix: str) -> None:

@@ -10,10 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.limits import MAX_EQUIVARIANT_WEIGHTS
 from edt_augment.invariance.elements import TOLERANCE, as_matrices, require_dense
 from edt_augment.invariance.group import Group, require_group
-
-MAX_WEIGHTS = 1 << 26
 
 
 class Basis(nn.Module, ABC):
@@ -145,9 +144,10 @@ def equivariant_basis(group_in: Group, group_out: Group) -> Basis:
             f"{len(outputs)}. Give the output one for each, the identity where it should not move."
         )
     size = group_in.degree * group_out.degree
-    if size > MAX_WEIGHTS:
+    if size > MAX_EQUIVARIANT_WEIGHTS:
         raise EdtError(
-            f"An equivariant map is limited to {MAX_WEIGHTS:,} weights, got {size:,}. Use a convolution."
+            f"An equivariant map is limited to {MAX_EQUIVARIANT_WEIGHTS:,} weights, got {size:,}. "
+            "Use a convolution."
         )
     if group_in.is_permutation and group_out.is_permutation:
         paired = zip(outputs, inputs, strict=True)

@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.limits import MAX_CANDIDATES
 from edt_augment.invariance.group import Group, as_group, common_degree
 from edt_augment.model.orbit import check_view_count
 
-MAX_CANDIDATES = 8
 Item = TypeVar("Item")
 Candidates = Sequence[str] | Mapping[str, Group | str]
 

@@ -7,11 +7,8 @@ import numpy as np
 import torch
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.limits import MAX_DENSE_DEGREE, MAX_GROUP_ORDER, MAX_LISTED_ENTRIES, MAX_TABLE_ORDER
 
-MAX_ORDER = 50_000
-MAX_LISTED_ENTRIES = 1 << 25
-MAX_DENSE_DEGREE = 4096
-MAX_TABLE_ORDER = 1024
 # Loose enough for rotations that were computed in float32.
 TOLERANCE = 1e-5
 
@@ -110,7 +107,7 @@ class ElementList:
 def closure(generators: np.ndarray) -> ElementList:
     """Every product of the generators, the identity first. Saved layers on `regular()` rely on the order."""
     like = generators[0]
-    limit = min(MAX_ORDER, max(MAX_LISTED_ENTRIES // like.size, 48))
+    limit = min(MAX_GROUP_ORDER, max(MAX_LISTED_ENTRIES // like.size, 48))
     found = ElementList([identity_like(like)])
     for element in found.items:
         for generator in generators:

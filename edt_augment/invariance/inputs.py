@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.recording import is_recording
 from edt_augment.model.orbit import Orbit
 from edt_augment.swapping import Normalisation
-from edt_augment.swapping.backbone import is_traced
 
 # Images or their views, then the other inputs that have a row for each.
 Batch = Sequence[Tensor]
@@ -49,7 +49,7 @@ def to_undo(normalisation: Normalisation, orbit: Orbit, images: Tensor) -> Norma
 
 def _other_scale(normalisation: Normalisation, images: Tensor) -> list[int] | None:
     """The common range that the images are in, if they plainly have not been through `normalisation`."""
-    if is_traced() or images.is_meta or not images.numel():
+    if is_recording() or images.is_meta or not images.numel():
         return None
     images = images.detach().float()
     low, high = torch.stack(images.aminmax()).tolist()

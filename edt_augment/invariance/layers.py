@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.recording import is_recording
 from edt_augment.invariance.basis import Basis, equivariant_basis, invariant_basis
 from edt_augment.invariance.group import Group
-from edt_augment.swapping.backbone import is_traced
 
 
 class BasisLayer(nn.Module):
@@ -37,7 +37,7 @@ class BasisLinear(BasisLayer):
     def forward(self, inputs: Tensor) -> Tensor:
         _check_width(inputs, self.basis.size)
         # Projecting a few inputs is cheaper than building many rows of weights.
-        if not is_traced() and inputs.shape[:-1].numel() < len(self.coefficients):
+        if not is_recording() and inputs.shape[:-1].numel() < len(self.coefficients):
             return F.linear(self.basis.project(inputs), self.coefficients, self.bias)
         return F.linear(inputs, self.weight, self.bias)
 

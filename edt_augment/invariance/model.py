@@ -1,5 +1,6 @@
 """A backbone that is shown each input's orbit, behind timm's interface."""
 
+import math
 from collections.abc import Callable
 from dataclasses import astuple
 from functools import partial
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.recording import is_recording
 from edt_augment.invariance.group_orbits import rebuild_orbit
 from edt_augment.invariance.inputs import Batch, Inputs, to_undo
 from edt_augment.invariance.pooling import OrbitOutputs, OrbitPool
 from edt_augment.swapping import Normalisation, SwappedModel
-from edt_augment.swapping.backbone import class_count, feature_width, is_traced
+from edt_augment.swapping.backbone import class_count, feature_width
 
 # A CPU runs passes of this many pixels faster than larger ones, which overflow its cache.
 CPU_PIXELS = 1 << 18
@@ -66,16 +68,19 @@ class InvariantModel(SwappedModel):
         """Further inputs go to the backbone, those with a row for each image repeated for its views."""
         normalisation = to_undo(self.normalisation, self.head.orbit, x)
         inputs = Inputs(self.head.orbit, x, args, kwargs)
-        views, outputs = partial(self._views, normalisation), partial(self._outputs, inputs)
-        limit = self._views_per_pass(x)
-        if limit is None:
-            return self._pool([outputs(part) for part in views(inputs.batch)])
+        if (limit := self._views_per_pass(x)) is not None:
+            return self._in_chunks(inputs, normalisation, limit)
+        return self._pool([self._outputs(inputs, part) for part in self._views(normalisation, inputs.batch)])
+
+    def _in_chunks(self, inputs: Inputs, normalisation: Normalisation, limit: int) -> Tensor:
+        """`forward`, with at most `limit` views in each pass of the backbone."""
 
         def pooled(outputs: Callable[[Batch], OrbitOutputs], batch: Batch) -> Tensor:
-            passes = [[outputs(rows) for rows in _split(part, limit)] for part in views(batch)]
+            views = self._views(normalisation, batch)
+            passes = [[outputs(rows) for rows in _split(part, limit)] for part in views]
             return self._pool([_joined(parts, 0) for parts in passes])
 
-        per_image = self.head.view_count()
+        outputs, per_image = partial(self._outputs, inputs), self.head.view_count()
         # Chunks would save no memory if their activations were kept, or all recomputed together.
         if not (self.chunk_size and torch.is_grad_enabled()):
             run = partial(pooled, outputs)
@@ -84,7 +89,8 @@ class InvariantModel(SwappedModel):
         else:
             run = partial(checkpoint, pooled, outputs, use_reentrant=False)
         # Whole orbits stay together where they fit, so that no pose gets batch statistics of its own.
-        count = max(-(-len(x) // max(limit // per_image, 1)), 1)
+        images_per_chunk = max(limit // per_image, 1)
+        count = max(math.ceil(len(inputs.batch[0]) / images_per_chunk), 1)
         chunks = zip(*(rows.tensor_split(count) for rows in inputs.batch), strict=True)
         return torch.cat([run(chunk) for chunk in chunks])
 
@@ -96,7 +102,7 @@ class InvariantModel(SwappedModel):
         return max(CPU_PIXELS // images.shape[-2:].numel(), 1)
 
     def _infers_on_cpu(self, images: Tensor) -> bool:
-        return not self.training and images.device.type == "cpu" and not is_traced()
+        return not self.training and images.device.type == "cpu" and not is_recording()
 
     def _views(self, normalisation: Normalisation, batch: Batch) -> list[Batch]:
         """The head's views, normalised again, each with its image's row of the other inputs."""

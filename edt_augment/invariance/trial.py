@@ -27,7 +27,6 @@ class Trial:
         self, network: nn.Module, groups: list[Group], normalisation: Normalisation, loader: Loader
     ) -> None:
         self.network, self.normalisation = network, normalisation
-        self._undone = Normalisation()
         if not class_count(network):
             raise EdtError("The model has no classifier. Set its num_classes, or end it in a Linear.")
         self.device = next(network.parameters()).device
@@ -57,15 +56,13 @@ class Trial:
                     parameter.copy_(weights.unflatten(0, (-1, self.classes))[sources].flatten(0, 1))
 
     def _batches(self, loader: Loader) -> Iterator[tuple[Tensor, Tensor]]:
-        """(images, labels), with the images as the orbit needs them."""
         for images, labels in _labelled(loader, self.device):
             if labels.min() < 0 or labels.max() >= self.classes:
                 raise EdtError(
                     f"The model has {self.classes} outputs, but the labels run from {int(labels.min())} to "
                     f"{int(labels.max())}. Number the classes from 0, and set num_classes to match."
                 )
-            self._undone = to_undo(self.normalisation, self.orbit, images)
-            yield self._undone.undo(images), labels
+            yield images, labels
 
     def _outputs(self, images: Tensor, width: int | None = None) -> Tensor:
         outputs = self.network(images)
@@ -78,18 +75,19 @@ class Trial:
 
     def _logits(self, views: Tensor) -> Tensor:
         """(B, groups, classes)."""
-        views = self._undone.apply(views)
         return self._outputs(views, len(self.groups) * self.classes).float().unflatten(1, (-1, self.classes))
 
     def _loss(self, images: Tensor, labels: Tensor, fewest: int) -> Tensor:
         """Each image is shown in one random view, which trains every classifier whose group holds it."""
-        chances = self.averages.mean(0)
+        normalisation = to_undo(self.normalisation, self.orbit, images)
+        images, chances = normalisation.undo(images), self.averages.mean(0)
         numbers = torch.multinomial(chances, len(images), replacement=True)
         loss = torch.zeros((), device=self.device)
         for turned, same_shape in enumerate(self.orbit.by_shape(images)):
             rows = torch.isin(numbers, numbers.new_tensor(same_shape))
             if rows.sum() >= fewest:
-                logits = self._logits(self.orbit.take(images[rows], numbers[rows], bool(turned)))
+                views = self.orbit.take(images[rows], numbers[rows], bool(turned))
+                logits = self._logits(normalisation.apply(views))
                 targets = labels[rows, None].expand(-1, len(self.groups))
                 losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
                 # Views are drawn unevenly. These weights make each classifier's loss a mean over its group.
@@ -119,8 +117,10 @@ class Trial:
         correct, all_labels = [], []
         with evaluating(self.network):
             for images, labels in self._batches(loader):
+                normalisation = to_undo(self.normalisation, self.orbit, images)
+                views = map(normalisation.apply, self.orbit.views(normalisation.undo(images)))
                 pooled = torch.zeros((), device=self.device)
-                for view, weights in zip(self.orbit.views(images), self.averages.T, strict=True):
+                for view, weights in zip(views, self.averages.T, strict=True):
                     pooled = pooled + self._logits(view) * weights[:, None]
                 correct.append(pooled.argmax(2) == labels[:, None])
                 all_labels.append(labels)

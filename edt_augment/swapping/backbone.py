@@ -136,8 +136,3 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         model.train(modes[model])
         for module, mode in modes.items():
             module.training = mode
-
-
-def is_traced() -> bool:
-    """Whether a graph is being recorded. A branch on an input's size or values would be frozen into it."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()

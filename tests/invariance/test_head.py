@@ -11,16 +11,17 @@ from tests.benchmarks.head_models import MODELS, awkward_images, change, noisy_m
 
 D4, ALL_48 = "rot90+hflip", "rot90+hflip+rgb"
 every_pool = pytest.mark.parametrize("pool", POOLS)
-ONE_OF_EACH_KIND = [
-    "test_resnet",
-    "test_vit",
-    "test_mambaout",
-    "mobilenetv3_small_050",
-    "dla46_c",
-    "pit_ti_distilled_224",
-    "repvit_m0_9",
-    "coat_tiny",
-]
+# With the options that make each shallow.
+ONE_OF_EACH_KIND = {
+    "test_resnet": {},
+    "test_vit": {"depth": 1},
+    "test_mambaout": {},
+    "mobilenetv3_small_050": {},
+    "dla46_c": {},
+    "pit_ti_distilled_224": {"depth": [1, 1, 1]},
+    "repvit_m0_9": {"depth": (1, 1, 1, 1)},
+    "coat_tiny": {"serial_depths": [1, 1, 1, 1], "parallel_depth": 1},
+}
 
 
 def tiny(channels=3):
@@ -31,7 +32,7 @@ def tiny(channels=3):
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
 def test_every_kind_of_head(name):
-    model = noisy_model(name)
+    model = noisy_model(name, **ONE_OF_EACH_KIND[name])
     images = awkward_images(MODELS[name][0], MODELS[name][0])[:2]
     assert change(model, images) > 1e-3
     for pool in POOLS:
@@ -215,6 +216,34 @@ def test_canonical_follows_a_new_input_size():
     assert change(swapped, torch.rand(1, 3, 48, 32)) < 1e-5
 
 
+@pytest.mark.parametrize("pool", ["mean", "canonical"])
+def test_training_on_one_view_is_training_with_random_turns_and_flips(pool):
+    model, images = tiny().train(), torch.rand(64, 3, 8, 8)
+    swapped = GInvariantHead.swap(model, D4, pool, train_on_one_view=True)
+    torch.manual_seed(0)
+    logits = swapped(images)
+    torch.manual_seed(0)
+    poses = torch.from_numpy(Group.named(D4, (3, 8, 8)).elements)[torch.randint(8, (64,))]
+    expected = model(images.flatten(1).gather(1, poses.long()).view_as(images))
+    torch.testing.assert_close(logits, expected)
+    torch.testing.assert_close(swapped.eval()(images), GInvariantHead.swap(model, D4, pool).eval()(images))
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1, 4])
+def test_an_oblong_image_trains_on_one_view_of_each_shape(chunk_size):
+    model, images = tiny().train(), torch.rand(4, 3, 6, 8)
+    swapped, seen = GInvariantHead.swap(model, chunk_size=chunk_size, train_on_one_view=True), []
+    swapped.backbone.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    logits = swapped(images)
+    wide, tall = (torch.stack([view for view in seen if view.shape[1] == height]) for height in (6, 8))
+    expected = (model(wide) + model(tall)) / 2
+    torch.testing.assert_close(logits, expected)
+    # A chunk that is recomputed must draw the same views again.
+    for each in (logits, expected):
+        each.square().sum().backward()
+    torch.testing.assert_close(swapped.backbone[0].weight.grad, model[0].weight.grad)
+
+
 @pytest.mark.parametrize("pool", ["mean", "attention"])
 @pytest.mark.parametrize("chunk_size", [3, 16])
 def test_chunks_change_neither_logits_nor_gradients(pool, chunk_size):
@@ -274,6 +303,7 @@ def test_refusals():
         (lambda: GInvariantHead.swap(model, Group.symmetric(7)), "1,024 views"),
         (lambda: GInvariantHead.swap(model, Group.cyclic(5))(images), "5 coordinates"),
         (lambda: GInvariantHead.swap(model, chunk_size=0), "chunk_size"),
+        (lambda: GInvariantHead.swap(model, pool="attention", train_on_one_view=True), "pool='mean'"),
         (lambda: GInvariantHead.swap(model, mean=0.5), "both mean and std"),
         (lambda: GInvariantHead.swap(swapped), "already swapped"),
         (lambda: GInvariantHead.swap(nn.DataParallel(swapped)), "already swapped"),

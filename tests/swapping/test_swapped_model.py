@@ -126,6 +126,17 @@ def test_timm_saves_and_loads_the_whole_model(name, group, pool, tmp_path):
         assert loaded.get_submodule(loaded.pretrained_cfg["classifier"]) is loaded.get_classifier()
 
 
+def test_training_on_one_view_of_a_learned_factor_survives_saving(tmp_path):
+    augmenter = edt.load(Path(__file__).parents[1] / "files" / "version-1.edt")
+    orbit, images = augmenter.orbit(augmenter.learned[0]), torch.rand(1, 3, 32, 32)
+    model = GInvariantHead.swap(noisy_model("test_resnet"), orbit, mean=0, std=1, train_on_one_view=True)
+    loaded, seen = reloaded(model, tmp_path).train(), []
+    loaded.backbone.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    assert len(loaded(images.expand(40, -1, -1, -1))) == len(seen) == 40
+    nearest = torch.cdist(torch.stack(seen).flatten(1), orbit(images)[0][0].flatten(1)).argmin(1)
+    assert len(nearest.unique()) == orbit.size
+
+
 @either_order
 def test_timm_saves_and_loads_two_heads(order, tmp_path):
     model, images = both(noisy_model("test_resnet"), order), torch.rand(2, 3, 32, 32)
