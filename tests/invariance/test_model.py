@@ -22,9 +22,9 @@ ALL = "rot90+hflip+rgb"
 every_pool = pytest.mark.parametrize("pool", POOLS)
 
 
-def one_block():
+def two_blocks():
     """Tracing takes time for each layer."""
-    return noisy_model("test_resnet", layers=(1, 0, 0, 0), channels=(32,) * 4, stem_type="")
+    return noisy_model("test_resnet", layers=(1, 1, 0, 0), channels=(32,) * 4, stem_type="")
 
 
 def settings(model, **options):
@@ -128,7 +128,7 @@ def test_bfloat16_weights(pool):
 
 @every_pool
 def test_compiles_as_one_graph(pool):
-    model, images = noisy_swap(one_block(), "rot90+rgb", pool), torch.rand(2, 3, 32, 32)
+    model, images = noisy_swap(two_blocks(), "rot90+rgb", pool), torch.rand(2, 3, 32, 32)
     with torch.no_grad():
         torch.testing.assert_close(
             torch.compile(model, backend="eager", fullgraph=True)(images), model(images)
@@ -151,7 +151,7 @@ def test_compiles_for_images_of_any_shape(pool):
 
 @every_pool
 def test_onnx_export_with_a_dynamic_batch(pool, tmp_path):
-    model = noisy_swap(one_block(), ALL if pool == "canonical" else "rot90+hflip", pool)
+    model = noisy_swap(two_blocks(), ALL if pool == "canonical" else "rot90+hflip", pool)
     path, batch = tmp_path / "model.onnx", {"x": {0: torch.export.Dim("batch")}}
     torch.onnx.export(model, (torch.rand(1, 3, 32, 32),), path, dynamic_shapes=batch, verbose=False)
     session, images = onnxruntime.InferenceSession(path), awkward_images(32, 32)[[0, 1, 6]]
