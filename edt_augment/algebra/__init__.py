@@ -4,7 +4,7 @@ from edt_augment.algebra.factor import KINDS, Factor, Kind, Value, name_key, val
 from edt_augment.algebra.grid import Grid
 from edt_augment.algebra.monoid import Action, ProductAction
 from edt_augment.algebra.reach import Reach
-from edt_augment.algebra.rows import adopted, grouped, linked_values, row_ids, turns
+from edt_augment.algebra.rows import adopted, even_sample, grouped, linked_values, row_ids, turns
 from edt_augment.algebra.scale import Scale
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Scale",
     "Value",
     "adopted",
+    "even_sample",
     "grouped",
     "linked_values",
     "name_key",

@@ -36,6 +36,12 @@ def turns(ids: np.ndarray) -> np.ndarray:
     return result
 
 
+def even_sample(groups: np.ndarray, most: int, rng: np.random.Generator | int = 0) -> np.ndarray:
+    """Up to `most` places in `groups`, in order. The largest groups give up theirs first."""
+    shuffled = np.random.default_rng(rng).permutation(len(groups))
+    return np.sort(shuffled[np.argsort(turns(groups[shuffled]), kind="stable")[:most]])
+
+
 def adopted(islands: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The result of `linked_values`, with the `new` codes joined to the largest island of the others."""
     joined = islands == np.bincount(np.delete(islands, new), minlength=1).argmax()

@@ -1,9 +1,8 @@
-"""Classes against one domain: which cells are rare, and even samples of them."""
+"""Classes against one domain: which cells are rare, and figures by class."""
 
 import numpy as np
 
 from edt_augment._support import limits
-from edt_augment.algebra import turns
 
 # A cell is rare if it has under this share of the images that it would have, were class and domain unrelated.
 RARE = 0.3
@@ -21,12 +20,6 @@ def presence(counts: np.ndarray) -> np.ndarray:
     """(classes, domains) from 0, for a missing cell, to 1, for one with its fair share of images or more."""
     fair = counts.sum(1, keepdims=True) * (counts.sum(0) / max(counts.sum(), 1))
     return np.minimum(counts / np.maximum(fair, 1e-9), 1)
-
-
-def even_sample(groups: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` places in `groups`, in order, as evenly over the groups as they allow. Always the same."""
-    shuffled = np.random.default_rng(0).permutation(len(groups))
-    return np.sort(shuffled[np.argsort(turns(groups[shuffled]), kind="stable")[:most]])
 
 
 def class_accuracy(right: np.ndarray, classes: np.ndarray) -> float:

@@ -11,10 +11,10 @@ from torch import nn
 
 from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.progress import Progress, silent
-from edt_augment.algebra import Factor, Value, row_ids
+from edt_augment.algebra import Factor, Value, even_sample, row_ids
 from edt_augment.augmenter import Augmenter, as_augmenter
 from edt_augment.checking import class_order
-from edt_augment.checking.cells import RARE, cell_counts, even_sample, presence
+from edt_augment.checking.cells import RARE, cell_counts, presence
 from edt_augment.checking.feeding import Preparation, Runner, Transform, read_for
 from edt_augment.checking.findings import Finding
 from edt_augment.checking.guessing import TRIED_IMAGES, Size, find_preparation

@@ -10,8 +10,8 @@ import numpy as np
 from edt_augment._support import limits
 from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.progress import Progress, silent
-from edt_augment.algebra import row_ids
-from edt_augment.checking.cells import RARE, cell_counts, even_sample, less_group_means, presence
+from edt_augment.algebra import even_sample, row_ids
+from edt_augment.checking.cells import RARE, cell_counts, less_group_means, presence
 from edt_augment.checking.held_out import only_label
 from edt_augment.data import EMPTY, SplitSpec, Table, build_table, open_images
 from edt_augment.data.table import FactorSpecs, Names

@@ -7,12 +7,13 @@ import torch
 
 from edt_augment._support.errors import EdtError, warn_of
 from edt_augment._support.progress import Progress, silent
+from edt_augment.algebra import even_sample
 from edt_augment.data import ImageSource, named_column, open_images
 from edt_augment.discovery.encoder import Encoder, EncoderName
 from edt_augment.discovery.merging import Groups, is_tied, merge_modes
 from edt_augment.discovery.mixture import Mixture, settle
 from edt_augment.discovery.modes import find_modes
-from edt_augment.discovery.space import SAMPLE, Space, balanced_sample
+from edt_augment.discovery.space import SAMPLE, Space
 
 NONE_FOUND = "none found"
 _ROUNDS = 8
@@ -94,7 +95,7 @@ class Looks:
         rng = np.random.default_rng(seed)
         chosen = [-1, *rng.permutation(present)[: SAMPLE // _IMAGES_PER_CLASS]]
         places = np.flatnonzero(np.isin(classes, chosen))
-        places = places[balanced_sample(classes[places], SAMPLE, rng)]
+        places = places[even_sample(classes[places], SAMPLE, rng)]
         # Each class's place among the chosen ones. The last entry, for any other, stays -1.
         self._classes = np.full(present[-1] + 2, -1)
         self._classes[chosen[1:]] = np.arange(len(chosen) - 1)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from edt_augment._support.progress import Progress, silent
-from edt_augment.algebra import Factor, row_ids
+from edt_augment.algebra import Factor, even_sample, row_ids
 from edt_augment.data import EMPTY, ImageSource, Table
 from edt_augment.discovery.encoder import Encoder
 from edt_augment.discovery.naming import Namer
-from edt_augment.discovery.space import SAMPLE, Space, balanced_sample
+from edt_augment.discovery.space import SAMPLE, Space
 
 _MOST_NAMED = 1000
 MOST_VALUES = 100
@@ -73,8 +73,8 @@ def _read(
     """The values of the empty rows, and `Namer.checked`."""
     rng = np.random.default_rng(seed)
     named, empty = np.flatnonzero(values != EMPTY), np.flatnonzero(values == EMPTY)
-    named = named[balanced_sample(values[named], _MOST_NAMED, rng)]
-    drawn = empty[balanced_sample(classes[empty], SAMPLE, rng)]
+    named = named[even_sample(values[named], _MOST_NAMED, rng)]
+    drawn = empty[even_sample(classes[empty], SAMPLE, rng)]
     places, others = np.concatenate([drawn, named]), np.setdiff1d(empty, drawn)
     space = Space(source, rows[places], encoder, progress)
     namer = Namer(space.sample, classes[places], values[places], rng)

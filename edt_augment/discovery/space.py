@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from edt_augment._support.progress import Progress
-from edt_augment.algebra import turns
 from edt_augment.data.images import ImageSource
 from edt_augment.discovery.encoder import Encoder
 
@@ -38,10 +37,3 @@ class Space:
             part = slice(start, start + _ROWS_AT_ONCE)
             yield part, (self.encoder.looks(source, rows[part]) - self._origin) @ self._axes
             progress("Reading the other images", min(part.stop, len(rows)), len(rows))
-
-
-def balanced_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """At most `size` places, in order. Large groups give up images first, so that rare ones stay whole."""
-    shuffled = rng.permutation(len(groups))
-    shuffled = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    return np.sort(shuffled[np.lexsort((rng.random(len(groups)), turns(groups[shuffled])))[:size]])

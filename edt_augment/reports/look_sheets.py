@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from edt_augment.algebra import even_sample
 from edt_augment.data import ImageSource
 from edt_augment.discovery.column import Discovery
-from edt_augment.discovery.space import balanced_sample
 from edt_augment.reports.pages import render
 from edt_augment.reports.pictures import thumbnails
 from edt_augment.reports.terminal import Terminal
@@ -30,7 +30,7 @@ def look_sheets(source: ImageSource, found: Discovery) -> list[PictureSheet]:
     """The images are drawn at random, evenly from the classes, so that a sheet does not flatter its look."""
     rng, sheets = np.random.default_rng(0), []
     for sheet in found.sheets[:_MOST_SHEETS]:
-        rows = sheet.rows[balanced_sample(sheet.classes, _PICTURES, rng)].tolist()
+        rows = sheet.rows[even_sample(sheet.classes, _PICTURES, rng)].tolist()
         pictures = zip(thumbnails(source, rows), map(source.describe, rows), strict=True)
         sheets.append(PictureSheet(sheet.name, len(sheet.rows), list(pictures)))
     return sheets
