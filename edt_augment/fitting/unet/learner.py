@@ -61,7 +61,8 @@ class Learner:
         self.best = deepcopy(self.average)
         self.kept = nn.ModuleList([*self.networks, self.average, self.best])
         batch_size = _batch_size(settings, images_per_comparison(distance), processes)
-        self.objective = Objective(self.family, critic, distance, batch_size, settings, processes)
+        weights = settings.weights_for(evidence)
+        self.objective = Objective(self.family, critic, distance, batch_size, weights, processes)
         self.optimiser = torch.optim.Adam(
             [{"params": network.parameters()} for network in self.networks],
             betas=(0.5 if critic else 0.9, 0.99),

@@ -13,6 +13,7 @@ from edt_augment.families.base import Family
 from edt_augment.families.unet.family import UNetFamily
 from edt_augment.families.unet.kernel import Outcome
 from edt_augment.families.unet.losses import (
+    LossWeights,
     Move,
     commutation_loss,
     composition_loss,
@@ -89,17 +90,17 @@ class Objective:
     critic: Critic | None
     distance: str
     batch_size: int
-    settings: UNetSettings
+    weights: LossWeights
     processes: Processes
 
     def __call__(self, evidence: Evidence, peers: Sequence[Peer], step: int, jitter: bool) -> Tensor:
         maturity = min(step / PHASE_IN, 1)
-        loss = self.settings.l0 * self._action(evidence, maturity, jitter)
+        loss = self.weights.l0 * self._action(evidence, maturity, jitter)
         # ℓ1 and ℓ2 take several passes an image, so they share the steps between them.
-        if self.settings.l2 and peers and step % 3:
-            return loss + 1.5 * self.settings.l2 * self._commutation(evidence, peers)
-        if self.settings.l1 and not step % 3:
-            return loss + 3 * maturity * self.settings.l1 * self._composition(evidence)
+        if self.weights.l2 and peers and step % 3:
+            return loss + 1.5 * self.weights.l2 * self._commutation(evidence, peers)
+        if self.weights.l1 and not step % 3:
+            return loss + 3 * maturity * self.weights.l1 * self._composition(evidence)
         return loss
 
     def _action(self, evidence: Evidence, maturity: float, jitter: bool) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from edt_augment._support.errors import EdtError, unknown
 from edt_augment.families.unet.losses import LossWeights
+from edt_augment.fitting.evidence import Evidence
 
 PIXEL_DISTANCES = ("l1", "mse", "bce")
 CELL_DISTANCES = ("wasserstein", "mmd", "gan")
@@ -31,7 +32,7 @@ RANGES: dict[str, tuple[type, float, float]] = {
 
 
 @dataclass(frozen=True)
-class UNetSettings(LossWeights):
+class UNetSettings:
     """What `edt.fit(..., unet={...})` sets, as listed in docs/unet.md. None leaves a choice to the fit."""
 
     steps: int | None = None
@@ -40,6 +41,9 @@ class UNetSettings(LossWeights):
     size: int | None = None
     learning_rate: float = 3e-3
     patience: int = 5
+    l0: float = LossWeights.l0
+    l1: float | None = None
+    l2: float = LossWeights.l2
     distance: str = "auto"
     frame: str = "auto"
     precision: str = "auto"
@@ -73,6 +77,15 @@ class UNetSettings(LossWeights):
                 f"or choose from: {', '.join(CELL_DISTANCES)}."
             )
         return self.distance
+
+    def weights_for(self, evidence: Evidence) -> LossWeights:
+        """Where exact pairs show every action, ℓ1 has nothing to add, and its pull towards blur does harm."""
+        if self.l1 is not None:
+            return LossWeights(self.l0, self.l1, self.l2)
+        values, actions = len(evidence.factor), len(evidence.bag_values[evidence.matches].unique(dim=0))
+        by_pixel = self.distance_for(evidence.factor.name, evidence.exact) in PIXEL_DISTANCES
+        shows_all = by_pixel and actions == values * (values - 1)
+        return LossWeights(self.l0, 0 if shows_all else LossWeights.l1, self.l2)
 
 
 def _number(name: str, value: Any) -> float:

@@ -15,7 +15,7 @@ from edt_augment.fitting.unet.training import fit_unets
 INKS = np.array([(230, 30, 30), (30, 230, 30), (30, 30, 230)])
 FACTORS = (Factor("left", (0, 1, 2)), Factor("right", (0, 1, 2)))
 LEFT, RIGHT = np.s_[..., 2:10, 1:7], np.s_[..., 6:14, 9:15]
-QUICK = {"width": 8, "steps": 200}
+QUICK = {"width": 8, "steps": 110, "learning_rate": 0.008}
 
 
 def draw(scenes, cells, size=16):

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from edt_augment.algebra import Factor
 from edt_augment.algebra.factor import KINDS
 from edt_augment.families.unet import UNetFamily, augmenter_loss
-from edt_augment.families.unet.losses import Move, commutation_loss, composition_loss, draw_walks
+from edt_augment.families.unet.losses import LossWeights, Move, commutation_loss, composition_loss, draw_walks
 from edt_augment.fitting.unet.distances import DISTANCES
-from edt_augment.fitting.unet.settings import UNetSettings
 from edt_augment.model.actions import Actions
 from tests.families.unet import badges
 
@@ -82,7 +81,7 @@ def test_the_augmenters_loss_reaches_every_network(family, weights, autocast):
     actions.requires_grad_()
     part = badges.evidence(count=1)
     with torch.autocast("cpu", enabled=autocast):
-        loss = augmenter_loss(actions, part.images.float(), part.cells, settings=UNetSettings(**weights))
+        loss = augmenter_loss(actions, part.images.float(), part.cells, settings=LossWeights(**weights))
     loss.backward()
     assert all(actions.family(axis).network.paint.weight.grad.abs().sum() > 0 for axis in (0, 1))
 
@@ -92,7 +91,7 @@ def test_the_augmenters_loss_counts_only_true_pairs(family):
     cells, changed = (torch.stack([codes, torch.zeros_like(codes)], 1) for codes in (source, target))
 
     def loss(*partners):
-        return augmenter_loss(Actions({0: family}, {}), images, cells, partners, UNetSettings(l1=0))
+        return augmenter_loss(Actions({0: family}, {}), images, cells, partners, LossWeights(l1=0))
 
     assert 0 < loss(real, changed) < 0.1 * loss(images, changed)
     assert loss(images, changed + torch.tensor([0, 1])) == 0

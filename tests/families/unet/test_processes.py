@@ -1,22 +1,16 @@
 """edt-fit as real processes: two that share a fit over loopback, and one that is killed."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 import torch
 
 import edt_augment as edt
-from edt_augment.commands.fit import main
 from edt_augment.demo import write_manifest
-from tests.families.unet import badges
+from tests.commands.running import Started, run_ranks
+from tests.families.unet import badges, hasty_fit
 
-COMMAND = Path(sys.executable).with_name("edt-fit")
+COMMAND = hasty_fit.__name__
 
 
 @pytest.fixture(scope="module")
@@ -25,13 +19,15 @@ def arguments(tmp_path_factory):
     scenes, cells = badges.scenes_in_every_cell(8)
     table = {"scene": scenes.tolist(), "left": cells[:, 0].tolist(), "right": cells[:, 1].tolist()}
     write_manifest(folder, "train", badges.draw(scenes, cells), table)
-    settings = [f"--unet={setting}" for setting in ("width=8", "steps=150", "precision=float32")]
+    settings = [
+        f"--unet={setting}" for setting in ("width=8", "steps=70", "learning_rate=0.008", "precision=float32")
+    ]
     return [str(folder / "train.csv"), "--pair-by=scene", "--family=unet", "--json", *settings]
 
 
 def fit_here(arguments, out):
     with pytest.raises(SystemExit, match="0"):
-        main([*arguments, f"--out={out}"])
+        hasty_fit.main([*arguments, f"--out={out}"])
     return edt.load(out)
 
 
@@ -41,20 +37,10 @@ def alone(arguments, tmp_path_factory):
 
 
 def test_two_processes_reach_the_loss_of_one_and_one_of_them_writes(arguments, alone, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
-    loopback = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    finished = subprocess.run(
-        [*launcher, *loopback, COMMAND, *arguments, f"--out={tmp_path / 'two.edt'}"],
-        env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
-        capture_output=True,
-        text=True,
-    )
-    assert finished.returncode == 0, finished.stderr
+    printed, _ = run_ranks(COMMAND, *arguments, f"--out={tmp_path / 'two.edt'}")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["two.edt", "two.edt.html"]
     # Two summaries in a row would not parse.
-    for name, figures in json.loads(finished.stdout)["factors"].items():
+    for name, figures in json.loads(printed)["factors"].items():
         expected = alone.summary["factors"][name]
         assert expected["error"] < 0.2 * expected["baseline_error"]
         assert figures["error"] == pytest.approx(expected["error"], abs=0.01 * expected["baseline_error"])
@@ -68,10 +54,8 @@ def test_two_processes_reach_the_loss_of_one_and_one_of_them_writes(arguments, a
 
 def test_a_killed_fit_resumes_to_the_same_result(arguments, alone, tmp_path):
     out = tmp_path / "killed.edt"
-    with subprocess.Popen([COMMAND, *arguments, f"--out={out}"], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(tmp_path.glob("*/unet-*")):
-            time.sleep(0.02)
-        process.kill()
+    with Started(COMMAND, *arguments, f"--out={out}") as process:
+        process.wait_until(lambda: list(tmp_path.glob("*/unet-*")))
     assert list(tmp_path.glob("*/unet-*"))
     assert not out.exists()
     torch.testing.assert_close(fit_here(arguments, out).state_dict(), alone.state_dict(), atol=0, rtol=0)

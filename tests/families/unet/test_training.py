@@ -23,9 +23,16 @@ def test_learns_from_exact_pairs(distance):
     assert badges.remaining(badges.fit(badges.evidence(), distance=distance)) < 0.25
 
 
-@pytest.mark.parametrize(("distance", "steps"), [("wasserstein", 300), ("mmd", 300), ("gan", 500)])
-def test_learns_from_cells_without_pairs(distance, steps):
-    family = badges.fit(badges.evidence(exact=False, count=60), distance=distance, steps=steps)
+@pytest.mark.parametrize(
+    ("distance", "settings"),
+    [
+        ("wasserstein", {"steps": 300, "learning_rate": None}),
+        ("mmd", {"steps": 300, "learning_rate": None, "l1": 0}),
+        ("gan", {"steps": 300, "l1": 0}),
+    ],
+)
+def test_learns_from_cells_without_pairs(distance, settings):
+    family = badges.fit(badges.evidence(exact=False, count=60), distance=distance, **settings)
     assert badges.remaining(family) < 0.5
 
 
@@ -33,7 +40,7 @@ def test_a_tenth_of_the_pairs_may_be_mismatched():
     part = badges.evidence()
     images, wrong = part.images.clone(), torch.randperm(len(part))[: len(part) // 20]
     images[wrong] = images[torch.randint(len(part), wrong.shape)]
-    assert badges.remaining(badges.fit(replace(part, images=images), steps=300)) < 0.15
+    assert badges.remaining(badges.fit(replace(part, images=images), steps=180)) < 0.15
 
 
 def test_random_labels_are_given_up_early_and_do_nothing():
@@ -111,12 +118,14 @@ class KilledError(Exception):
 
 
 @pytest.mark.parametrize("distance", ["l1", "gan"])
-def test_an_interrupted_fit_of_two_factors_resumes_to_the_same_weights(tmp_path, distance):
+def test_an_interrupted_fit_of_two_factors_resumes_to_the_same_weights(tmp_path, distance, monkeypatch):
+    monkeypatch.setattr("edt_augment.fitting.unet.training.STEPS_BETWEEN_CHECKPOINTS", 10)
+    monkeypatch.setattr("edt_augment.fitting.unet.learner.FEWEST_STEPS_BETWEEN_CHECKS", 10)
     parts = {name: badges.evidence(axis, count=8) for axis, name in enumerate(("left", "right"))}
-    context, steps = FitContext(unet={"width": 4, "steps": 80, "batch_size": 8, "distance": distance}), []
+    context, steps = FitContext(unet={"width": 4, "steps": 16, "batch_size": 4, "distance": distance}), []
 
     def kill(task, done, total):
-        if done > 110:
+        if done > 22:
             raise KilledError
 
     with pytest.raises(KilledError):
@@ -124,7 +133,7 @@ def test_an_interrupted_fit_of_two_factors_resumes_to_the_same_weights(tmp_path,
     resumed = fit_unets(
         parts, replace(context, checkpoints=tmp_path, progress=lambda task, done, total: steps.append(done))
     )
-    assert steps[0] == 102
+    assert steps[0] == 22
     for name, whole in fit_unets(parts, context).items():
         assert resumed[name].settings == whole.settings
         torch.testing.assert_close(resumed[name].state_dict(), whole.state_dict(), atol=0, rtol=0)
@@ -145,7 +154,7 @@ def test_a_checkpoint_that_is_damaged_or_of_another_fit_is_not_resumed(tmp_path)
     assert steps_taken(part) == 3
 
 
-def test_auto_reaches_the_network_and_the_file_keeps_it(tmp_path):
+def test_auto_reaches_the_network_and_the_file_keeps_it(tmp_path, hasty_readers):
     scenes, cells = badges.scenes_in_every_cell(16)
     table = {"scene": scenes, "left": cells[:, 0], "right": cells[:, 1]}
     images = badges.draw(scenes, cells)
@@ -177,6 +186,14 @@ def test_a_hue_that_two_regions_can_share_is_not_left_to_a_colour_map():
     assert ladder.chosen
     assert ladder.judge.remaining(ladder.best.score) < ladder.judge.poor
     assert ladder.wants_more
+
+
+def test_composition_is_on_by_default_unless_exact_pairs_show_every_action():
+    whole = badges.evidence(count=2)
+    neighbours = whole.select(whole.values != 2 * (whole.groups % 2))
+    default, asked = UNetSettings(), UNetSettings(l1=0.5)
+    assert (default.weights_for(whole).l1, asked.weights_for(whole).l1) == (0, 0.5)
+    assert default.weights_for(neighbours).l1 == default.weights_for(badges.evidence(exact=False)).l1 > 0
 
 
 def test_settings_may_be_text():
