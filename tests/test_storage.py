@@ -178,10 +178,11 @@ def test_files_of_every_released_version_give_the_pixels_they_gave(version):
             np.testing.assert_allclose(logits, expected[f"{name} logits"], atol=1e-3, err_msg=name)
 
 
-def test_the_version_3_file_gives_the_pixels_and_the_draws_it_gave():
-    """It has looks, detail, a continuous factor, tags and provenance."""
-    augmenter = edt.load(FILES / "version-3.edt")
-    with np.load(FILES / "version-3.npz") as expected:
+@pytest.mark.parametrize("version", [3, 4])
+def test_later_files_give_the_pixels_and_the_draws_they_gave(version):
+    """Version 3 has looks, detail, a continuous factor, tags and provenance. Version 4 has a drawing."""
+    augmenter = edt.load(FILES / f"version-{version}.edt")
+    with np.load(FILES / f"version-{version}.npz") as expected:
         results = outcomes(augmenter, expected["image"])
         assert {*results, "image"} == set(expected)
         for name, result in results.items():

@@ -31,7 +31,7 @@ def fit(
     discover: options.DiscoverOption = False,
     encoder: options.EncoderOption = None,
     family: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, colour, gain, warp, look, detail or unet.")
+        str, typer.Option(metavar="NAME", help="auto, colour, gain, warp, look, detail, drawing or unet.")
     ] = "auto",
     unet: Annotated[
         list[str] | None,

@@ -3,6 +3,7 @@
 from edt_augment.families.base import Family
 from edt_augment.families.colour import ColourFamily
 from edt_augment.families.detail import DetailFamily
+from edt_augment.families.drawing import DrawingFamily
 from edt_augment.families.gain import GainFamily
 from edt_augment.families.look import LookFamily
 from edt_augment.families.unet import UNetFamily
@@ -10,5 +11,5 @@ from edt_augment.families.warp import WarpFamily
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for family in (ColourFamily, GainFamily, WarpFamily, LookFamily, DetailFamily, UNetFamily)
+    for family in (ColourFamily, GainFamily, WarpFamily, LookFamily, DetailFamily, DrawingFamily, UNetFamily)
 }

@@ -27,7 +27,7 @@ from edt_augment.model.actions import Actions
 from edt_augment.model.appearance import BANDS, Appearance
 from edt_augment.model.reader import Reader
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 METADATA_KEY = "edt"
 # No family's setting, such as a width or a side, is a larger number.
 LARGEST_SETTING = 1024
@@ -187,7 +187,7 @@ def _actions(document: Mapping[str, Any], factors: Sequence[Factor]) -> Actions:
         parts = [
             FAMILIES[part["name"]](factors[axis], channels, **part["settings"]) for part in entry["families"]
         ]
-        families[axis] = parts[0] if len(parts) == 1 else Chain(parts)
+        families[axis] = Chain.of(parts)
         readers[axis] = Reader(len(factors[axis]), channels, **entry["reader"])
     return Actions(families, readers)
 

@@ -4,6 +4,7 @@ python -m tests.benchmarks.unet_rooms FOLDER [--seeds 0 1] [--methods edt cycleg
 """
 
 import argparse
+import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from training_hooks.precision import autocast
 
 NAMES = list(rooms.KINDS)
 JUDGE_STEPS, JUDGE_BATCH, TRIALS = 2000, 48, 2000
-CYCLEGAN_STEPS = 1500
+TIMED_STEPS = 60
 
 
 def pictures(cells):
@@ -106,15 +107,25 @@ def edt_actions(folder, seen, seed, family):
         seed=seed,
     )
     print(f"seed {seed}: {len(seen)} images, {augmenter.summary['cpu_seconds']} CPU s, {augmenter}")
-    return {NAMES.index(name): augmenter.family(name) for name in augmenter.learned}
+    actions = {NAMES.index(name): augmenter.family(name) for name in augmenter.learned}
+    return actions, augmenter.summary["cpu_seconds"]
 
 
-def cyclegan_actions(seen, seed, matched):
+def cyclegan_actions(seen, seed, matched, seconds):
     """`matched` compares two floor hues only in scenes that show both, as EDT does."""
     torch.manual_seed(seed)
     examples = Examples(torch.tensor(rooms.render(seen)).permute(0, 3, 1, 2), torch.tensor(seen))
     groups = torch.tensor(row_ids(seen[:, 1:])) if matched else None
-    generator = fit_cyclegan(examples, examples.cells[:, 0], groups, steps=CYCLEGAN_STEPS)
+
+    def timed(steps):
+        start = time.process_time()
+        return fit_cyclegan(examples, examples.cells[:, 0], groups, steps=steps), time.process_time() - start
+
+    # Its schedule needs the number of steps in advance. The first few warm it up.
+    timed(5)
+    steps = round(TIMED_STEPS * seconds / timed(TIMED_STEPS)[1])
+    generator, taken = timed(steps)
+    print(f"seed {seed}: CycleGAN took {steps} steps in {taken:.0f} CPU s")
     return {0: lambda images, _, new: torch.cat(list(map(generator, images.split(50), new.split(50))))}
 
 
@@ -139,18 +150,19 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=choices, default=choices)
     parser.add_argument("--family", default="auto")
     parser.add_argument("--sheet", type=Path, help="a picture of the first seed's results")
+    parser.add_argument("--seconds", type=int, default=300, help="for CycleGAN, unless edt's fit came first")
     options = parser.parse_args()
     judge = trained_judge(options.folder / "judge.safetensors")
     for seed in options.seeds:
-        seen, methods = rooms.paths(10, seed), []
+        seen, methods, seconds = rooms.paths(10, seed), [], options.seconds
         report("true images", judge, None, seen, 0, seed)
         for name in options.methods:
-            methods.append(
-                edt_actions(options.folder, seen, seed, options.family)
-                if name == "edt"
-                else cyclegan_actions(seen, seed, matched=name != "cyclegan")
-            )
-            for axis, act in methods[-1].items():
+            if name == "edt":
+                actions, seconds = edt_actions(options.folder, seen, seed, options.family)
+            else:
+                actions = cyclegan_actions(seen, seed, name != "cyclegan", seconds)
+            methods.append(actions)
+            for axis, act in actions.items():
                 report(name, judge, act, seen, axis, seed)
         if options.sheet and seed == options.seeds[0]:
             draw_sheet(options.sheet, methods, seen, seed)

@@ -59,7 +59,8 @@ def compare(
     pair_by: options.PairByOption = None,
     split: options.SplitOption = None,
     family: Annotated[
-        str, Option(metavar="NAME", help="EDT's family: auto, colour, look, detail, gain, warp or unet.")
+        str,
+        Option(metavar="NAME", help="EDT's family: auto, colour, look, detail, gain, warp, drawing or unet."),
     ] = "auto",
     augmenter: Annotated[
         Path | None,

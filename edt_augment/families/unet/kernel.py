@@ -63,7 +63,7 @@ class UNetPass(Kernel):
         changes = source != target
         if not images.shape[0]:
             return images
-        if not _on_host(images):
+        if not on_host(images):
             edited = self.outcome(images, source, target).images
             return torch.where(changes[:, None, None, None], edited.to(images.dtype), images)
         if prod(images.shape[2:]) > IMAGE_PIXELS_AT_ONCE:
@@ -78,7 +78,7 @@ class UNetPass(Kernel):
 
     def fold(self, following: Kernel) -> Kernel | None:
         """On a CPU, drop a following pass that changes no image."""
-        if isinstance(following, UNetPass) and _on_host(following.source):
+        if isinstance(following, UNetPass) and on_host(following.source):
             return self if torch.equal(following.source, following.target) else None
         return None
 
@@ -178,7 +178,7 @@ class _LenientClip(torch.autograd.Function):
         return gradient * (gradient * excess >= 0)
 
 
-def _on_host(tensor: Tensor) -> bool:
+def on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu and not is_recording()
 
 

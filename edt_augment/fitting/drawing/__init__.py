@@ -1,0 +1,3 @@
+"""Fitting the drawing family."""
+
+from edt_augment.fitting.drawing.fitter import DrawingFitter as DrawingFitter
