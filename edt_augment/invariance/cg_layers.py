@@ -43,8 +43,8 @@ class CGLayer(BasisLayer):
     def invariant_to(self) -> frozenset[Hashable]:
         """The candidates that leave the weights exactly unchanged; for a sequence, the largest tied set."""
         if isinstance(self.basis, SequenceLattice):
-            used = self.coefficients.flatten(0, -2).any(0).cpu()
-            return frozenset(max(reversed(self.basis.ties(used)), key=len))
+            ties = self.basis.ties(self.coefficients.flatten(0, -2).any(0).cpu())
+            return frozenset(sorted(ties, key=len)[-1])
         used = [names for names, share in self.shares().items() if share > 0]
         return frozenset.intersection(*used or [self.blocks[0].invariant_to])
 

@@ -21,6 +21,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Lessons:
+    """Trains any copy of `model`. Each training goes on in the loader where the last one stopped."""
+
     def __init__(
         self,
         model: nn.Module,

@@ -2,7 +2,6 @@
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass, field
 from numbers import Integral
 from operator import length_hint
 
@@ -10,34 +9,13 @@ from torch import nn
 
 from edt_augment import EdtError
 from edt_augment.toolkit import seeded_training, warn_of
-from training_hooks.cg.leaks import ROUNDING, group_leak, tie_leak
 from training_hooks.cg.lessons import Lessons, Loader, Loss
 from training_hooks.cg.pruning import candidates, cg_layers, free_weights
+from training_hooks.cg.result import CGResult, Row, conclude, named, shared_sets
 from training_hooks.cg.score import Score
-from training_hooks.cg.tying import Ties, closest_ties, sequence_layers, tie, ties_of
+from training_hooks.cg.tying import closest_ties, sequence_layers, tie, ties_of, untied
 
-Invariance = str | tuple[int, ...]
 ROUNDS, FEWEST_STEPS, MOST_REPEATS = 6, 20, 4
-
-
-@dataclass(frozen=True)
-class CGResult:
-    """What `train_cg` found. Printing it gives the table of what was tried.
-
-    Attributes:
-        model: the trained copy, in eval mode.
-        invariances: the names of the groups that it kept, and a tuple for each set of positions that it tied.
-        loss, accuracy: its validation figures. The accuracy is None unless the targets are classes.
-    """
-
-    model: nn.Module = field(repr=False)
-    invariances: tuple[Invariance, ...]
-    loss: float
-    accuracy: float | None
-    table: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.table
 
 
 def train_cg(
@@ -94,7 +72,8 @@ def train_cg(
         search.keep_groups()
         search.straighten()
         search.train_on()
-        found, notes = search.result()
+        inputs, _ = next(lessons.validation_batches())
+        found, notes = conclude(search.model, search.kept, search.score, search.rows, inputs)
     warn_of(notes)
     if verbose:
         print(found)
@@ -113,7 +92,7 @@ class _Search:
         self.tie_tolerance = tolerance / 10 if lessons.classifies else tolerance
         self.kept: tuple[str, ...] = ()
         self.linear = False
-        self.rows: list[tuple[str, str, str, str]] = []
+        self.rows: list[Row] = []
 
     def start(self) -> None:
         """Set the bar. A sequence model is also trained with all its positions tied from the start.
@@ -129,8 +108,15 @@ class _Search:
         self.bar = score = self.lessons.train(tied, self.steps)
         if not score.is_perfect:
             self._train_freely()
+            if self.bar.judge(score, self.tie_tolerance)[0] == "allowed":
+                # The free model may just be stuck, so it gets a second start from the tied one.
+                first = self.model, self.bar
+                self.model = untied(tied, like=self.model)
+                self._train_freely()
+                self.model, self.bar = max(first, (self.model, self.bar), key=lambda pair: pair[1].merit)
+                self.score = self.bar
         verdict, _ = self.bar.judge(score, self.tie_tolerance)
-        self._record(_named(whole), self.steps, tied, score, verdict)
+        self._record(named(whole), self.steps, tied, score, verdict)
 
     def _train_freely(self) -> None:
         """A loss that still halves would set too low a bar, so its training is repeated."""
@@ -171,7 +157,7 @@ class _Search:
         """The name of the closest ties into `count` sets, and a copy of the model that has them."""
         ties = closest_ties(self.model, length, count, self.lessons.validation_batches())
         tie(model := deepcopy(self.model), length, ties)
-        return _named(_sets(ties)), model
+        return named(shared_sets(ties)), model
 
     def keep_groups(self) -> None:
         """Add the candidates one by one, the one that prunes most first."""
@@ -179,8 +165,8 @@ class _Search:
             kept = (*self.kept, name)
             if free_weights(self.model, kept) == free_weights(self.model, self.kept):
                 self.kept = kept
-                self.rows.append((_named(kept), "0", str(self.score), "prunes no more"))
-            elif self._try(_named(kept), deepcopy(self.model), self.tolerance, kept):
+                self.rows.append((named(kept), "0", str(self.score), "prunes no more"))
+            elif self._try(named(kept), deepcopy(self.model), self.tolerance, kept):
                 self.kept = kept
 
     def straighten(self) -> None:
@@ -196,11 +182,13 @@ class _Search:
     ) -> bool:
         """Train in rounds of doubling length, until the model is allowed or has no hope of it."""
         steps, spent, last = max(FEWEST_STEPS, self.steps >> (ROUNDS - 1)), 0, -math.inf
+        # A loss is noisy after a short round, so it is always given the chance to fall e-fold in each.
+        least_gain = 0 if self.lessons.classifies else 1
         for left in reversed(range(ROUNDS)):
             score, spent = self.lessons.train(model, steps, kept, linear), spent + steps
             verdict, shortfall = self.bar.judge(score, tolerance, last_round=not left)
             # It is given up if the last gain, made again in each round that is left, would not do.
-            if verdict == "allowed" or shortfall > max(score.merit - last, 0) * left:
+            if verdict == "allowed" or shortfall > max(score.merit - last, least_gain) * left:
                 break
             steps, last = 2 * steps, score.merit
         self._record(name, spent, model, score, verdict)
@@ -216,45 +204,3 @@ class _Search:
         score = self.lessons.train(model := deepcopy(self.model), self.steps, self.kept, self.linear)
         if (score.merit, -score.loss) >= (self.score.merit, -self.score.loss):
             self.model, self.score = model, score
-
-    def result(self) -> tuple[CGResult, list[str]]:
-        """The result, and a note on each invariance that the rest of the network breaks."""
-        model, (inputs, _) = self.model, next(self.lessons.validation_batches())
-        leaks: dict[Invariance, float | None] = {
-            name: group_leak(model, inputs, group)
-            for name, group in candidates(model).items()
-            if name in self.kept
-        }
-        for length in sequence_layers(model):
-            leaks |= {tied: tie_leak(model, inputs, length, tied) for tied in _sets(ties_of(model, length))}
-        broken = {name: leak for name, leak in leaks.items() if leak is not None and leak > ROUNDING}
-        notes = [
-            f"The CG layers kept {_named((name,))}, but the whole network did not: its outputs change by "
-            f"{leak:.1%}. Look for a layer that tells positions or channels apart, such as an ordinary "
-            "convolution, a flattened map, or a 2×2 pool on an odd map."
-            for name, leak in broken.items()
-        ]
-        invariances = tuple(name for name in leaks if name not in broken)
-        rows = [("Invariant to", "Steps", "Validation", "Verdict"), *self.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines.append(f"Kept: {_named(invariances)}. Trained on, it validates at {self.score}.")
-        if unchecked := tuple(name for name, leak in leaks.items() if leak is None):
-            lines.append(
-                f"Not checked on the whole network, whose inputs it does not fit: {_named(unchecked)}."
-            )
-        return CGResult(model, invariances, self.score.loss, self.score.accuracy, "\n".join(lines)), notes
-
-
-def _sets(ties: Ties) -> Ties:
-    return tuple(positions for positions in ties if len(positions) > 1)
-
-
-def _named(invariances: tuple[Invariance, ...]) -> str:
-    return "+".join(name if isinstance(name, str) else _positions(name) for name in invariances) or "nothing"
-
-
-def _positions(positions: tuple[int, ...]) -> str:
-    if len(positions) > 2 and positions[-1] - positions[0] == len(positions) - 1:
-        return f"{{{positions[0]}..{positions[-1]}}}"
-    return "{" + ",".join(map(str, positions)) + "}"

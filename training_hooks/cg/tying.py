@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -35,6 +36,17 @@ def ties_of(model: nn.Module, length: int) -> Ties:
 def tie(model: nn.Module, length: int, ties: Ties) -> None:
     for lattice in sequence_layers(model)[length].values():
         lattice.tie(positions for positions in ties if len(positions) > 1)
+
+
+@torch.no_grad()
+def untied(model: nn.Module, like: nn.Module) -> nn.Module:
+    """A copy of `model` with the same weights, but only the ties of `like`."""
+    model = deepcopy(model)
+    for length, layers in sequence_layers(model).items():
+        for layer, lattice in zip(layers, sequence_layers(like)[length].values(), strict=True):
+            layer.coefficients.copy_(lattice.solve(layer.weight))
+            layer.basis = deepcopy(lattice)
+    return model
 
 
 def closest_ties(model: nn.Module, length: int, count: int, batches: Iterable[tuple[Tensor, Tensor]]) -> Ties:
