@@ -7,6 +7,7 @@ import torch
 import edt_augment as edt
 from edt_augment._support.formats import to_unit_tensor
 from edt_augment.data import build_table, open_images
+from edt_augment.families.drawing.family import Move, Redrawing
 from edt_augment.fitting.context import FitContext
 from edt_augment.fitting.drawing import DrawingFitter
 from edt_augment.fitting.sampling import draw_sample
@@ -75,6 +76,24 @@ def test_an_image_that_keeps_its_value_is_exact_without_noise_and_bears_traces_w
     assert torch.equal(family(images, source, source), images)
     traces = (family(images, source, source, torch.rand(len(images))) - images).abs().mean((1, 2, 3))
     assert 0 < traces.min() <= traces.max() < 0.03
+
+
+def test_the_detour_of_one_factor_hides_none_of_the_change_of_another():
+    class Boxes:
+        size = (16, 16)
+
+        def __call__(self, cells):
+            down, across = (torch.arange(16) < cells[..., None]).unbind(1)
+            return (down[:, None, :, None] & across[:, None, None]).float()
+
+        def recognise(self, images):
+            return torch.tensor([[12, 12]])
+
+    shorter, as_wide = (
+        Move(*map(torch.tensor, move)) for move in [([4], [False], [12]), ([12], [True], [2])]
+    )
+    before, after = Boxes()(torch.tensor([[12, 12], [4, 12]])).split(1)
+    assert torch.equal(Redrawing(Boxes(), "", {0: shorter, 1: as_wide})(before), after)
 
 
 def test_the_file_keeps_it_and_all_factors_change_at_once(augmenter, tmp_path):

@@ -53,7 +53,7 @@ class DrawingFamily(Family):
 
 
 class Move(NamedTuple):
-    """(B,) target codes. An image that `stays` at its value is treated as if it came from `stand_in`."""
+    """(B,) target codes. An image that `stays` at its value is redrawn where `stand_in` differs."""
 
     target: Tensor
     stays: Tensor
@@ -95,17 +95,17 @@ class Redrawing(Kernel):
         """(B, 1 + C, h, w) the share of each pixel to keep, and what to add to that."""
         with full_precision(images.device):
             view = frame.look(images.float())
-            recognised = self.scene.recognise(view)
-            before, after = recognised.clone(), recognised.clone()
+            cells = self.scene.recognise(view).repeat(3, 1, 1)
             for axis, move in self.moves.items():
                 target, stays, stand_in = (each.to(images.device) for each in move)
-                before[:, axis], after[:, axis] = torch.where(stays, stand_in, before[:, axis]), target
-            own, old, new = self.scene(torch.cat([recognised, before, after])).unflatten(0, (3, len(images)))
+                cells[:2, :, axis] = torch.where(stays, torch.stack([target, stand_in]), cells[0, :, axis])
+                cells[2, :, axis] = target
+            own, detour, new = self.scene(cells.flatten(0, 1)).unflatten(0, cells.shape[:2])
         error = (view - own).abs().mean((1, 2, 3), keepdim=True) / contrast(own).clamp(min=SAME)
         likeness = _ramp(error, UNLIKE, LIKE)
+        change = (new - own).abs().maximum((new - detour).abs()).amax(1, keepdim=True)
         # A pixel further, since a drawn edge may lie a little beside the image's own.
-        change = F.max_pool2d((new - old).abs().amax(1, keepdim=True), 3, 1, 1)
-        share = _ramp(change, SAME, DIFFERENT)
+        share = _ramp(F.max_pool2d(change, 3, 1, 1), SAME, DIFFERENT)
         return torch.cat([1 - share * likeness, share * (new - own * (1 - likeness))], 1)
 
 

@@ -19,6 +19,8 @@ HARMONICS = 4
 RECOGNISER_WIDTHS = (16, 32, 48, 64)
 # Nearly all the work of drawing is in the layers, so a CPU keeps the latest: 100 MB of them at 64 px.
 KEPT_LAYOUTS = 512
+# Elsewhere, this many cells at a time bound the memory.
+AT_ONCE = 64
 
 
 class Scene(nn.Module):
@@ -67,7 +69,7 @@ class Scene(nn.Module):
                 [own @ _layers(_Layout(weights, tuple(key), self, cell)) for own, key, cell in asked]
             )
         else:
-            drawn = colours @ self.layers(cells, self.places)
+            drawn = colours @ torch.cat([self.layers(part, self.places) for part in cells.split(AT_ONCE)])
         return drawn.unflatten(2, self.size).clamp(0, 1)
 
     def layers(self, cells: Tensor, places: Tensor) -> Tensor:

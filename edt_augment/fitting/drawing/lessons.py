@@ -1,6 +1,6 @@
 """Teaching a scene to draw the images of a grid, and then to recognise them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import count
 
@@ -76,7 +76,7 @@ class Lessons:
         )
 
     def _minimise(
-        self, task: str, weights: list[Tensor], loss: Callable[[], Tensor], steps: int, rate: float
+        self, task: str, weights: Sequence[Tensor], loss: Callable[[], Tensor], steps: int, rate: float
     ) -> None:
         done = count(1)
 
