@@ -73,9 +73,10 @@ def require_choice(table: Table, budget: int) -> None:
         raise EdtError(f"The budget is a number of images, 1 or more, not {budget}.")
     limits.require_at_most(LARGEST_BUDGET, budget, "The budget", "images", "Label that many, and ask again.")
     if not len(table.unlabelled):
-        # The notes tell of rows that were left out, such as those of a folder called test.
-        problem = f"No image is unlabelled. Add rows for some, with an empty {label.name!r}."
-        raise EdtError(" ".join([problem, *table.notes]))
+        fix = f"Add rows for some, with an empty {label.name!r}."
+        if table.length > len(table.rows) + len(table.incomplete):
+            fix += " To use rows that are not for training, --ignore the column that marks them: often split."
+        raise EdtError(f"No image is unlabelled. {fix}")
 
 
 def pick(table: Table, budget: int, describe: Describe) -> tuple[list[int], list[str]]:

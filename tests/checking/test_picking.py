@@ -62,6 +62,8 @@ def test_bad_input(seen):
     features, table, _, _ = blobs()
     with pytest.raises(edt.EdtError, match="No image is unlabelled"):
         edt.pick_to_label(*seen, 5, label="shape")
+    with pytest.raises(edt.EdtError, match="not for training"):
+        pick(features, table | {"split": ["test" if y is None else "train" for y in table["y"]]}, 5)
     with pytest.raises(edt.EdtError, match="1 or more"):
         pick(features, table, 0)
     with pytest.raises(edt.EdtError, match="finite numbers"):
