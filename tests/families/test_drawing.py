@@ -33,7 +33,7 @@ def table(cells):
 @pytest.fixture(scope="module")
 def augmenter():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("edt_augment.fitting.drawing.fitter.ROUNDS", (100, 200))
+        patch.setattr("edt_augment.fitting.drawing.fitter.ROUNDS", (150, 200))
         patch.setattr("edt_augment.fitting.readers.STEPS", 3)
         patch.setattr("edt_augment.fitting.readers.FILLED_EXAMPLES", 128)
         patch.setattr("edt_augment.fitting.readers.HELD_OUT_EXAMPLES", 32)
@@ -102,6 +102,7 @@ def test_the_file_keeps_it_and_all_factors_change_at_once(augmenter, tmp_path):
     before, after = bars([old.values(), new.values()])
     made = edt.load(tmp_path / "bars.edt").apply(before, new, old)
     assert np.array_equal(made, augmenter.apply(before, new, old))
+    assert "can redraw the training images" in augmenter.summary["factors"]["ink"]["verdict"]
     assert np.abs(made - after.astype(int)).mean() < 5
 
 

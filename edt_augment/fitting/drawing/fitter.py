@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from edt_augment.algebra import row_ids
-from edt_augment.families.drawing import DrawingFamily
+from edt_augment.families.drawing.family import LIKE, DrawingFamily
 from edt_augment.families.drawing.scene import Scene, contrast
 from edt_augment.fitting.drawing.lessons import Lessons
 from edt_augment.fitting.evidence import Evidence
@@ -24,7 +24,7 @@ from edt_augment.fitting.sampling import Sample
 ROUNDS, STALLED = (200, 400, 800, 1600), 0.85
 # So is one whose error is above this share of the images' contrast, as it is for photographs.
 ROUGH = 0.5
-# A held-out image's drawing must be this much nearer to it than the image of another value is.
+# A held-out image's drawing must be like it, and this much nearer to it than another value's image is.
 WORTHWHILE = 0.5
 # Cells are taken to determine the images if there are this many for each image.
 CELLS_PER_IMAGE = 0.9
@@ -86,12 +86,12 @@ class DrawingFitter(Fitter[DrawingFamily]):
         ).requires_grad_(False)
         lessons = Lessons(images[kept], cells[kept], self.context.progress)
         judged, error = _shuffled((~kept).nonzero()[:, 0])[:JUDGED_IMAGES], torch.inf
-        aim = WORTHWHILE * max(map(_usual_change, parts))
-        hopeless = max(aim, ROUGH * float(contrast(images[judged].float()).mean()))
+        usual_contrast = float(contrast(images[judged].float()).mean())
+        aim = min(WORTHWHILE * max(map(_usual_change, parts)), LIKE * usual_contrast)
         for steps in ROUNDS:
             lessons.teach_drawing(scene, steps, is_new=steps == ROUNDS[0])
             before, error = error, float((scene(cells[judged]) - images[judged]).abs().mean())
-            if error > min(STALLED * before, hopeless):
+            if error > min(STALLED * before, ROUGH * usual_contrast):
                 break
         if error > aim:
             return None
