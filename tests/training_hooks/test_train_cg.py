@@ -120,6 +120,9 @@ INPUTS, LABELS = torch.ones(8, 3, 1), torch.arange(8) % 2
         ({"steps": 0}, "steps >= 1"),
         ({}, "guessing"),
         ({"model": CGSequence(3, 1), "loss": F.mse_loss}, "constant answer"),
+        ({"model": CGSequence(3, 1), "loss": lambda outputs, _: 0 * outputs}, "constant answer"),
+        ({"model": CGSequence(3, 2).requires_grad_(False)}, "frozen"),
+        ({"seed": None}, "whole number"),
     ],
 )
 def test_refusals(changes, message):

@@ -33,7 +33,7 @@ class Score:
     @property
     def merit(self) -> float:
         """Higher is better, on a scale that training climbs about evenly each time its steps double."""
-        return -math.log(self.loss + 1e-30) if self.accuracy is None else self.accuracy
+        return _merit_of(self.loss) if self.accuracy is None else self.accuracy
 
     @property
     def is_perfect(self) -> bool:
@@ -54,7 +54,7 @@ class Score:
         if self.accuracy is None:
             # A loss that has kept falling until the last round need not go quite as low.
             most = (1 + tolerance) * self.loss + (10 if last_round else 1) * NEGLIGIBLE * self.constant_loss
-            return "allowed" if other.loss <= most else "raises the loss", -math.log(most) - other.merit
+            return "allowed" if other.loss <= most else "raises the loss", _merit_of(most) - other.merit
         # Two equally good models differ by chance. That may be allowed for, up to ten times the tolerance.
         chance = 2 * math.sqrt((other.right != self.right).sum()) / len(self.right)
         tolerance = max(tolerance, min(chance, 10 * tolerance))
@@ -63,3 +63,7 @@ class Score:
 
     def __str__(self) -> str:
         return f"loss {self.loss:.3g}" if self.accuracy is None else f"accuracy {self.accuracy:.1%}"
+
+
+def _merit_of(loss: float) -> float:
+    return -math.log(loss + 1e-30)

@@ -51,6 +51,8 @@ def train_cg(
             f"{type(model).__name__} has no CGLinear, CGConv2d or CGSequence layer. "
             "For an ordinary network, use edt_augment.select_invariance."
         )
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise EdtError("The model is frozen, so there is nothing to train. Call its requires_grad_().")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function, such as torch.nn.functional.mse_loss, got {loss!r}.")
     if steps is None:
@@ -61,7 +63,9 @@ def train_cg(
         raise EdtError(
             f"Need whole steps >= 1, tolerance >= 0 and lr > 0; got {steps}, {tolerance} and {lr}."
         )
-    with seeded_training(seed, layers[0].coefficients.device):
+    if not isinstance(seed, Integral):
+        raise EdtError(f"seed is a whole number, not {seed!r}.")
+    with seeded_training(int(seed), layers[0].coefficients.device):
         model = deepcopy(model)
         lessons = Lessons(model, train_loader, val_loader, loss, lr)
         search = _Search(model, lessons, steps, tolerance)
