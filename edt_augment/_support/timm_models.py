@@ -1,15 +1,15 @@
 """A timm model, by its name or from a folder. Importing timm takes seconds, so it is done on first use."""
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
 from edt_augment._support.errors import EdtError
+from edt_augment._support.locations import user_path
 
 
 def timm_address(name: str) -> str:
     """`name` as `timm.create_model` takes it, where it may be a folder that `save_for_hf` wrote."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     return f"local-dir:{folder}" if (folder / "config.json").is_file() else name
 
 

@@ -8,7 +8,6 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from edt_augment._support.errors import EdtError, listing, unknown
-from edt_augment._support.locations import local_file
+from edt_augment._support.locations import local_file, user_path
 from edt_augment._support.timm_models import create_timm_model, is_saved_model
 from edt_augment.augmenter import Augmenter
 from edt_augment.compositional import CompositionalHead
@@ -49,7 +48,7 @@ def load_model(
         if checkpoint is not None:
             raise EdtError(f"{name} has weights of its own. Leave out --checkpoint, or name an architecture.")
         return create(pretrained=True), []
-    if Path(name).expanduser().is_file():
+    if user_path(name).is_file():
         raise EdtError(
             f"{name} is a file. Give it as --checkpoint, and its architecture as --model resnet18."
         )
@@ -92,7 +91,7 @@ def load_model(
 
 def _read(checkpoint: str | os.PathLike[str]) -> State:
     """Every tensor in the file, named by its path through the dicts there."""
-    path = Path(local_file(checkpoint)).expanduser()
+    path = user_path(local_file(checkpoint))
     if not path.is_file():
         raise EdtError(f"There is no checkpoint at {path}. Check the path.")
     with path.open("rb") as file:

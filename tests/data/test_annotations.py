@@ -141,6 +141,14 @@ def test_yolo_images_are_found_however_the_settings_name_them(entry, tmp_path):
     assert columns["objects"][2] == ["3", "x"] and columns["camera"] == CAMERAS and not images.notes
 
 
+def test_a_yaml_file_that_is_no_text_matters_only_if_it_is_the_sets_own(tmp_path):
+    (write_yolo(tmp_path) / "._data.yaml").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
+    assert read(tmp_path)[1]["split"] == ["train"] * 8 + ["val"]
+    (tmp_path / "._data.yaml").replace(tmp_path / "data.yaml")
+    with pytest.raises(EdtError, match=r"data\.yaml holds a NUL"):
+        read(tmp_path)
+
+
 def test_labels_may_lie_beside_their_images(tmp_path):
     write_yolo(tmp_path / "set")
     for kind in ("images", "labels"):

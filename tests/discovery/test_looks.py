@@ -131,6 +131,11 @@ def test_an_encoder_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_an_encoder_in_an_unknown_users_home_is_refused():
+    with pytest.raises(edt.EdtError, match="neither a timm model nor a folder"):
+        Encoder("~nobody-of-this-name/encoder")
+
+
 def test_laboratories_are_found_but_not_in_one_alone(public_data):
     images, labels, labs = arrays("wbc_labs", "hub", 1)
     found = domain_codes(images, labels, None, "none", 0)

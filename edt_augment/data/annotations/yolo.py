@@ -191,7 +191,11 @@ def read_yolo(path: Path, root: Path | None) -> Listing | None:
 
 
 def _describes_a_set(file: Path) -> bool:
-    keys = {line.partition(":")[0] for line in read_text(file).splitlines()}
+    try:
+        keys = {line.partition(":")[0] for line in read_text(file).splitlines()}
+    # Any folder is searched, and may hold what is no text, such as macOS's `._data.yaml`.
+    except EdtError:
+        return file.stem == "data"
     return "train" in keys and not keys.isdisjoint({"names", "nc"})
 
 
