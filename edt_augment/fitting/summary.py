@@ -79,6 +79,8 @@ def _refusal(search: Search) -> str:
         )
     if any(attempt.score.erases for attempt in search.attempts):
         return "Not applied: what matches its colours wipes out the subject, and nothing else explains it."
+    if not search.attempts:
+        return "Not applied: the chosen family does not suit these images. Leave out --family."
     return "Not applied: nothing that was tried explains how it changes an image better than doing nothing."
 
 

@@ -141,3 +141,10 @@ def test_gives_up_where_the_cell_does_not_determine_the_image(copies, most_steps
     forms = fitter.forms_by_factor({name: part.split()[0] for name, part in evidence.items()})
     assert not any(map(list, forms.values()))
     assert len(steps) == most_steps
+
+
+def test_a_fit_says_that_the_family_does_not_suit_several_images_a_cell():
+    cells = GRID.repeat(2, 0)
+    images = bars(cells) + np.random.default_rng(0).integers(4, size=(len(cells), 12, 16, 3), dtype=np.uint8)
+    figures = edt.fit(images, table(cells), factors=KINDS, family="drawing").summary["factors"]
+    assert all("does not suit" in each["verdict"] for each in figures.values())
