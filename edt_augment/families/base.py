@@ -48,6 +48,7 @@ class Family(nn.Module, ABC):
         pointwise: whether a pixel's new value is independent of its neighbours.
         blends: whether `blended` makes sense for it, so that it can serve a continuous factor.
         most_steps: into how many steps each bin of such a factor is cut at most. A power of two.
+        redraws: whether its weights can redraw the training images, which the user must be told.
     """
 
     name: ClassVar[str]
@@ -57,6 +58,7 @@ class Family(nn.Module, ABC):
     pointwise: bool = False
     blends: ClassVar[bool] = True
     most_steps: ClassVar[int] = 256
+    redraws: ClassVar[bool] = False
 
     def __init__(self, factor: Factor, channels: int, **settings: Any) -> None:
         super().__init__()

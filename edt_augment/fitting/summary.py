@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from edt_augment.data.table import Table
-from edt_augment.families.drawing import DrawingFamily
 from edt_augment.fitting.advice import advise
 from edt_augment.fitting.content import Content
 from edt_augment.fitting.search import Attempt, Search
@@ -99,7 +98,7 @@ def _verdict(search: Search, best: Attempt, measures: Mapping[str, Any]) -> str:
         shares = " and ".join(f"{share:.0%} of {what}" for share, what in explained)
         own_images = "the images it was fitted on, as none could be spared"
         sentences.append(f"It explains {shares} in {'held-out images' if search.held_out else own_images}.")
-    if any(isinstance(part, DrawingFamily) for part in best.family.parts):
+    if any(part.redraws for part in best.family.parts):
         sentences.append("The file can redraw the training images, so share it as you would share them.")
     if loses_class:
         sentences.append(f"Only {kept:.0%} of what tells the classes and other factors apart survives it.")

@@ -38,6 +38,7 @@ class DrawingFamily(Family):
     cost = 100
     stage = Stage.CONTENT
     blends = False
+    redraws = True
 
     def __init__(self, factor: Factor, channels: int, axis: int, scene_id: str, **layout: Any) -> None:
         super().__init__(factor, channels, axis=axis, scene_id=scene_id, **layout)
