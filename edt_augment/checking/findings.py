@@ -13,7 +13,9 @@ from edt_augment.checking.signs import Estimate, Outputs
 from edt_augment.data.audit import MOST_LISTED_CELLS
 
 # The least pull and the least drop that count as leaning.
-PULL, DROP = 0.05, 0.2
+PULL, DROP = 0.03, 0.2
+# A generated image's flaws lower its own class's score, which alone gives a pull of up to about a tenth.
+GENERATED_PULL = 0.15
 # A model is cleared only if its drop on real images is surely under this.
 HARMLESS_DROP = 0.15
 
@@ -116,8 +118,8 @@ class Finding:
 
     @property
     def _fails_on_generated(self) -> bool:
-        """Flaws of generated images cost accuracy too, but they do not favour the domain's own classes."""
-        return _reaches(self.generated_drop, DROP) and _reaches(self.generated_pull, PULL)
+        """Flaws of generated images cost accuracy too, but hardly favour the domain's own classes."""
+        return _reaches(self.generated_drop, DROP) and _reaches(self.generated_pull, GENERATED_PULL)
 
     @property
     def verdict(self) -> str:
@@ -149,7 +151,8 @@ class Finding:
             lines.append(
                 f"On real images, a class scores {'higher' if self.pull.value >= 0 else 'lower'} where "
                 f"training had it with that {name} than where it did not, by {abs(self.pull.value):.1%} "
-                f"± {2 * self.pull.error:.1%} of the top class's lead. {PULL:.0%} higher is a sign."
+                f"± {2 * self.pull.error:.1%} of the top class's lead. For this model, "
+                f"{self.pull.bar(PULL):.1%} higher is a sign."
             )
         if self.leans and not (_reaches(self.drop, 0) or self._fails_on_generated):
             lines.append(
@@ -216,7 +219,7 @@ class Finding:
 
 
 def _reaches(estimate: Estimate | None, size: float) -> bool:
-    return estimate is not None and estimate.reaches(size)
+    return estimate is not None and estimate.value > estimate.bar(size)
 
 
 def _mean_of_cells(outputs: Outputs) -> float:

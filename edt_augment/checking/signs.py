@@ -10,18 +10,27 @@ from edt_augment.checking.cells import less_group_means
 # A cell with fewer images says too little of its own spread.
 FEWEST_IMAGES = 4
 _STANDARD_ERRORS = 3
+# Chance passes this many scatters one time in ten, and sound models less often.
+_SCATTERS = 1.3
+# The scatter of a pull where the cells are too few to show it.
+_USUAL_SCATTER = 0.04
 _SWEEPS = 200
 
 
 class Estimate(NamedTuple):
-    """A value and its standard error."""
+    """
+    Attributes:
+        error: the standard error that comes from the choice of images.
+        scatter: for a pull, the one that comes from the model, and that more images would not lower.
+    """
 
     value: float
     error: float
+    scatter: float = 0.0
 
-    def reaches(self, size: float) -> bool:
-        """Whether it is at least `size`, and too far from 0 to be chance."""
-        return self.value >= size and self.value > _STANDARD_ERRORS * self.error
+    def bar(self, size: float) -> float:
+        """What it must pass to be over `size`, and too far from 0 to be chance."""
+        return max(size, _STANDARD_ERRORS * self.error, _SCATTERS * self.scatter)
 
 
 class Outputs(NamedTuple):
@@ -50,18 +59,25 @@ def pull(outputs: Outputs, presence: np.ndarray) -> Estimate | None:
     usual lead of the top class over the others. None if no class has images in two such domains.
     """
     cells = outputs.cells
-    logits, _, classes, domains = outputs.select(np.bincount(cells)[cells] >= FEWEST_IMAGES)
+    logits, _, classes, domains = outputs = outputs.select(np.bincount(cells)[cells] >= FEWEST_IMAGES)
     if not len(logits):
         return None
     scores = logits - logits.mean(1, keepdims=True)
     # A model is surer in some domains than in others, which is no sign of a shortcut.
     spread = scores.std(1, keepdims=True)
     scores = scores / (spread + spread.mean() + 1e-12)
-    lead = float(scores.max(1).mean()) * len(presence) / (len(presence) - 1)
+    scores /= scores.max(1).mean() * len(presence) / (len(presence) - 1) + 1e-12
     held = (presence - presence.mean(0)).T[domains]
     scores, held = (less_group_means(each, classes) for each in (scores, held))
-    slope = _slope((scores * held).sum(1), (held * held).sum(1))
-    return slope and Estimate(slope.value / (lead + 1e-12), slope.error / (lead + 1e-12))
+    if (slope := _slope((scores * held).sum(1), (held * held).sum(1))) is None:
+        return None
+    # Every model's scores shift from one domain to the next. The shifts that do not follow training show how
+    # large a pull chance could give.
+    cells = outputs.cells
+    unexplained = scores - less_group_means(scores, cells) - slope.value * held
+    shifts = (len(np.unique(cells)) - len(np.unique(classes))) * (len(presence) - 1)
+    variance = (np.square(unexplained).sum() / np.square(held).sum() + _USUAL_SCATTER**2) / shifts
+    return slope._replace(scatter=float(np.sqrt(variance)))
 
 
 def drop(outputs: Outputs, strange: np.ndarray) -> Estimate | None:

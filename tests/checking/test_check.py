@@ -86,6 +86,23 @@ def test_two_classes_with_rare_cells_and_one_logit():
     assert verdicts == [False, True]
 
 
+def test_a_pull_counts_against_how_far_the_scores_shift_anyway():
+    rng, trained_on = np.random.default_rng(0), np.eye(6) + np.eye(6, k=1)
+    cells = np.argwhere(trained_on).repeat(50, 0)
+    images = np.zeros((len(cells), 1, 1, 3), np.uint8)
+    images[:, 0, 0, :2] = cells
+
+    def leans(shifts):
+        logits = torch.from_numpy(6 * np.eye(6)[:, None] + shifts.T).float()
+        model = Around(nn.Identity(), after=lambda x: logits[*(255 * x[:, :2, 0, 0]).round().long().T])
+        table = {"kind": cells[:, 0], "site": cells[:, 1]}
+        return bool(edt.check_model(model, images, table, label="kind", size=1, mean=0, std=1).leans)
+
+    whims = rng.normal(0, 1, (60, 6, 6))
+    assert np.mean([leans(each) for each in whims]) < 0.15
+    assert all(leans(0.25 * trained_on + 0.05 * each) for each in whims[:10])
+
+
 def test_a_model_at_chance_gets_no_verdict(seen, demo_augmenter):
     for data in (seen, demo_data("test", 5)):
         check = edt.check_model(small_net(), *data, augmenter=demo_augmenter, size=32)
