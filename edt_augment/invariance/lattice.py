@@ -118,7 +118,10 @@ class SequenceLattice(Lattice):
     @torch.no_grad()
     def tie(self, sets: Iterable[Iterable[int]]) -> None:
         """Give the positions of each set their mean weight, for good. Sets that overlap are joined."""
-        for positions in ({operator.index(position) for position in given} for given in sets):
+        for given in sets:
+            if not isinstance(given, Iterable):
+                raise EdtError(f"Give each set of positions as a list, as in tie([0, 1]), not {given!r}.")
+            positions = set(map(operator.index, given))
             if not positions <= set(range(self.size)):
                 raise EdtError(f"Positions run from 0 to {self.size - 1}, got {sorted(positions)}.")
             rows = [position for tied in self.ties() if positions.intersection(tied) for position in tied]

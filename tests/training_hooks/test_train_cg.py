@@ -100,6 +100,8 @@ def test_ties_are_exact_outlast_training_and_are_saved():
     assert len(layer.ties) == 5
     with pytest.raises(EdtError, match="from 0 to 4"):
         layer.tie([4, 5])
+    with pytest.raises(EdtError, match="as a list"):
+        layer.tie(0, 1)
 
 
 INPUTS, LABELS = torch.ones(8, 3, 1), torch.arange(8) % 2
