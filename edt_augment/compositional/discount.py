@@ -89,7 +89,8 @@ class Discount(nn.Module):
 
             guesses, lesson, shares = None, labels, weights
             if unlabelled is not None:
-                guesses = self._guess(features, domains, unlabelled.to(usable.device) & usable)
+                kinds = torch.stack([known, unlabelled.to(usable.device) & usable])
+                guesses = self._guess(features, domains, kinds)
                 self.pool.count(guesses, domains, known.sum(), rate)
                 lesson = labels.where(known, torch.multinomial(guesses + FLOOR, 1)[:, 0])
                 shares = functional.normalize(weights * known.sum() + guesses.sum(1), p=1, dim=0)
@@ -100,9 +101,9 @@ class Discount(nn.Module):
             self.probe.learn(features, lesson, domains, shares, self._table(guesses is not None), rate, trust)
             return guesses
 
-    def _guess(self, features: Tensor, domains: Tensor, rows: Tensor) -> Tensor:
+    def _guess(self, features: Tensor, domains: Tensor, kinds: Tensor) -> Tensor:
         scores = self.probe.within(self.census.standardised(features), domains)
-        return self.pool.guess(scores, domains, rows, self.census.counts, self.probe.steps)
+        return self.pool.guess(scores, domains, kinds, self.census.counts, self.probe.steps)
 
     def _table(self, with_guesses: bool) -> Tensor:
         """(classes, domains) the log of each cell's share of training, less the bias of a missing cell."""

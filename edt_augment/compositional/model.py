@@ -98,7 +98,7 @@ class CompositionalModel(SwappedModel):
             unlabelled: (B,) whether an image's class is to be guessed.
 
         Returns:
-            With `unlabelled`, (B, classes) probabilities for the images that it is sure of, and zeros.
+            With `unlabelled`, (B, classes) probabilities for those images, and zeros for the others.
         """
         passes, self._waiting = self._waiting, []
         if len(passes) > 1 and isinstance(logits, Tensor):

@@ -35,12 +35,13 @@ def without():
 
 
 @pytest.mark.parametrize(
-    ("pool", "strangers"),
-    [(UNSEEN, 0), (EVERY, 0), (UNSEEN + UNSEEN[:2] * 3, 6)],
+    ("pool", "strangers", "missing_share"),
+    [(UNSEEN, 0, 1), (EVERY, 0, 0.5), (UNSEEN + UNSEEN[:2] * 3, 6, 1)],
     ids=["missing cells", "every cell", "unequal shares, and images of no class"],
 )
-def test_they_teach_the_model_itself_the_missing_cells(without, pool, strangers):
+def test_they_teach_the_model_itself_the_missing_cells(without, pool, strangers, missing_share):
     model = trained(swapped(), pool, strangers)
+    assert model.head.pool.missing_share.mean().item() == pytest.approx(missing_share, abs=0.15)
     assert accuracy(model.backbone, UNSEEN) > accuracy(without.backbone, UNSEEN) + 0.3
     assert accuracy(model, SEEN) > accuracy(without, SEEN) - 0.03
 
