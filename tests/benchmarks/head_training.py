@@ -21,17 +21,19 @@ from torch import nn
 from edt_augment import GInvariantHead
 from tests.benchmarks.kept import kept_figures
 from tests.benchmarks.public_data import archive
+from training_hooks.precision import autocast
 
 SETS = {"eurosat5k": "y", "wbc_labs": "label"}
 SIDE, SHIFT, RATE, SEEDS = 32, 2, 5e-3, 3
 # Whether it trains on one view, its images a step, and its steps. The last two see the same images, and
 # the first and last put as many views through the backbone.
-RUNS = {"one view": (True, 32, 752), "one view, short": (True, 16, 188), "whole orbit": (False, 16, 188)}
+RUNS = {"one view": (True, 32, 6016), "one view, short": (True, 32, 752), "whole orbit": (False, 32, 752)}
 DIFFERENCES = [
     ("one view: mean", "one view: ttach"),
     ("one view: canonical", "one view: mean"),
+    ("one view, short: canonical", "one view, short: mean"),
     ("whole orbit: mean", "one view: ttach"),
-    ("whole orbit: mean", "one view, short: mean"),
+    ("whole orbit: mean", "one view, short: ttach"),
 ]
 
 
@@ -68,7 +70,9 @@ def train(model, images, labels, batch, steps, seed):
         corners = zip(rows, *rng.integers(2 * SHIFT + 1, size=(2, batch)), strict=True)
         crops = [padded[row, :, top : top + SIDE, left : left + SIDE] for row, top, left in corners]
         optimiser.zero_grad()
-        F.cross_entropy(model(torch.stack(crops)), labels[rows]).backward()
+        with autocast(images.device):
+            loss = F.cross_entropy(model(torch.stack(crops)), labels[rows])
+        loss.backward()
         optimiser.step()
         schedule.step()
 
@@ -82,7 +86,7 @@ def measure(run, seed, training, scored):
     train(model, *training, batch, steps, seed)
     seconds = time.process_time() - start
     predictors = {"mean": model.eval()}
-    if run == "one view":
+    if one_view:
         predictors["plain"] = model.backbone
         predictors["ttach"] = ttach.ClassificationTTAWrapper(model.backbone, ttach.aliases.d4_transform())
         predictors["canonical"] = GInvariantHead.swap(model.backbone, pool="canonical")
