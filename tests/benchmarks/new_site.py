@@ -31,9 +31,8 @@ NAMES = ("erm", "macenko", "reinhard", "fda", "edt")
 STEPS = 120
 
 
-def run(site, method):
-    """The mean accuracy of the site's classes, in %. The laboratories take the three splits in turn."""
-    split = site % 3
+def run(site, split, method):
+    """The mean accuracy of the site's classes, in %."""
     training, pool, test = load("wbc_labs", "step", split, 64, TRAINING, TRAINING + SPARE, TEST)
     training, pool, test = (
         Examples(part.images[rows], part.cells[rows])
@@ -55,11 +54,17 @@ def run(site, method):
     return 100 * float(scores.by_cell[scores.counts >= FEWEST_TEST_IMAGES].mean())
 
 
+def kept_run(site, split, method):
+    return kept_figures(
+        Path(f"runs/new-site/{method}-{site}-{split}.json"), partial(run, site, split, method)
+    )
+
+
 def main():
     print(f"| Method | {' | '.join(LABORATORIES)} | Mean |", "|---" * 6 + "|", sep="\n")
     for method in NAMES:
         each = [
-            kept_figures(Path(f"runs/new-site/{method}-{site}.json"), partial(run, site, method))
+            np.mean([kept_run(site, split, method) for split in range(3)])
             for site in range(len(LABORATORIES))
         ]
         print(f"| {method} | {' | '.join(f'{figure:.1f}' for figure in [*each, np.mean(each)])} |")
