@@ -5,4 +5,4 @@ from tests.families.unet import badges
 
 @pytest.fixture(scope="package")
 def family():
-    return badges.fit(badges.evidence(), steps=300)
+    return badges.fit(badges.evidence(), steps=400, learning_rate=None)

@@ -28,7 +28,7 @@ def test_learns_from_exact_pairs(distance):
     [
         ("wasserstein", {"steps": 300, "learning_rate": None}),
         ("mmd", {"steps": 300, "learning_rate": None, "l1": 0}),
-        ("gan", {"steps": 300, "l1": 0}),
+        ("gan", {"steps": 500, "learning_rate": None}),
     ],
 )
 def test_learns_from_cells_without_pairs(distance, settings):
