@@ -10,7 +10,7 @@ from edt_augment.checking.cells import less_group_means
 # A cell with fewer images says too little of its own spread.
 FEWEST_IMAGES = 4
 _STANDARD_ERRORS = 3
-# Chance passes this many scatters one time in ten, and sound models less often.
+# Chance passes this many scatters about one time in ten.
 _SCATTERS = 1.3
 # The scatter of a pull where the cells are too few to show it.
 _USUAL_SCATTER = 0.04
@@ -59,7 +59,8 @@ def pull(outputs: Outputs, presence: np.ndarray) -> Estimate | None:
     usual lead of the top class over the others. None if no class has images in two such domains.
     """
     cells = outputs.cells
-    logits, _, classes, domains = outputs = outputs.select(np.bincount(cells)[cells] >= FEWEST_IMAGES)
+    enough = np.bincount(cells)[cells] >= FEWEST_IMAGES
+    logits, _, classes, domains = outputs.select(enough)
     if not len(logits):
         return None
     scores = logits - logits.mean(1, keepdims=True)
@@ -73,7 +74,7 @@ def pull(outputs: Outputs, presence: np.ndarray) -> Estimate | None:
         return None
     # Every model's scores shift from one domain to the next. The shifts that do not follow training show how
     # large a pull chance could give.
-    cells = outputs.cells
+    cells = cells[enough]
     unexplained = scores - less_group_means(scores, cells) - slope.value * held
     shifts = (len(np.unique(cells)) - len(np.unique(classes))) * (len(presence) - 1)
     variance = (np.square(unexplained).sum() / np.square(held).sum() + _USUAL_SCATTER**2) / shifts
